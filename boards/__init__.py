@@ -1,0 +1,1 @@
+"""Boards, their vendor primitives, the top level and the toolchain."""

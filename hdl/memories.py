@@ -1,0 +1,17 @@
+"""Memories that synthesis maps as the planner expects."""
+
+from typing import Literal
+
+from amaranth.hdl import ShapeLike
+from amaranth.lib.memory import Memory
+
+
+def ram(shape: ShapeLike, depth: int, style: Literal["block", "huge"] | None = "block") -> Memory:
+    """A memory whose user never relies on a row that is read in the cycle that writes it.
+
+    Without that promise Yosys builds collision logic behind every block RAM, which costs area and
+    clock. ``huge`` is the iCE40's SPRAM: give both ports one address, and read only when not
+    writing. With no style, synthesis chooses.
+    """
+    attrs = {"no_rw_check": 1} | ({"ram_style": style} if style else {})
+    return Memory(shape=shape, depth=depth, init=[], attrs=attrs)

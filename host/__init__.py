@@ -1,0 +1,1 @@
+"""The device API. It needs neither torch nor Amaranth."""

@@ -1,0 +1,41 @@
+"""The errors that users are meant to see. Each message names the cause and the way out."""
+
+
+class SpikefoldError(Exception):
+    """The base of them all: the command line prints these without a traceback."""
+
+
+class OptionError(SpikefoldError, ValueError):
+    """An argument is outside its legal range."""
+
+
+class ModelError(SpikefoldError, ValueError):
+    """A model cannot be read or represented."""
+
+
+class DataError(SpikefoldError, ValueError):
+    """Samples or labels cannot be read, or do not suit the network."""
+
+
+class FormatError(SpikefoldError, ValueError):
+    """A network, design or board file is missing, damaged or too new."""
+
+
+class OutputError(SpikefoldError):
+    """A result cannot be written where it was asked for."""
+
+
+class CapacityError(SpikefoldError):
+    """A network does not fit a core or a board."""
+
+
+class ToolError(SpikefoldError):
+    """An outside program is missing or failed."""
+
+
+class LinkError(SpikefoldError):
+    """A device does not answer, or answers wrongly."""
+
+
+class VerificationError(SpikefoldError):
+    """The RTL differs from the golden model."""

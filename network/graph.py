@@ -1,0 +1,168 @@
+"""A network as a graph of nodes, and its golden model."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spikefold.network.encoding import Encoding, Floats
+from spikefold.network.errors import ModelError, OptionError
+from spikefold.network.node import Integers, Node, Span
+
+INPUT = "input"
+"""The name by which nodes refer to the encoded sample."""
+
+_CHUNK_VALUES = 1 << 17  # A chunk's widest layer stays in the processor's cache.
+
+
+def _log_softmax(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    shifted = values - values.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+FINAL_FUNCTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+    "identity": lambda values: values,
+    "relu": lambda values: np.maximum(values, 0),
+    "unit_clip": lambda values: np.clip(values, 0, 1),
+    "tanh": np.tanh,
+    "sigmoid": lambda values: np.exp(-np.logaddexp(0, -values)),
+    "softmax": lambda values: np.exp(_log_softmax(values)),
+    "log_softmax": _log_softmax,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """From the last node's integers to the model's own units: ``function(scale · integers)``."""
+
+    scale: float = 1.0
+    function: str = "identity"
+    shape: tuple[int, ...] | None = None
+    """One sample's result as the model shapes it; unset, it is flat."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.scale < math.inf:
+            raise ModelError(f"the output scale must be finite and above 0, not {self.scale}.")
+        if self.function not in FINAL_FUNCTIONS:
+            raise ModelError(
+                f"the final function {self.function!r} is not one of {', '.join(FINAL_FUNCTIONS)}."
+            )
+
+    def decode(self, integers: Integers) -> Floats:
+        values = FINAL_FUNCTIONS[self.function](integers * np.float64(self.scale))
+        shape = integers.shape[1:] if self.shape is None else self.shape
+        return values.astype(np.float32).reshape(len(integers), *shape)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Network:
+    """A frozen integer network. Its nodes are in running order, and the last gives the output."""
+
+    encoding: Encoding
+    nodes: tuple[Node, ...]
+    output: Output = field(default_factory=Output)
+    activity: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """For the input and each spiking layer, the share of its values at each code in calibration.
+
+    The planner estimates cycles from it. No sample is stored.
+    """
+    report: Mapping[str, Any] = field(default_factory=dict)
+    """What conversion measured, as JSON values."""
+
+    def __post_init__(self) -> None:
+        if len({node.core for node in self.nodes}) != 1:
+            raise ModelError("a network needs at least one layer, and all of them for one core.")
+        if self.output.shape is not None and math.prod(self.output.shape) != self.outputs:
+            raise ModelError(f"{self.outputs} outputs cannot be shaped {self.output.shape}.")
+        spans = self.spans
+        for name, shares in self.activity.items():
+            fits = name in spans and len(shares) == spans[name].high + 1
+            if not (fits and min(shares) >= 0 and 0 < sum(shares) < math.inf):
+                raise ModelError(f"the activity of {name!r} needs one share for each of its codes.")
+
+    def __repr__(self) -> str:
+        sizes = "-".join(str(span.size) for span in self.spans.values())
+        return f"<{self.core} network {sizes}>"
+
+    @cached_property
+    def spans(self) -> dict[str, Span]:
+        """The shape and range of the input and of each node's result, by name."""
+        spans = {INPUT: Span(self.encoding.shape, 0, self.encoding.window)}
+        for node in self.nodes:
+            node.require(node.name not in spans, "shares its name with another")
+            node.require(spans.keys() >= set(node.inputs), "reads a layer that is not before it")
+            spans[node.name] = node.span(*(spans[name] for name in node.inputs))
+        return spans
+
+    @property
+    def core(self) -> str:
+        return self.nodes[0].core
+
+    @property
+    def outputs(self) -> int:
+        return self.spans[self.nodes[-1].name].size
+
+    def chunks(self, x: ArrayLike) -> Iterator[NDArray[np.uint8]]:
+        """The input codes of ``x``, a bounded number of samples at a time, in at least one chunk."""
+        batch = self.encoding.batch(x)
+        stride = max(16, _CHUNK_VALUES // max(span.size for span in self.spans.values()))
+        for start in range(0, max(len(batch), 1), stride):
+            yield self.encoding.encode(batch[start : start + stride])
+
+    def evaluate(self, codes: Integers) -> dict[str, Integers]:
+        """The golden model on ``[samples, size]`` input codes: every layer's integers, by name."""
+        values = {INPUT: codes}
+        for node in self.nodes:
+            values[node.name] = node.evaluate(*(values[name] for name in node.inputs))
+        return values
+
+    def run(self, x: ArrayLike) -> Floats:
+        """The model's own inputs in, its own units out."""
+        last = self.nodes[-1].name
+        return self.collect(x, lambda codes: self.evaluate(codes)[last])
+
+    def collect(self, x: ArrayLike, compute: Callable[[NDArray[np.uint8]], Integers]) -> Floats:
+        """Encode ``x`` chunk by chunk, let ``compute`` find the output integers, and decode them."""
+        batch = self.encoding.batch(x)
+        shape = (self.outputs,) if self.output.shape is None else self.output.shape
+        results = np.empty((len(batch), *shape), np.float32)
+        done = 0
+        for codes in self.chunks(batch):
+            results[done : done + len(codes)] = self.output.decode(compute(codes))
+            done += len(codes)
+        return results
+
+    def trace(self, x: ArrayLike) -> dict[str, Integers]:
+        """The integers of the input and of every layer, by name: spike times where it spikes."""
+        parts = [self.evaluate(codes) for codes in self.chunks(x)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in self.spans}
+
+    def spikes_per_neuron(self, x: ArrayLike) -> dict[str, float]:
+        """The share of the input, and of each spiking layer, that fires on an average sample."""
+        spikes = dict.fromkeys([INPUT, *(node.name for node in self.nodes if node.spiking)], 0)
+        samples = 0
+        for codes in self.chunks(x):
+            values = self.evaluate(codes)
+            samples += len(codes)
+            for name in spikes:
+                spikes[name] += int(np.count_nonzero(values[name]))
+        return {name: n / max(samples * self.spans[name].size, 1) for name, n in spikes.items()}
+
+    def until(self, layer: str) -> "Network":
+        """The network cut after ``layer``, so that any device gives that layer's integers."""
+        names = [node.name for node in self.nodes]
+        if layer not in names:
+            raise OptionError(f"there is no layer {layer!r}. The layers are {', '.join(names)}.")
+        kept = self.nodes[: names.index(layer) + 1]
+        return replace(self, nodes=kept, output=Output(), activity={}, report={})
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a ``.spk`` file. An existing file is replaced only if it is one too."""
+        from spikefold.network.spk import save  # The format is built on this class.
+
+        save(self, path)

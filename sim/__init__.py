@@ -1,0 +1,1 @@
+"""cocotb verification and the virtual board."""
