@@ -1,0 +1,102 @@
+"""Running the YoWASP tools, and the folder where their results are cached."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from spikefold.network.errors import ToolError
+
+logger = logging.getLogger(__name__)
+
+_COMPILING = "Preparing to run"  # What YoWASP prints before it compiles a tool.
+
+
+def cache_dir() -> Path:
+    """Where results that can be made again are kept. ``SPIKEFOLD_CACHE`` overrides it."""
+    folder = os.environ.get("SPIKEFOLD_CACHE") or platformdirs.user_cache_dir("spikefold", False)
+    return _made(Path(folder).expanduser().absolute(), "SPIKEFOLD_CACHE")
+
+
+def find_tool(name: str) -> str:
+    """The script ``yowasp-NAME`` that was installed with this interpreter's packages."""
+    schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
+    folders = os.pathsep.join(sysconfig.get_path("scripts", scheme) for scheme in schemes)
+    if script := shutil.which(f"yowasp-{name}", path=folders):
+        return script
+    raise ToolError(
+        f"yowasp-{name} is not installed beside this Python. It comes with spikefold's "
+        "dependencies: install spikefold again, without --no-deps."
+    )
+
+
+def run_tool(name: str, args: Sequence[str], *, cwd: Path, log: Path | None = None) -> str:
+    """Run ``yowasp-NAME`` and return all that it printed, which is also kept in ``log``.
+
+    The tools have a temporary folder of their own in place of the system's, so name files
+    relative to ``cwd``.
+    """
+    script = find_tool(name)
+    _compile_once(script)
+    done = subprocess.run(
+        [script, *args],
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if log:
+        log.write_text(done.stdout, encoding="utf-8")
+    if done.returncode:
+        where = f" Its log is {log}." if log else ""
+        cause = failure_cause(done.stdout) or f"exit status {done.returncode}"
+        raise ToolError(f"{name} failed: {cause}.{where}")
+    return done.stdout
+
+
+def failure_cause(output: str) -> str:
+    """The first line of a tool's output that reports an error, or else its last."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    errors = [line for line in lines if "ERROR:" in line]
+    return "".join(errors[:1] or lines[-1:]).replace("ERROR: ", "").rstrip(".")
+
+
+@cache
+def _compile_once(script: str) -> None:
+    """YoWASP writes a compiled tool in place, so a second process must not read it meanwhile."""
+    folder = os.environ.get("YOWASP_CACHE_DIR") or platformdirs.user_cache_dir("YoWASP", False)
+    name = Path(script).stem
+    with (
+        FileLock(_made(Path(folder), "YOWASP_CACHE_DIR") / f"{name}.lock"),
+        subprocess.Popen(
+            [script, "--help"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
+        for line in process.stderr or ():
+            if line.startswith(_COMPILING):
+                logger.info("Compiling %s for this machine: once only, in up to a minute", name)
+
+
+def _made(folder: Path, variable: str) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ToolError(
+            f"cannot make the cache folder {folder}: {error.strerror}. "
+            f"Set {variable} to a folder that you can write."
+        ) from error
+    return folder

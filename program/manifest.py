@@ -1,0 +1,86 @@
+"""``manifest.json``: what a design folder's hardware is, for whatever must talk to it."""
+
+import json
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+from spikefold.network.errors import FormatError
+from spikefold.program.capacity import Capacity
+from spikefold.program.chip import Resources
+from spikefold.program.cores import CORES
+from spikefold.program.link import LinkCapacity
+
+VERSION = 1
+FILE_NAME = "manifest.json"
+
+_KEY = "spikefold_design"  # It holds the version, and tells this manifest from other tools'.
+_UPGRADE = "Upgrade spikefold to open it."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    board: str
+    capacity: Capacity
+    link: LinkCapacity
+    clock_hz: int
+    """What the PLL really gives, to the nearest hertz."""
+    baud: int
+    networks: tuple[str, ...]
+    """The ``.spk`` files that the core was planned for, relative to the folder."""
+    estimate: Resources
+
+    def __post_init__(self) -> None:
+        numbers = [self.clock_hz, self.baud]
+        for record in (self.capacity, self.link, self.estimate):
+            numbers += asdict(record).values()
+        if not all(isinstance(number, int) and 0 <= number < 2**32 for number in numbers):
+            raise ValueError("a size is not an unsigned 32-bit integer")
+        if not (self.clock_hz and self.baud and self.networks):
+            raise ValueError("it needs a clock, a baud rate and a network")
+        for path in map(PurePosixPath, self.networks):
+            if str(path.parent) != "networks" or path.suffix != ".spk":
+                raise ValueError(f"{path} is not a .spk file in networks/")
+
+    def to_json(self) -> str:
+        return json.dumps({_KEY: VERSION, "core": self.capacity.core} | asdict(self), indent=2)
+
+    @classmethod
+    def read(cls, folder: str | PathLike[str]) -> Self:
+        path = Path(folder, FILE_NAME)
+        if not path.is_file():
+            raise FormatError(
+                f"{folder} is not a design: it has no {FILE_NAME}. `spikefold generate` makes one."
+            )
+        try:
+            return cls._parse(path, json.loads(path.read_bytes()))
+        except FormatError:
+            raise
+        except OSError as error:
+            raise FormatError(f"cannot read {path}: {error.strerror}.") from error
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise FormatError(
+                f"{path} is damaged or not a design's manifest ({cause}). "
+                "Make the design anew with `spikefold generate`, in a new folder."
+            ) from error
+
+    @classmethod
+    def _parse(cls, path: Path, entries: dict[str, Any]) -> Self:
+        if (version := entries[_KEY]) > VERSION:
+            raise FormatError(
+                f"{path} is in design format {version}, and this release reads up to {VERSION}. "
+                f"{_UPGRADE}"
+            )
+        if (core := entries["core"]) not in CORES:
+            raise FormatError(f"{path} describes the unknown core {core!r}. {_UPGRADE}")
+        return cls(
+            board=entries["board"],
+            capacity=CORES[core](**entries["capacity"]),
+            link=LinkCapacity(**entries["link"]),
+            clock_hz=entries["clock_hz"],
+            baud=entries["baud"],
+            networks=tuple(entries["networks"]),
+            estimate=Resources(**entries["estimate"]),
+        )
