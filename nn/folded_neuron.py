@@ -1,0 +1,133 @@
+"""The delay-loop neuron, dx/dt = -alpha·x + f(a), solved a whole layer at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Integral, Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spikefold.network.errors import OptionError
+
+NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
+    "sin": torch.sin,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "relu": torch.relu,
+}
+SOLVERS = ("limit", "coupled", "heun", "parts")
+MAX_SUBSTEPS = 65_536
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neuron:
+    """The one neuron, and the solver that follows it through a layer's slots.
+
+    A *path* is its state over one layer, as [..., point, node]. The two maps keep one point for
+    each node, the end of its slot, and have no point axis. The finer solvers keep ``substeps + 1``
+    points, from the start of the slot to its end.
+    """
+
+    theta: float
+    alpha: float
+    nonlinearity: str
+    solver: str
+    substeps: int
+
+    def __post_init__(self) -> None:
+        check_positive("theta", self.theta)
+        check_positive("alpha", self.alpha)
+        check_count("substeps", self.substeps, most=MAX_SUBSTEPS)
+        for name, value, choices in (
+            ("nonlinearity", self.nonlinearity, tuple(NONLINEARITIES)),
+            ("solver", self.solver, SOLVERS),
+        ):
+            if value not in choices:
+                raise OptionError(f"{name} is {value!r}; it must be one of {', '.join(choices)}.")
+
+    @property
+    def _has_substeps(self) -> bool:
+        return self.solver in ("heun", "parts")
+
+    def hold(self, drive: Tensor) -> Tensor:
+        """A drive that is constant in each slot, given at every point of a path."""
+        if not self._has_substeps:
+            return drive
+        return drive.unsqueeze(-2).expand(*drive.shape[:-1], self.substeps + 1, -1)
+
+    def states(self, path: Tensor) -> Tensor:
+        """The nodes' values: the state at the end of each slot."""
+        return path[..., -1, :] if self._has_substeps else path
+
+    def solve(self, drive: Tensor, before: Tensor | None) -> Tensor:
+        """The path of a layer under ``drive``, going on from the path ``before`` or from rest."""
+        force = NONLINEARITIES[self.nonlinearity](drive)
+        if self.solver == "limit":
+            return force
+        if self.solver == "coupled":
+            return self._couple(force, before)
+        return self._integrate(force, before)
+
+    def _couple(self, force: Tensor, before: Tensor | None) -> Tensor:
+        coupling, fading = _coupling(force.shape[-1], self.theta, self.alpha, force.dtype)
+        path = force @ torch.as_tensor(coupling).to(force)
+        if before is None:
+            return path
+        return torch.addcmul(path, before[..., -1:], torch.as_tensor(fading).to(force))
+
+    def _integrate(self, force: Tensor, before: Tensor | None) -> Tensor:
+        step = self.theta / self.substeps
+        rate = self.alpha * step
+        decay = math.exp(-rate)
+        # The first layer's drive is constant in each slot, where integration by parts is exact.
+        if self.solver == "heun" and before is not None:
+            early, late = step / 2 * decay, step / 2
+        else:
+            mean_decay = -math.expm1(-rate) / rate
+            early, late = (mean_decay - decay) / self.alpha, (1 - mean_decay) / self.alpha
+        gained = (early * force[..., :-1, :] + late * force[..., 1:, :]).mT.flatten(-2)
+        start = torch.zeros_like(gained[..., :1]) if before is None else before[..., -1, -1:]
+        timeline = _leaky_sums(torch.cat([start, gained], -1), rate)
+        # Neighbouring slots share a point: one's end is the next one's start.
+        return timeline.unfold(-1, self.substeps + 1, self.substeps).mT
+
+
+def check_positive(name: str, value: float) -> None:
+    if not (isinstance(value, Real) and 0 < value < math.inf):
+        raise OptionError(f"{name} is {value!r}; it must be a finite number above 0.")
+
+
+def check_count(name: str, value: int, *, most: float = math.inf, why: str = "") -> None:
+    if not (isinstance(value, Integral) and 1 <= value <= most):
+        legal = "of 1 or more" if most == math.inf else f"from 1 to {most}"
+        raise OptionError(f"{name} is {value!r}; it must be a whole number {legal}{why}.")
+
+
+@lru_cache(maxsize=16)
+def _coupling(
+    width: int, theta: float, alpha: float, dtype: torch.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each node's force leaves in each later node, and what is left of the starting state.
+
+    Arrays, because a cached tensor would keep the inference or tracing mode of its first caller.
+    """
+    fading = np.exp(-alpha * theta * np.arange(width + 1))
+    # Terms this small change no sum, and as subnormals they would slow the product manyfold.
+    fading[fading < torch.finfo(dtype).eps ** 2] = 0
+    lag = np.arange(width) - np.arange(width)[:, None]
+    coupling = np.triu(fading[abs(lag)]) * -math.expm1(-alpha * theta) / alpha
+    precision = np.float64 if dtype == torch.float64 else np.float32
+    return coupling.astype(precision), fading[1:].astype(precision)
+
+
+def _leaky_sums(terms: Tensor, rate: float) -> Tensor:
+    """y[k] = exp(-rate)·y[k - 1] + terms[k] along the last axis, doubling the reach each pass."""
+    reach = 1
+    while reach < terms.shape[-1]:
+        earlier = torch.nn.functional.pad(terms[..., :-reach], (reach, 0))
+        terms = terms.add(earlier, alpha=math.exp(-rate * reach))
+        reach *= 2
+    return terms
