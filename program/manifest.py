@@ -1,7 +1,7 @@
 """``manifest.json``: what a design folder's hardware is, for whatever must talk to it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -21,7 +21,8 @@ _UPGRADE = "Upgrade spikefold to open it."
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    board: str
+    board: dict[str, Any]
+    """The board's ``name`` and the entries of its file, so that the folder stands alone."""
     capacity: Capacity
     link: LinkCapacity
     clock_hz: int
@@ -30,6 +31,8 @@ class Manifest:
     networks: tuple[str, ...]
     """The ``.spk`` files that the core was planned for, relative to the folder."""
     estimate: Resources
+    digests: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file as it was generated, to tell it from the user's own work."""
 
     def __post_init__(self) -> None:
         numbers = [self.clock_hz, self.baud]
@@ -39,9 +42,9 @@ class Manifest:
             raise ValueError("a size is not an unsigned 32-bit integer")
         if not (self.clock_hz and self.baud and self.networks):
             raise ValueError("it needs a clock, a baud rate and a network")
-        for path in map(PurePosixPath, self.networks):
-            if str(path.parent) != "networks" or path.suffix != ".spk":
-                raise ValueError(f"{path} is not a .spk file in networks/")
+        for path in map(PurePosixPath, [*self.networks, *self.digests]):
+            if str(path.parent) not in ("networks", "rtl") or not path.suffix:
+                raise ValueError(f"{path} is not a file in networks/ or rtl/")
 
     def to_json(self) -> str:
         return json.dumps({_KEY: VERSION, "core": self.capacity.core} | asdict(self), indent=2)
@@ -76,11 +79,12 @@ class Manifest:
         if (core := entries["core"]) not in CORES:
             raise FormatError(f"{path} describes the unknown core {core!r}. {_UPGRADE}")
         return cls(
-            board=entries["board"],
+            board=dict(entries["board"]),
             capacity=CORES[core](**entries["capacity"]),
             link=LinkCapacity(**entries["link"]),
             clock_hz=entries["clock_hz"],
             baud=entries["baud"],
             networks=tuple(entries["networks"]),
             estimate=Resources(**entries["estimate"]),
+            digests=dict(entries["digests"]),
         )
