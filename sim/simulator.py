@@ -1,0 +1,243 @@
+"""Building Verilog and running cocotb tests on it, on Icarus or Verilator."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from cocotb_tools.check_results import get_results
+from cocotb_tools.config import libs_dir
+from cocotb_tools.runner import Runner, Verilog, get_runner
+
+from spikefold.network.errors import OptionError, ToolError, VerificationError
+
+logger = logging.getLogger(__name__)
+
+_PARAMETERS = "SPIKEFOLD_BENCH_PARAMETERS"
+_WAVEFORM = "waveform.vcd"
+_RECORDER = """\
+module spikefold_recorder;
+  reg recording = 0;
+  reg [63:0] start;
+  initial if (!$value$plusargs("record_from=%d", start)) start = 0;
+  always @(negedge {top}.clk) if (!recording && $time >= start) begin
+    recording = 1;
+    $dumpfile("{waveform}");
+    $dumpvars(0, {top});
+  end
+endmodule
+`ifdef VERILATOR
+bind {top} spikefold_recorder spikefold_recorder();
+`endif
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Tool:
+    version_command: tuple[str, ...]
+    oldest: tuple[int, int]
+    advice: str
+    product: str
+    """The one file of a build that a run needs."""
+    build_args: tuple[str, ...]
+    recording_args: tuple[str, ...]
+    run_args: tuple[str, ...]
+
+
+SIMULATORS = {
+    "icarus": _Tool(
+        version_command=("iverilog", "-V"),
+        oldest=(11, 0),
+        advice="Icarus 11 or later: `apt install iverilog` or `brew install icarus-verilog`",
+        product="sim.vvp",
+        # As SystemVerilog, initial values raise no event, which leaves `always @*` outputs at X.
+        build_args=("-g2005",),
+        recording_args=("-s", "spikefold_recorder"),
+        run_args=("-n",),  # Ctrl-C ends the run, and opens no prompt.
+    ),
+    "verilator": _Tool(
+        version_command=("verilator", "--version"),
+        oldest=(5, 36),
+        advice="Verilator 5.036 or later: `conda install -c conda-forge verilator`",
+        product="{top}",
+        build_args=("-Wno-fatal", "-Wno-lint", "--x-initial", "unique"),
+        recording_args=("--trace",),
+        # Verilator has no X, so what was never written starts as seeded noise.
+        run_args=("+verilator+rand+reset+2", "+verilator+seed+1"),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a module's cocotb tests. None counts as run if the simulator died."""
+
+    tests: int
+    failures: int
+    log: Path
+    waveform: Path | None
+
+    @property
+    def passed(self) -> bool:
+        return self.tests > 0 and self.failures == 0
+
+
+def require_simulator(name: str) -> str:
+    """The simulator's version, or a ``ToolError`` that says how to get one that will do."""
+    if name not in SIMULATORS:
+        raise OptionError(f"the simulator must be {' or '.join(SIMULATORS)}, not {name!r}.")
+    tool = SIMULATORS[name]
+    program = tool.version_command[0]
+    if shutil.which(program) is None:
+        raise ToolError(f"{program} is not on PATH. Install {tool.advice}.")
+    banner = subprocess.run(tool.version_command, capture_output=True, text=True).stdout
+    found = re.search(r"(\d+)\.(\d+)", banner)
+    if found is None or tuple(map(int, found.groups())) < tool.oldest:
+        problem = f"{found[0]} is too old for cocotb" if found else "does not state its version"
+        raise ToolError(f"{program} {problem}. Install {tool.advice}.")
+    return found[0]
+
+
+def simulator_available(name: str) -> bool:
+    try:
+        require_simulator(name)
+    except ToolError:
+        return False
+    return True
+
+
+def parameters() -> dict[str, Any]:
+    """Inside the simulator: the ``parameters`` that :func:`simulate` was given."""
+    return json.loads(Path(os.environ[_PARAMETERS]).read_bytes())
+
+
+def simulate(
+    sources: Sequence[Path],
+    top: str,
+    test_module: str,
+    *,
+    workdir: Path,
+    simulator: str = "icarus",
+    parameters: Mapping[str, Any] | None = None,
+    testcase: str | Sequence[str] | None = None,
+    record_from: int | None = None,
+) -> Outcome:
+    """Run an importable module's cocotb tests, or those named, with ``workdir`` as their folder.
+
+    The build is kept there, and used again while the sources stay the same. ``parameters`` are
+    JSON values. ``record_from`` is the time, in nanoseconds, at which a waveform starts.
+    Sources that do not compile are a ``VerificationError``.
+    """
+    release = require_simulator(simulator)
+    workdir = workdir.resolve()
+    recording = record_from is not None
+    build = workdir / (f"{simulator}-recording" if recording else simulator)
+    build.mkdir(parents=True, exist_ok=True)
+    log, results = workdir / "simulation.log", workdir / "results.xml"
+    waveform, given = workdir / _WAVEFORM, workdir / "parameters.json"
+    waveform.unlink(missing_ok=True)
+    given.write_text(json.dumps(dict(parameters or {})))
+
+    with _quiet_runner(simulator) as runner:
+        _build(runner, simulator, release, sources, top, build, recording)
+        # Under pytest the runner exits on a failed test, and elsewhere it returns as if all were
+        # well. Only the results file tells.
+        with suppress(SystemExit, RuntimeError):
+            runner.test(
+                test_module=test_module,
+                hdl_toplevel=top,
+                hdl_toplevel_lang="verilog",
+                testcase=testcase,
+                seed=0,
+                build_dir=build,
+                test_dir=workdir,
+                results_xml=str(results),
+                log_file=log,
+                test_args=SIMULATORS[simulator].run_args,
+                plusargs=[f"+record_from={record_from}"] if recording else [],
+                extra_env={
+                    _PARAMETERS: str(given),
+                    # By default cocotb rewrites the assertions of every module that is imported.
+                    "COCOTB_REWRITE_ASSERTION_FILES": f"{test_module.rpartition('.')[2]}.py",
+                },
+            )
+    tests, failures = get_results(results) if results.is_file() else (0, 0)
+    return Outcome(tests, failures, log, waveform if waveform.is_file() else None)
+
+
+@contextmanager
+def _quiet_runner(simulator: str) -> Iterator[Runner]:
+    """A runner that logs nothing, and is deaf to settings meant for the user's own benches."""
+    theirs = re.compile(r"COCOTB_.*|SIM_CMD_.*|WAVES|GUI")
+    kept = {name: value for name, value in os.environ.items() if not theirs.fullmatch(name)}
+    # Icarus obeys the last waveform format that it is given, and the runner gives it one too.
+    kept |= {"SIM_CMD_SUFFIX": "-vcd"} if simulator == "icarus" else {}
+    with mock.patch.dict(os.environ, kept, clear=True):
+        runner = get_runner(simulator)
+        runner.log.setLevel(logging.CRITICAL)
+        yield runner
+
+
+def _build(
+    runner: Runner,
+    simulator: str,
+    release: str,
+    sources: Sequence[Path],
+    top: str,
+    build: Path,
+    recording: bool,
+) -> None:
+    tool = SIMULATORS[simulator]
+    texts = [(source.name, source.read_bytes()) for source in sources]
+    if recording:
+        texts.append(("recorder.v", _RECORDER.format(top=top, waveform=_WAVEFORM).encode()))
+    product, stamp, log = (
+        build / tool.product.format(top=top),
+        build / "sha256",
+        build / "build.log",
+    )
+    recipe = (tool, release, version("cocotb"), libs_dir, top, texts)
+    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    if product.is_file() and stamp.is_file() and stamp.read_text() == digest:
+        return
+
+    logger.info("Compiling %s with %s", top, simulator)
+    stamp.unlink(missing_ok=True)
+    # Verilator builds with make, which cannot work in a folder that has a space in its path.
+    with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:
+        copies = [Path(scratch, str(index), name) for index, (name, _) in enumerate(texts)]
+        for copy, (_, text) in zip(copies, texts, strict=True):
+            copy.parent.mkdir()
+            copy.write_bytes(text)
+        try:
+            runner.build(
+                sources=[Verilog(copy) for copy in copies],
+                hdl_toplevel=top,
+                build_dir=scratch,
+                build_args=tool.build_args + (tool.recording_args if recording else ()),
+                timescale=("1ns", "1ns"),
+                log_file=log,
+            )
+        except (RuntimeError, FileNotFoundError) as error:
+            if Path(scratch, "Vtop.mk").exists():
+                raise ToolError(
+                    f"Verilator's C++ did not build. It needs make and a C++ compiler; see {log}."
+                ) from error
+            complaint = log.read_text(errors="replace").partition("\n")[0]
+            complaint = re.sub(rf"{re.escape(scratch)}/\d+/", "", complaint)
+            raise VerificationError(
+                f"{simulator} cannot compile {top}: {complaint} (see {log})."
+            ) from error
+        shutil.move(Path(scratch, product.name), product)
+    stamp.write_text(digest)
