@@ -1,0 +1,105 @@
+"""The sizes of a link's buffers, and what the link takes of a chip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from spikefold.network import Network
+from spikefold.network.errors import OptionError
+from spikefold.program.capacity import OUTPUT_BITS, Capacity
+from spikefold.program.chip import Family, Resources
+
+CRC_BYTES = 4
+MOST_SAMPLES = 31
+"""In one request."""
+
+_SPARE_RAMS = 4  # What a buffer may take for speed alone.
+_LUTS = {("ice40", 32): 600, ("ice40", 64): 640, ("ecp5", 32): 700, ("ecp5", 64): 720}
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _request_bytes(port_bytes: int, transfers: int, size: int) -> int:
+    """A request is a header beat, a prefix beat before each transfer, and a CRC."""
+    return port_bytes + transfers * (port_bytes + size) + CRC_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkCapacity:
+    """A link's shape. Every field is a power of two."""
+
+    port_bits: int
+    """The width of the core's program and sample streams."""
+    slots: int
+    """The requests that the link can hold, and so the most that may be in flight."""
+    slot_bytes: int
+    """The longest request, with its CRC and before stuffing."""
+    result_words: int
+    """The outputs that a request can give without the core waiting for the line."""
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("port_bits", 32, 64),
+            ("slots", 2, 16),
+            ("slot_bytes", 32, 1 << 24),
+            ("result_words", 2, 1 << 24),
+        ):
+            value = getattr(self, name)
+            if not least <= value <= most or value != _power_of_two(value):
+                raise OptionError(
+                    f"a link's {name} must be a power of two from {least} to {most}, not {value}."
+                )
+
+    @classmethod
+    def serving(cls, capacity: Capacity, networks: Sequence[Network], family: Family) -> Self:
+        """A link that carries whatever the core can hold. Where a few RAMs allow, it also takes
+        two samples of these networks in a request, and four requests at once."""
+        port_bytes, port_bits = capacity.port_bytes, capacity.port_bits
+        shallowest = family.ram_shapes[0][0]
+
+        def affordable(size: int, bits: int) -> bool:
+            return family.rams(size * 8 // bits, bits) <= _SPARE_RAMS
+
+        slot_bytes = _power_of_two(_request_bytes(port_bytes, 1, capacity.longest_transfer))
+        sample = max(capacity.sample_bytes(network) for network in networks)
+        roomy = _power_of_two(_request_bytes(port_bytes, 2, sample))
+        if affordable(2 * roomy, port_bits):
+            slot_bytes = max(slot_bytes, roomy)
+        slots = 4 if affordable(4 * slot_bytes, port_bits) else 2
+
+        outputs = _power_of_two(max(network.outputs for network in networks))
+        useful = [n for n in (outputs, 2 * outputs) if affordable(4 * n, OUTPUT_BITS)]
+        return cls(
+            port_bits=port_bits,
+            slots=slots,
+            slot_bytes=max(slot_bytes, shallowest * port_bytes // slots),
+            result_words=max([shallowest, *useful]),
+        )
+
+    @property
+    def port_bytes(self) -> int:
+        return self.port_bits // 8
+
+    @property
+    def slot_beats(self) -> int:
+        return self.slot_bytes // self.port_bytes
+
+    @property
+    def longest_transfer(self) -> int:
+        """The bytes of the longest packet or sample that a request can carry."""
+        room = self.slot_bytes - _request_bytes(self.port_bytes, 1, 0)
+        return room - room % self.port_bytes
+
+    def samples_per_request(self, sample_bytes: int, outputs: int) -> int:
+        """As many as a slot holds, but no more than keep the core from waiting for the line."""
+        room = self.slot_bytes - _request_bytes(self.port_bytes, 0, 0)
+        most = min(MOST_SAMPLES, max(1, self.result_words // outputs))
+        return min(most, room // (self.port_bytes + sample_bytes))
+
+    def resources(self, family: Family) -> Resources:
+        """An estimate for the link, the UART and a board's top level together."""
+        requests = family.rams(self.slots * self.slot_beats, self.port_bits)
+        results = family.rams(self.result_words, OUTPUT_BITS)
+        return Resources(luts=_LUTS[family.name, self.port_bits], rams=requests + results)
