@@ -108,7 +108,7 @@ class Network:
         return self.spans[self.nodes[-1].name].size
 
     def chunks(self, x: ArrayLike) -> Iterator[NDArray[np.uint8]]:
-        """The input codes of ``x``, a bounded number of samples at a time, in at least one chunk."""
+        """The input codes of ``x``, a bounded number of samples at a time; at least one chunk."""
         batch = self.encoding.batch(x)
         stride = max(16, _CHUNK_VALUES // max(span.size for span in self.spans.values()))
         for start in range(0, max(len(batch), 1), stride):
@@ -127,7 +127,7 @@ class Network:
         return self.collect(x, lambda codes: self.evaluate(codes)[last])
 
     def collect(self, x: ArrayLike, compute: Callable[[NDArray[np.uint8]], Integers]) -> Floats:
-        """Encode ``x`` chunk by chunk, let ``compute`` find the output integers, and decode them."""
+        """Encode ``x`` chunk by chunk, let ``compute`` find the output integers, and decode."""
         batch = self.encoding.batch(x)
         shape = (self.outputs,) if self.output.shape is None else self.output.shape
         results = np.empty((len(batch), *shape), np.float32)

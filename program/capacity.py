@@ -49,7 +49,7 @@ class Capacity(ABC):
     @property
     @abstractmethod
     def longest_transfer(self) -> int:
-        """The bytes of the largest sample, or of the largest packet with one row if that is more."""
+        """The bytes of the largest sample, or of the largest one-row packet if that is more."""
 
     @abstractmethod
     def shortfalls(self, network: Network) -> list[str]:

@@ -1,0 +1,150 @@
+"""One bank's spikes, bucketed by tick in linked lists.
+
+Block RAM answers too late to choose its own next address. So each spike links to the one two
+places behind it, a head holds the first two, and every link carries the news of whether the list
+goes on four places further: soon enough to end a tick without waiting for any RAM.
+"""
+
+from amaranth import Array, Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.memories import ram
+from spikefold.hdl.pipeline import delayed
+from spikefold.program.ttfs.shape import BUFFERS, DIGIT_BITS, HEAD_FLAGS, Shape
+
+
+def head_layout(shape: Shape) -> data.StructLayout:
+    """``longer[n]`` says that the list holds more than ``n`` spikes."""
+    index = shape.index_bits
+    return data.StructLayout({"first": index, "second": index, "longer": HEAD_FLAGS})
+
+
+class Heads(wiring.Component):
+    """The heads of one buffer's lists. ``head`` is that of the ``tick`` of the cycle before.
+
+    ``push`` puts ``index`` in front of that list, and ``clear`` empties it.
+    """
+
+    def __init__(self, shape: Shape, tick_bits: int) -> None:
+        super().__init__(
+            {
+                "tick": In(tick_bits),
+                "head": Out(head_layout(shape)),
+                "push": In(1),
+                "index": In(shape.index_bits),
+                "clear": In(1),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        ticks = 1 << len(self.tick)
+        m.submodules.memory = memory = Memory(shape=self.head.shape(), depth=ticks, init=[])
+        write = memory.write_port()
+        read = memory.read_port(transparent_for=[write])
+        m.d.comb += [
+            read.addr.eq(self.tick),
+            self.head.eq(read.data),
+            write.addr.eq(delayed(m, self.tick, init=ticks - 1)),
+            write.en.eq(self.push | self.clear),
+            write.data.first.eq(self.index),
+            write.data.second.eq(self.head.first),
+            write.data.longer.eq(Mux(self.push, Cat(1, self.head.longer), 0)),
+        ]
+        return m
+
+
+def list_control(shape: Shape) -> wiring.Signature:
+    """What :class:`spikefold.hdl.ttfs.order.Order` tells all of its banks alike.
+
+    A list is numbered ``buffer · digits + digit``.
+    """
+    digits = len(shape.digit_bits)
+    return wiring.Signature(
+        {
+            "write_buffer": Out(range(BUFFERS)),
+            "filled": Out(BUFFERS),
+            "next_tick": Out(shape.digit_bits[0]),
+            "queued": Out(BUFFERS * digits),  # One-hot: the lists whose head is next to be walked.
+            "clear": Out(BUFFERS * digits),
+            "advance": Out(1),  # The present tick ends with this cycle.
+            "from_head": Out(1),  # One of a tick's first two cycles.
+            "read_buffer": Out(range(BUFFERS)),
+            "coarse": Out(1),
+        }
+    )
+
+
+class Lists(wiring.Component):
+    """Files one spike a cycle, and walks one list at a spike a cycle, at the same time.
+
+    ``more`` says that the next cycle will not be the last that this bank needs for its tick.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "control": In(list_control(shape)),
+                "time": In(shape.time_bits),
+                "index": In(shape.index_bits),
+                "valid": Out(1),
+                "walked": Out(shape.index_bits),
+                "more": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape, control = self._shape, self.control
+        digits = len(shape.digit_bits)
+        link_layout = data.StructLayout({"index": shape.index_bits, "goes_on": 1})
+        index = delayed(m, self.index)
+        write_buffer = delayed(m, control.write_buffer)
+
+        queued = Const(0, head_layout(shape).size)
+        links = []
+        for digit, bits in enumerate(shape.digit_bits):
+            tick = self.time[digit * DIGIT_BITS :][:bits]
+            buffers = [Heads(shape, bits) for _ in range(BUFFERS)]
+            for buffer, heads in enumerate(buffers):
+                m.submodules[f"heads{buffer}_{digit}"] = heads
+                number = buffer * digits + digit
+                pushing = tick.any() & (control.write_buffer == buffer)
+                m.d.comb += [
+                    heads.tick.eq(Mux(control.filled[buffer], control.next_tick, tick)),
+                    heads.push.eq(delayed(m, pushing, init=0)),
+                    heads.index.eq(index),
+                    heads.clear.eq(control.clear[number]),
+                ]
+                queued |= Mux(control.queued[number], heads.head, 0)
+
+            m.submodules[f"links{digit}"] = memory = ram(link_layout, BUFFERS << shape.index_bits)
+            write, read = memory.write_port(), memory.read_port()
+            old = Array(Cat(h.head.second, h.head.longer[-1]) for h in buffers)[write_buffer]
+            m.d.comb += [
+                write.addr.eq(delayed(m, Cat(index, write_buffer))),
+                write.data.eq(delayed(m, Cat(old))),
+                write.en.eq(delayed(m, Cat(heads.push for heads in buffers).any(), init=0)),
+                read.addr.eq(Cat(self.walked, control.read_buffer)),
+            ]
+            links.append(delayed(m, read.data))
+
+        head = head_layout(shape)(queued)
+        link = link_layout(Mux(control.coarse, links[-1], links[0]))
+        upcoming = Signal(shape.index_bits, reset_less=True)
+        second = delayed(m, head.second)
+        longer = Signal(HEAD_FLAGS)  # From the present spike on.
+        two_more = Mux(control.from_head, longer[2], longer[1] & link.goes_on)
+        with m.If(control.advance):
+            m.d.sync += [upcoming.eq(head.first), longer.eq(head.longer)]
+        with m.Else():
+            m.d.sync += [upcoming.eq(second), longer[:3].eq(Cat(longer[1], two_more, longer[3]))]
+        m.d.comb += [
+            self.valid.eq(longer[0]),
+            self.walked.eq(Mux(control.from_head, upcoming, link.index)),
+            self.more.eq(Mux(control.advance, head.longer[1], two_more)),
+        ]
+        return m

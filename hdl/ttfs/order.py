@@ -1,0 +1,132 @@
+"""Spikes in any order in, spikes in the order of their ticks out."""
+
+from functools import reduce
+from operator import or_
+
+from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.ttfs import signatures
+from spikefold.hdl.ttfs.lists import Lists, list_control
+from spikefold.hdl.ttfs.sequencer import descriptors
+from spikefold.program.ttfs.shape import BUFFERS, DIGIT_BITS, Shape
+
+
+class Order(wiring.Component):
+    """Files a layer's spikes in a buffer, then plays them once for each window descriptor.
+
+    The first step comes three cycles after ``close``. A tick lasts until its fullest bank is done,
+    and a window that fires does not end before a ``release`` has answered the one before it.
+    ``admit`` asks for a sample: after a reset, which takes a cycle a tick to empty the lists, and
+    whenever a descriptor says so. The program sees to it that spikes come only to a free buffer.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "spikes": In(signatures.spikes(shape)),
+                "windows": In(descriptors(shape.window_fields)),
+                "step": Out(signatures.step(shape)),
+                "release": In(1),
+                "admit": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape, window, step = self._shape, self.windows.payload, self.step
+        digits = len(shape.digit_bits)
+        control = list_control(shape).create()
+
+        # Two ticks are in hand: the queued one, whose heads are being read, and the one in play.
+        advance, sweeping, queued = Signal(init=1), Signal(init=1), Signal()
+        tick = Signal(shape.digit_bits[0], init=-1 % (1 << shape.digit_bits[0]))
+        filled = Signal(BUFFERS, init=(1 << BUFFERS) - 1)
+        write_buffer, read_buffer = Signal(range(BUFFERS)), Signal(range(BUFFERS))
+        final_tick = Signal(reset_less=True)
+        coarse = window.coarse if digits > 1 else 0
+
+        # The OR of a buffer's times is a cheap bound on its earliest spike: play starts there.
+        earliest = Array(Signal(shape.time_bits, name=f"earliest{n}") for n in range(BUFFERS))
+        for buffer, bound in enumerate(earliest):
+            with m.If(write_buffer == buffer):
+                m.d.sync += bound.eq(reduce(or_, self.spikes.times, bound))
+                with m.If(self.spikes.close):
+                    m.d.sync += filled[buffer].eq(1)
+        with m.If(self.spikes.close):
+            m.d.sync += write_buffer.eq(write_buffer + 1)
+
+        bound = Cat(earliest[read_buffer])
+        first_tick = Mux(coarse, bound[DIGIT_BITS:], bound[:DIGIT_BITS])
+        waiting = self.windows.valid & filled.bit_select(read_buffer, 1)
+        begins = advance & ~queued & ~sweeping & waiting  # So an idle step parts the windows.
+        ends = queued & final_tick
+        dropping = Signal(BUFFERS * digits, init=(1 << BUFFERS * digits) - 1)
+        lists = Cat(
+            (read_buffer == buffer) & (coarse == digit)
+            for buffer in range(BUFFERS)
+            for digit in range(digits)
+        )
+        m.d.comb += [
+            control.next_tick.eq(Mux(queued | sweeping, Mux(advance, tick - 1, tick), first_tick)),
+            self.windows.ready.eq(advance & ends),
+        ]
+        m.d.sync += [tick.eq(control.next_tick), final_tick.eq(control.next_tick <= 1)]
+        with m.If(begins):
+            m.d.sync += [
+                queued.eq(1),
+                control.queued.eq(lists),
+                dropping.eq(Mux(window.drop, lists, 0)),
+            ]
+        with m.If(advance & ends):
+            m.d.sync += [queued.eq(0), control.queued.eq(0), dropping.eq(0)]
+        swept = sweeping & (tick == 0)
+        with m.If(swept):
+            m.d.sync += [sweeping.eq(0), filled.eq(0), dropping.eq(0)]
+        with m.If(advance & ends & window.drop & (coarse == 0)):
+            m.d.sync += read_buffer.eq(read_buffer + 1)
+            for buffer, bound in enumerate(earliest):
+                with m.If(read_buffer == buffer):
+                    m.d.sync += [filled[buffer].eq(0), bound.eq(0)]
+        m.d.sync += self.admit.eq(swept | begins & window.admit)
+
+        playing, firing, may_fire = Signal(), Signal(), Signal(init=1)
+        with m.If(advance):
+            m.d.sync += [
+                playing.eq(queued),
+                firing.eq(ends & window.fire),
+                step.weight_row.eq(window.weight_row),
+                control.coarse.eq(coarse),
+                control.read_buffer.eq(read_buffer),
+            ]
+        m.d.sync += [
+            may_fire.eq(self.release | may_fire & ~step.fire),
+            control.from_head.eq(advance | delayed(m, advance)),
+        ]
+        m.d.comb += [
+            step.tick.eq(advance & playing),
+            step.fire.eq(advance & firing),
+            step.coarse.eq(control.coarse),
+            step.idle.eq(~playing),
+            control.advance.eq(advance),
+            control.clear.eq(Mux(advance, dropping, 0)),
+            control.filled.eq(filled),
+            control.write_buffer.eq(write_buffer),
+        ]
+
+        banks = [Lists(shape) for _ in range(shape.banks)]
+        for number, bank in enumerate(banks):
+            m.submodules[f"bank{number}"] = bank
+            wiring.connect(m, control, bank.control)
+            m.d.comb += [
+                bank.time.eq(self.spikes.times[number]),
+                bank.index.eq(self.spikes.indices[number]),
+                step.valid[number].eq(bank.valid),
+                step.indices[number].eq(bank.walked),
+            ]
+        held = ~may_fire & Mux(advance, ends & window.fire, firing)
+        m.d.sync += advance.eq(~Cat(bank.more for bank in banks).any() & ~held)
+        return m

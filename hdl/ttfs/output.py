@@ -1,0 +1,64 @@
+"""From a tile's results to the output stream."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.memories import ram
+from spikefold.hdl.ports import AxiStream
+from spikefold.hdl.ttfs import signatures
+from spikefold.program.capacity import OUTPUT_BITS
+from spikefold.program.ttfs.shape import Shape, address_bits
+
+
+class Output(wiring.Component):
+    """Holds one tile, so that fire never stalls, and sends it a value a beat.
+
+    The first beat shows three cycles after the first results. ``release`` asks for the next tile.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "results": In(signatures.results(shape)),
+                "result": Out(AxiStream(OUTPUT_BITS)),
+                "release": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape, results, result = self._shape, self.results, self.result
+        rows = max(shape.groups, 2)
+        m.submodules.memory = memory = ram(results.values.shape(), rows, style=None)
+        write, read = memory.write_port(), memory.read_port()
+
+        row, arriving = Signal(range(rows)), Signal()
+        m.d.comb += [write.addr.eq(row), write.data.eq(results.values), write.en.eq(results.valid)]
+        m.d.sync += [row.eq(Mux(results.valid, row + 1, 0)), arriving.eq(results.valid)]
+
+        # Reading starts a cycle behind writing and is no faster, so it never catches up.
+        lane = Signal(address_bits(shape.lanes))
+        reading, holding, last, spiking = (Signal() for _ in range(4))
+        bank = Signal(shape.tree_levels)
+        moves = ~result.tvalid | result.tready
+        final = lane == results.last_lane
+        m.d.comb += [read.addr.eq(lane >> shape.tree_levels), read.en.eq(moves)]
+        m.d.sync += self.release.eq(moves & reading & final)
+        with m.If(moves):
+            value = read.data[bank]
+            m.d.sync += [
+                holding.eq(reading),
+                bank.eq(lane),
+                last.eq(final & results.last),
+                spiking.eq(results.spiking),
+                result.tvalid.eq(holding),
+                result.tlast.eq(holding & last),
+                result.tdata.eq(Mux(holding, Mux(spiking, value[: shape.time_bits], value), 0)),
+            ]
+            with m.If(reading):
+                m.d.sync += [lane.eq(Mux(final, 0, lane + 1)), reading.eq(~final)]
+        with m.If(results.valid & ~arriving):
+            m.d.sync += reading.eq(1)
+        return m

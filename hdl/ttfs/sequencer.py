@@ -1,0 +1,48 @@
+"""A loop of descriptors."""
+
+from collections.abc import Mapping
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.loader import drive, row_write
+from spikefold.hdl.memories import ram
+from spikefold.hdl.pipeline import delayed
+
+
+def descriptors(fields: Mapping[str, int]) -> stream.Signature:
+    return stream.Signature(data.StructLayout(fields))
+
+
+class Sequencer(wiring.Component):
+    """Offers a memory's rows in turn, and starts again after one whose ``last`` field is set.
+
+    Each stage of the core has its own, so no descriptor has to travel down the pipeline. The next
+    row is ready at once if three cycles have passed since the one before was offered.
+    """
+
+    def __init__(self, *, fields: Mapping[str, int], rows: int) -> None:
+        self._bits, self._rows = sum(fields.values()), rows
+        super().__init__({"write": In(row_write(self._bits, rows)), "o": Out(descriptors(fields))})
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        m.submodules.memory = memory = ram(self._bits, self._rows)
+        drive(m, memory.write_port(), self.write)
+        read = memory.read_port()
+
+        row = Signal(range(self._rows))
+        current = Signal(self.o.payload.shape(), reset_less=True)
+        fetched = Signal()
+        take = fetched & (~self.o.valid | self.o.ready)
+        stepping = delayed(m, take, init=0)
+        fetching = delayed(m, stepping, init=1)
+
+        m.d.comb += [read.addr.eq(row), self.o.payload.eq(current)]
+        m.d.sync += fetched.eq(fetching | fetched & ~take)
+        with m.If(~self.o.valid | self.o.ready):
+            m.d.sync += [current.eq(read.data), self.o.valid.eq(fetched)]
+        with m.If(stepping):
+            m.d.sync += row.eq(Mux(current.last, 0, row + 1))
+        return m

@@ -1,0 +1,62 @@
+"""What passes between the stages of the TTFS core. None of it can stall."""
+
+from amaranth import signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import Out
+
+from spikefold.program.ttfs.shape import Shape, address_bits
+
+
+def spikes(shape: Shape) -> wiring.Signature:
+    """Up to one spike for each bank; a time of 0 is none. ``close`` ends a layer's spikes."""
+    return wiring.Signature(
+        {
+            "times": Out(data.ArrayLayout(shape.time_bits, shape.banks)),
+            "indices": Out(data.ArrayLayout(shape.index_bits, shape.banks)),
+            "close": Out(1),
+        }
+    )
+
+
+def step(shape: Shape) -> wiring.Signature:
+    """One cycle's work for the lanes.
+
+    Each ``valid`` bank adds weight row ``weight_row + index`` to the slopes. After that, ``tick``
+    adds the slopes to the potentials, 16 times over if ``coarse``, and then ``fire`` hands the
+    potentials on and clears them. Windows are parted by at least one ``idle`` step, which clears
+    the slopes and does nothing else.
+    """
+    return wiring.Signature(
+        {
+            "valid": Out(shape.banks),
+            "indices": Out(data.ArrayLayout(shape.index_bits, shape.banks)),
+            "weight_row": Out(address_bits(shape.weight_rows)),
+            **{flag: Out(1) for flag in ("tick", "coarse", "fire", "idle")},
+        }
+    )
+
+
+def drain(shape: Shape) -> wiring.Signature:
+    """A tile's potentials, ``banks`` lanes a cycle, from the second cycle after ``start``."""
+    return wiring.Signature(
+        {
+            "start": Out(1),
+            "potentials": Out(data.ArrayLayout(signed(shape.potential_bits), shape.banks)),
+        }
+    )
+
+
+def results(shape: Shape) -> wiring.Signature:
+    """A tile's outputs, ``banks`` a cycle, in consecutive ``valid`` cycles.
+
+    If ``spiking``, only the bits of a spike time count in each value.
+    """
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "values": Out(data.ArrayLayout(signed(shape.charge_bits), shape.banks)),
+            "last_lane": Out(address_bits(shape.lanes)),
+            "spiking": Out(1),
+            "last": Out(1),
+        }
+    )
