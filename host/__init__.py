@@ -1,1 +1,7 @@
-"""The device API. It needs neither torch nor Amaranth."""
+"""Running networks on a board. It needs NumPy, safetensors and pyserial, and nothing heavier."""
+
+from spikefold.host.device import BatchError, Device
+from spikefold.host.serial_port import open_serial
+from spikefold.host.transport import Transport
+
+__all__ = ["BatchError", "Device", "Transport", "open_serial"]

@@ -24,14 +24,14 @@ def _divider(ratio: float) -> tuple[int, int]:
 
 
 class Uart(wiring.Component):
-    """Bytes from the ``rxd`` pin come out of ``rx``, and bytes into ``tx`` go to the ``txd`` pin.
+    """Bytes from ``rx_pin`` come out of ``rx``, and bytes into ``tx`` go out on ``tx_pin``.
 
     A received byte is offered until the next one starts, which can be half a bit later. ``error``
     pulses if it was not taken by then, or if a stop bit is missing.
     """
 
-    rxd: In(1, init=1)
-    txd: Out(1, init=1)
+    rx_pin: In(1, init=1)
+    tx_pin: Out(1, init=1)
     rx: Out(stream.Signature(8))
     tx: In(stream.Signature(8))
     error: Out(1)
@@ -54,7 +54,7 @@ class Uart(wiring.Component):
 
     def _receive(self, m: Module) -> None:
         line, was_high = Signal(), Signal()
-        m.submodules.synchronizer = FFSynchronizer(self.rxd, line, init=1)
+        m.submodules.synchronizer = FFSynchronizer(self.rx_pin, line, init=1)
         phase = Signal(self._bits + 1, reset_less=True)
         middle = phase[-1]
         busy, first = Signal(), Signal(reset_less=True)
@@ -88,6 +88,6 @@ class Uart(wiring.Component):
             m.d.sync += [shifter.eq(Cat(self.tx.payload, 1)), started.eq(0)]
             m.d.sync += idle.eq(~self.tx.valid)
         with m.Elif(phase[-1]):
-            m.d.sync += [self.txd.eq(started & shifter[0]), started.eq(1)]
+            m.d.sync += [self.tx_pin.eq(started & shifter[0]), started.eq(1)]
             with m.If(started):
                 m.d.sync += [shifter.eq(shifter[1:]), idle.eq(shifter[1:] == 0)]

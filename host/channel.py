@@ -1,0 +1,145 @@
+"""Requests in, replies out, in order, over a line that may lose either."""
+
+import logging
+import secrets
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+from spikefold.host.transport import Transport
+from spikefold.program import wire
+from spikefold.program.wire import Identity, Operation, Reply
+
+logger = logging.getLogger(__name__)
+
+_MOST_SENDS = 12
+_MOST_SILENCES = 3
+_IDENTITY_BYTES = 256  # More than any board sends.
+
+
+class ContactLost(Exception):
+    """Sending again will not help: the board must be claimed anew. The text says what it did."""
+
+
+@dataclass(frozen=True)
+class Request:
+    operation: Operation
+    transfers: Sequence[bytes]
+    reply_bytes: int = 0
+    """The length of the reply's body."""
+    cycles: int = 0
+    """More than the core can take over it."""
+
+
+@dataclass
+class _Errand:
+    request: Request
+    sends: int = 0
+    wire_bytes: int = 0
+    reply: Reply | None = None
+
+
+class Channel:
+    """Keeps a board's slots full, and sends again whatever is lost. Each sending has a sequence
+    number of its own, so a late reply is never taken for another."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._deframer = wire.Deframer()
+        self._received: deque[Reply] = deque()
+        self._sequences = cycle(range(wire.SEQUENCES))
+        # In the order of sending. Those of an abandoned exchange still hold the board's slots.
+        self._in_flight: dict[int, _Errand] = {}
+        self._tag = 0
+
+    def claim(self, attempts: int = _MOST_SILENCES) -> Identity:
+        """Reset the board, and give it a new tag: it then serves only this channel."""
+        self._in_flight.clear()
+        self._tag = secrets.choice(wire.TAGS)
+        for _ in range(attempts):
+            sequence = next(self._sequences)
+            claim = wire.request(Operation.CLAIM, sequence=sequence, tag=self._tag)
+            self._transport.write(wire.RESTART + claim)
+            deadline = self._transport.deadline(_IDENTITY_BYTES, 0)
+            while reply := self._receive(deadline):
+                if reply.sequence == sequence and reply.body.startswith(wire.MAGIC):
+                    return Identity.parse(reply.body)
+        raise ContactLost("does not answer")
+
+    def exchange(self, requests: Iterable[Request], identity: Identity) -> Iterator[Reply]:
+        """Each request's reply. Requests are drawn only a little ahead of the replies."""
+        fresh = map(_Errand, requests)
+        errands: deque[_Errand] = deque()
+        slots, silences = identity.link.slots, 0
+        while True:
+            flying = {id(errand) for errand in self._in_flight.values()}
+            lost = deque(e for e in errands if e.reply is None and id(e) not in flying)
+            while len(self._in_flight) < slots:
+                if lost:
+                    self._send(lost.popleft(), identity)
+                elif len(errands) < 4 * slots and (errand := next(fresh, None)):
+                    errands.append(errand)
+                    self._send(errand, identity)
+                else:
+                    break
+            if errands and (reply := errands[0].reply):
+                errands.popleft()
+                yield reply
+            elif not self._in_flight:
+                return
+            elif self._await_reply(identity):
+                silences = 0
+            elif (silences := silences + 1) == _MOST_SILENCES:
+                raise ContactLost("has stopped answering")
+
+    def _send(self, errand: _Errand, identity: Identity) -> None:
+        if errand.sends == _MOST_SENDS:
+            raise ContactLost("keeps losing a message")
+        request, sequence = errand.request, next(self._sequences)
+        port_bytes = identity.link.port_bytes
+        frame = wire.request(
+            request.operation,
+            request.transfers,
+            sequence=sequence,
+            tag=self._tag,
+            port_bytes=port_bytes,
+        )
+        errand.sends += 1
+        # Stuffing can double a reply, and the link takes time over the zeros that it expands.
+        expanded = sum(port_bytes + len(transfer) for transfer in request.transfers)
+        errand.wire_bytes = max(len(frame), expanded) + 2 * (
+            request.reply_bytes + wire.REPLY_OVERHEAD
+        )
+        self._in_flight[sequence] = errand
+        self._transport.write(frame)
+
+    def _await_reply(self, identity: Identity) -> bool:
+        """Settle the oldest requests in flight, as answered or lost. False if nothing came."""
+        flying = self._in_flight
+        deadline = self._transport.deadline(
+            sum(errand.wire_bytes for errand in flying.values()),
+            sum(errand.request.cycles for errand in flying.values()) / identity.clock_hz,
+        )
+        while reply := self._receive(deadline):
+            if (errand := flying.get(reply.sequence)) is None:
+                continue
+            if reply.refused:
+                raise ContactLost("keeps being reset or claimed by another program")
+            if len(reply.body) != errand.request.reply_bytes:
+                raise ContactLost("gives the wrong number of outputs")
+            errand.reply = reply
+            # A board answers in order, so those that were sent before it are lost.
+            while flying.pop(next(iter(flying))) is not errand:
+                logger.debug("%s lost a message", self._transport.name)
+            return True
+        logger.debug("%s timed out", self._transport.name)
+        flying.clear()
+        return False
+
+    def _receive(self, deadline: float) -> Reply | None:
+        while not self._received:
+            if not (data := self._transport.read(deadline)):
+                return None
+            self._received += map(Reply.parse, self._deframer.feed(data))
+        return self._received.popleft()

@@ -1,0 +1,242 @@
+"""A board, real or virtual, that runs networks."""
+
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spikefold.host.channel import Channel, ContactLost, Request
+from spikefold.host.transport import Transport
+from spikefold.network import INPUT, Network
+from spikefold.network.encoding import Floats
+from spikefold.network.errors import LinkError, OptionError, VerificationError
+from spikefold.network.node import Integers
+from spikefold.program.image import packets
+from spikefold.program.wire import Identity, Operation, Reply
+
+logger = logging.getLogger(__name__)
+
+_MOST_RECOVERIES = 3  # In a row, with no sample answered between them.
+_OUTPUT = np.dtype("<i4")
+
+
+class BatchError(LinkError):
+    """The link failed in mid-batch. ``results`` holds those of the samples before that."""
+
+    def __init__(self, message: str, results: Floats) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+@dataclass(frozen=True)
+class _Program:
+    network: Network
+    packets: list[bytes]
+
+
+@dataclass
+class _Tally:
+    samples: int = 0
+    followers: int = 0
+    """The samples that came behind another in their request."""
+    latency: int = 0
+    interval: int = 0
+
+    def add(self, reply: Reply, samples: int) -> None:
+        self.samples += samples
+        self.followers += samples - 1
+        self.latency += reply.latency_cycles
+        self.interval += reply.interval_cycles
+
+
+class Device:
+    """Claims the board behind ``transport``, and closes the transport when it is closed itself.
+
+    Lost messages are sent again, and a board that was reset is loaded again, all unasked. What
+    cannot be mended is a ``LinkError``.
+    """
+
+    identity: Identity
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._channel = Channel(transport)
+        self._program: _Program | None = None
+        self._held: dict[bytes, bytes] = {}  # The packets that the board has, by their headers.
+        self._claimed = True
+        self._tally = _Tally()
+        try:
+            self.identity = self._channel.claim()
+        except BaseException as error:
+            transport.close()
+            if isinstance(error, ContactLost):
+                raise LinkError(self._advice(error)) from None
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @property
+    def latency_cycles(self) -> float | None:
+        """The mean over the last run, from the core's counters, or None if it had no samples."""
+        tally = self._tally
+        return tally.latency / tally.samples if tally.samples else None
+
+    @property
+    def interval_cycles(self) -> float | None:
+        """The same for samples back to back. If no request held two, it is the latency."""
+        tally = self._tally
+        return tally.interval / tally.followers if tally.followers else self.latency_cycles
+
+    def load(self, network: Network) -> None:
+        """Program the core, and check it against the golden model on a few samples.
+
+        A network that does not fit is refused first, and the one before it stays loaded.
+        """
+        program = self._compile(network)
+        logger.info(
+            "Loading %d bytes into %s", sum(map(len, program.packets)), self._transport.name
+        )
+        self._program = None
+        self._held.clear()
+        probes = _probes(network)
+        got = np.concatenate(list(self._outputs(program, [probes], _Tally())))
+        if not np.array_equal(got, network.evaluate(probes)[network.nodes[-1].name]):
+            raise VerificationError(
+                f"{self._transport.name} took the network, but its answers differ from the golden "
+                "model's. Check the design with `spikefold verify`, then build and flash it again."
+            )
+        if network.outputs > self.identity.link.result_words:
+            logger.warning(
+                "The network's %d outputs overflow the link's buffer of %d. The results are right, "
+                "but the cycle counts include the core's waiting for the line.",
+                *(network.outputs, self.identity.link.result_words),
+            )
+        self._program = program
+
+    def run(self, x: ArrayLike) -> Floats:
+        """The same as ``run`` of the loaded network."""
+        program = self._loaded()
+        network = program.network
+        batch = network.encoding.batch(x)
+        results = np.empty((len(batch), *(network.output.shape or [network.outputs])), np.float32)
+        self._tally, done = _Tally(), 0
+        try:
+            for outputs in self._outputs(program, network.chunks(batch), self._tally):
+                results[done : done + len(outputs)] = network.output.decode(outputs)
+                done += len(outputs)
+        except LinkError as error:
+            progress = f"{done:,} of {len(batch):,} samples were done."
+            raise BatchError(f"{error} {progress}", results[:done]) from error
+        return results
+
+    def trace(self, x: ArrayLike) -> dict[str, Integers]:
+        """The same as ``trace`` of the loaded network, with each layer read from the core."""
+        network = self._loaded().network
+        layers: dict[str, Integers] = {INPUT: np.concatenate(list(network.chunks(x)))}
+        for node in network.nodes:  # The last cut is the whole network, which so stays loaded.
+            cut = network.until(node.name)
+            outputs = self._outputs(self._compile(cut), [layers[INPUT]], _Tally())
+            layers[node.name] = np.concatenate([np.empty((0, cut.outputs), _OUTPUT), *outputs])
+        return layers
+
+    def _loaded(self) -> _Program:
+        if self._program is None:
+            raise OptionError("the device holds no network. Call load(network) first.")
+        return self._program
+
+    def _compile(self, network: Network) -> _Program:
+        images, link = self.identity.capacity.compile(network), self.identity.link
+        return _Program(network, list(packets(images, link.port_bytes, link.longest_transfer)))
+
+    def _outputs(
+        self, program: _Program, chunks: Iterable[Integers], tally: _Tally
+    ) -> Iterator[Integers]:
+        """The output integers for these input codes, a request's worth at a time."""
+        for reply in self._replies(program, self._runs(program.network, chunks)):
+            outputs = np.frombuffer(reply.body, _OUTPUT).reshape(-1, program.network.outputs)
+            tally.add(reply, len(outputs))
+            yield outputs
+
+    def _runs(self, network: Network, chunks: Iterable[Integers]) -> Iterator[Request]:
+        capacity, link = self.identity.capacity, self.identity.link
+        count = link.samples_per_request(capacity.sample_bytes(network), network.outputs)
+        reply_bytes, cycles = network.outputs * _OUTPUT.itemsize, capacity.cycle_bound(network)
+        for codes in chunks:
+            packed = capacity.pack(codes.astype(np.uint8, copy=False)) if len(codes) else codes
+            for start in range(0, len(packed), count):
+                samples = [row.tobytes() for row in packed[start : start + count]]
+                yield Request(
+                    Operation.RUN, samples, len(samples) * reply_bytes, len(samples) * cycles
+                )
+
+    def _replies(self, program: _Program, requests: Iterator[Request]) -> Iterator[Reply]:
+        """Each request's reply, from a board that is made to hold ``program`` throughout."""
+        unanswered: deque[Request] = deque()
+
+        def outstanding() -> Iterator[Request]:
+            yield from list(unanswered)
+            for request in requests:
+                unanswered.append(request)
+                yield request
+
+        recoveries = 0
+        while True:
+            try:
+                self._install(program)
+                for reply in self._channel.exchange(outstanding(), self.identity):
+                    unanswered.popleft()
+                    recoveries = 0
+                    yield reply
+                return
+            except ContactLost as error:
+                was_claimed, self._claimed = self._claimed, False
+                if not was_claimed or (recoveries := recoveries + 1) > _MOST_RECOVERIES:
+                    raise LinkError(self._advice(error)) from None
+                logger.info("Lost contact with %s: loading it again", self._transport.name)
+
+    def _install(self, program: _Program) -> None:
+        """Send the packets that the board lacks."""
+        if not self._claimed:
+            self._held.clear()
+            if self._channel.claim() != self.identity:
+                raise LinkError(f"{self._transport.name} now holds another design. Connect again.")
+            self._claimed = True
+        header = self.identity.link.port_bytes
+        missing = [p for p in program.packets if not self._held.get(p[:header], b"").startswith(p)]
+        for packet in missing:  # If this is interrupted, those rows hold neither old nor new.
+            self._held.pop(packet[:header], None)
+        loads = (Request(Operation.LOAD, [packet]) for packet in missing)
+        deque(self._channel.exchange(loads, self.identity), maxlen=0)
+        self._held |= {packet[:header]: packet for packet in missing}
+
+    def _advice(self, error: ContactLost) -> str:
+        return (
+            f"{self._transport.name} {error}. Check the cable and the baud rate, and that the "
+            "board is powered and holds a spikefold design (`spikefold flash`)."
+        )
+
+
+def _probes(network: Network) -> NDArray[np.uint8]:
+    """Input codes in which every input fires, and is silent, at several levels of activity."""
+    rng = np.random.default_rng(0)
+    size = network.encoding.size
+    codes = rng.integers(1, network.encoding.window, (4, size), np.uint8, endpoint=True)
+    draw = rng.random(size)
+    return codes * np.array([draw < 1, draw < 0.5, draw >= 0.5, draw < 0.15])

@@ -1,0 +1,114 @@
+"""A board on a serial port."""
+
+import errno
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import serial
+
+from spikefold.host.channel import Channel, ContactLost
+from spikefold.host.device import Device
+from spikefold.network.errors import LinkError, OptionError
+
+BAUDS = (3_000_000, 115_200, 1_000_000, 2_000_000, 921_600, 6_000_000, 12_000_000)
+"""The rates that are tried when none is given, likeliest first."""
+
+_BITS_A_BYTE = 10
+_SLACK_SECONDS = 0.5  # For USB, and for a busy host.
+_POLL_SECONDS = 0.05
+_BUSY = "is in use by another program. Close that, and try again"
+_OPEN_FAILURES = {
+    errno.ENOENT: "does not exist. Plug the board in; `python -m serial.tools.list_ports` lists "
+    "the ports",
+    errno.EACCES: "may not be opened by this user. On Linux, join the group that owns it "
+    "(usually dialout) and log in again",
+    errno.EBUSY: _BUSY,
+    errno.EAGAIN: _BUSY,
+}
+
+
+class SerialTransport:
+    """A port that no other spikefold process can open meanwhile."""
+
+    def __init__(self, port: str, baud: int) -> None:
+        self.name = port
+        try:
+            self._port = serial.Serial(port, baud, timeout=_POLL_SECONDS, exclusive=True)
+        except (OSError, ValueError) as error:
+            problem = _OPEN_FAILURES.get(
+                getattr(error, "errno", None) or 0,
+                f"cannot be opened as a serial port at {baud:,} baud ({error}). "
+                "Check its name and the rate",
+            )
+            raise LinkError(f"{port} {problem}.") from error
+        # It cuts an FTDI bridge's delay from 16 ms to 1 ms, where the system and driver have it.
+        with suppress(AttributeError, NotImplementedError, ValueError):
+            self._port.set_low_latency_mode(True)
+
+    def set_baud(self, baud: int) -> None:
+        with self._in_use():
+            self._port.baudrate = baud
+
+    def write(self, data: bytes) -> None:
+        with self._in_use():
+            if (patience := self._seconds(len(data))) > (self._port.write_timeout or 0):
+                self._port.write_timeout = 16 * patience  # Seldom, as it reconfigures the port.
+            self._port.write(data)
+
+    def deadline(self, size: int, seconds: float) -> float:
+        return time.monotonic() + self._seconds(size) + seconds
+
+    def read(self, deadline: float) -> bytes:
+        with self._in_use():
+            while time.monotonic() < deadline:
+                if data := self._port.read(self._port.in_waiting or 1):
+                    return data
+        return b""
+
+    def close(self) -> None:
+        self._port.close()
+
+    def _seconds(self, size: int) -> float:
+        return size * _BITS_A_BYTE / self._port.baudrate + _SLACK_SECONDS
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        if not self._port.is_open:
+            raise LinkError(f"{self.name} is closed. Connect again.")
+        try:
+            yield
+        except OSError as error:
+            raise LinkError(
+                f"{self.name} has failed ({error}). Check the cable, and connect again."
+            ) from error
+
+
+def open_serial(port: str, baud: int | None = None) -> Device:
+    """Connect to the board on ``port``. With no ``baud``, each of :data:`BAUDS` is tried."""
+    if baud is not None and baud < 1:
+        raise OptionError(f"baud must be above 0, not {baud}.")
+    transport = SerialTransport(port, baud or BAUDS[1])  # Every port takes that rate.
+    if baud is None:
+        try:
+            _find_rate(transport)
+        except BaseException:
+            transport.close()
+            raise
+    return Device(transport)
+
+
+def _find_rate(transport: SerialTransport) -> None:
+    channel = Channel(transport)
+    for baud in (*BAUDS, BAUDS[0]):  # A board may have been starting up at the first try.
+        try:
+            transport.set_baud(baud)
+        except (LinkError, ValueError):
+            continue  # Not every bridge has every rate.
+        with suppress(ContactLost):
+            channel.claim(attempts=1)
+            return
+    raise LinkError(
+        f"{transport.name} does not answer at {', '.join(map(str, BAUDS))} baud. Check that the "
+        "board holds a spikefold design (`spikefold flash`), or give the design's baud rate."
+    )
