@@ -1,0 +1,41 @@
+"""Reading outputs and labels as classes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spikefold.network.encoding import as_array
+
+
+def class_labels(y: ArrayLike, outputs: int) -> NDArray[np.int64] | None:
+    """Indices or one-hot rows as the classes of a model with ``outputs`` outputs.
+
+    None if they are anything else, such as the targets of a regression.
+    """
+    labels = as_array(y)
+    labels = labels.reshape(len(labels), -1)
+    if labels.shape[1] == 1:
+        are_indices = np.isin(labels, range(max(outputs, 2))).all()
+        return labels[:, 0].astype(np.int64) if are_indices else None
+    one_hot = np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+    return labels.argmax(axis=1) if one_hot and labels.shape[1] == outputs else None
+
+
+def decision_level(outputs: NDArray[Any]) -> float:
+    """Where a lone output changes class: 0.5 if it stays near 0 to 1, and 0 if it is a logit."""
+    return 0.5 if outputs.min() >= -0.5 and outputs.max() <= 1.5 else 0.0
+
+
+def predicted_classes(outputs: NDArray[Any], level: float) -> NDArray[np.int64]:
+    """Each sample's greatest output, or whether its lone output is above ``level``."""
+    scores = outputs.reshape(len(outputs), -1)
+    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > level).astype(np.int64)
+
+
+def accuracy(outputs: ArrayLike, y: ArrayLike | None) -> float | None:
+    """The share of samples put in their labelled class, or None if ``y`` holds no classes."""
+    scores = as_array(outputs)
+    if y is None or not len(scores) or (labels := class_labels(y, scores[0].size)) is None:
+        return None
+    return float(np.mean(predicted_classes(scores, decision_level(scores)) == labels))

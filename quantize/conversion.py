@@ -1,0 +1,100 @@
+"""The whole path from a trained model to an integer network."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import nn
+
+from spikefold.network import Network, Preprocessing
+from spikefold.network.errors import DataError
+from spikefold.quantize.float_graph import FloatGraph
+from spikefold.quantize.quality import Quality, Standard, choose_standard
+from spikefold.quantize.report import format_report, make_report, measure_activity
+from spikefold.quantize.samples import checked_labels, draw_calibration, model_inputs
+from spikefold.quantize.torch_import import import_torch
+from spikefold.quantize.torch_model import TorchModel
+from spikefold.quantize.trials import Trials
+from spikefold.quantize.ttfs import quantize_ttfs
+from spikefold.quantize.widths import Widths, allowed_widths
+
+_log = logging.getLogger(__name__)
+
+_DEFAULT_WIDTHS = Widths(weight_bits=4, time_bits=4)
+_TEST_CHUNK = 1024
+
+Labelled = tuple[ArrayLike, ArrayLike | None]
+
+
+def convert(
+    model: nn.Module,
+    calibration: ArrayLike,
+    *,
+    weight_bits: int | None = None,
+    time_bits: int | None = None,
+    labels: ArrayLike | None = None,
+    test: Labelled | None = None,
+    scale: float | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+) -> Network:
+    """Turn a trained ReLU model into an integer network, and print how the two compare.
+
+    Args:
+        model: It is copied, and left as it is.
+        calibration: A few hundred raw samples, as an array or a tensor.
+        weight_bits: 2 to 8. Unset, it is 4, or more if the result would be poor.
+        time_bits: 1 to 8, and likewise.
+        labels: Classes or regression targets for ``calibration``. They only judge the widths.
+        test: ``(x, y or None)``, which is reported on and decides nothing.
+        scale, mean, std: The model's input is ``(raw·scale − mean) / std``. With no ``scale``,
+            unsigned 8-bit data is divided by 255.
+    """
+    narrowest, widest = allowed_widths(weight_bits, time_bits, _DEFAULT_WIDTHS)
+    preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
+    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+        raise DataError("test must be a pair: (samples, labels), or (samples, None).")
+    raw, y = draw_calibration(calibration, labels)
+
+    _log.info("Tracing the model.")
+    source = TorchModel.taking(model, raw.shape[1:])
+    x = model_inputs(raw, source.shape, preprocessing)
+    graph = import_torch(source, x)
+
+    expected = graph.run(x)
+    standard = choose_standard(x, expected, graph.function, y)
+    trials = Trials(partial(quantize_ttfs, graph), standard, x, expected, y)
+    widths, warning = trials.settle(narrowest, widest)
+    network = trials.network(widths)
+
+    # Until here the network has taken the model's inputs. From here on it takes raw data.
+    encoding = replace(
+        network.encoding, preprocessing=preprocessing, calibrated=(float(x.min()), float(x.max()))
+    )
+    network = replace(network, encoding=encoding, activity=measure_activity(network, x))
+    tested = None if test is None else _test(graph, network, standard, test)
+    report = make_report(network, widths, standard, trials.quality(widths), tested, warning)
+    print(format_report(report), file=sys.stderr)
+    if warning:
+        _log.warning("%s", warning)
+    return replace(network, report=report)
+
+
+def _per_channel(values: float | Sequence[float] | None, unset: float) -> tuple[float, ...]:
+    return tuple(np.ravel(unset if values is None else values))
+
+
+def _test(graph: FloatGraph, network: Network, standard: Standard, test: Labelled) -> Quality:
+    encoding = network.encoding
+    raw = encoding.batch(test[0])
+    if not len(raw):
+        raise DataError("the test data holds no samples.")
+    y = checked_labels(test[1], len(raw), "test")
+    got = network.run(raw)
+    chunks = np.split(raw.reshape(-1, *encoding.shape), range(_TEST_CHUNK, len(raw), _TEST_CHUNK))
+    expected = np.concatenate([graph.run(encoding.preprocessing.apply(part)) for part in chunks])
+    return standard.measure(expected, got, y)

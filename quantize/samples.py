@@ -1,0 +1,62 @@
+"""Checking the user's samples and labels, and drawing a bounded number of them."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spikefold.network import Preprocessing
+from spikefold.network.encoding import Floats, as_array
+from spikefold.network.errors import DataError
+from spikefold.quantize.quality import ENOUGH_SAMPLES
+
+_log = logging.getLogger(__name__)
+
+MAX_SAMPLES = 4096
+MAX_VALUES = 1 << 25
+"""Large samples are drawn in smaller numbers, to keep to this many values in all."""
+
+
+def checked_labels(labels: ArrayLike | None, samples: int, role: str) -> NDArray[Any] | None:
+    if labels is None:
+        return None
+    y = np.atleast_1d(as_array(labels))
+    if len(y) != samples:
+        raise DataError(f"there are {samples} {role} samples and {len(y)} labels. Give one each.")
+    return y
+
+
+def draw_calibration(
+    calibration: ArrayLike, labels: ArrayLike | None
+) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """A seeded shuffle of the raw samples, since data sets are often sorted by class."""
+    raw = np.atleast_1d(as_array(calibration))
+    if len(raw) < 2 or not raw.size:
+        raise DataError(
+            f"the calibration data is shaped {raw.shape}. "
+            "Pass a few hundred real samples, as (samples, ...)."
+        )
+    y = checked_labels(labels, len(raw), "calibration")
+    count = min(len(raw), MAX_SAMPLES, max(MAX_VALUES // raw[0].size, ENOUGH_SAMPLES))
+    drawn = np.random.default_rng(0).choice(len(raw), count, replace=False)
+    return raw[drawn], None if y is None else y[drawn]
+
+
+def model_inputs(raw: NDArray[Any], shape: tuple[int, ...], preprocessing: Preprocessing) -> Floats:
+    """The calibration samples as the model takes them."""
+    with np.errstate(over="ignore"):
+        x = preprocessing.apply(raw.reshape(len(raw), *shape))
+    if not np.isfinite(x).all():
+        raise DataError("the calibration data holds NaN or infinite values. Remove or fill them.")
+    if (x == x[0]).all():
+        raise DataError("the calibration samples are all the same. Pass a few hundred real ones.")
+    if raw.dtype == np.uint8 and preprocessing.scale is None:
+        _log.warning("The data is uint8, so it is scaled by 1/255. Set --scale to change that.")
+    if len(x) < ENOUGH_SAMPLES:
+        _log.warning(
+            "%d calibration samples are too few to measure accuracy to a point. "
+            "A few hundred give a better network, often at narrower widths.",
+            len(x),
+        )
+    return x

@@ -1,0 +1,150 @@
+"""A private copy of the user's module, and the way to call it."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from spikefold.network.encoding import Floats
+from spikefold.network.errors import DataError, ModelError
+from spikefold.quantize.float_graph import Reals
+
+# The first shows whether samples are kept apart. The rest are sizes that code often spells out.
+_BATCHES = (3, 1, 2, 4, 8, 10, 16, 20, 32, 50, 64, 100, 128, 256)
+
+
+def summarise(error: BaseException) -> str:
+    """An error from the user's code, in one line."""
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".rstrip(": .") + "."
+
+
+class _NoDropout(TorchFunctionMode):
+    """Eval mode does not reach ``F.dropout(x, p)``, whose ``training`` is True by default."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if "dropout" in getattr(func, "__name__", ""):
+            return args[0] if args else kwargs["input"]
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def inference() -> Iterator[None]:
+    with torch.no_grad(), _NoDropout():
+        yield
+
+
+@dataclass(frozen=True)
+class TorchModel:
+    """A module in eval mode on the CPU, which takes ``batch`` samples shaped ``shape``."""
+
+    module: nn.Module
+    batch: int
+    shape: tuple[int, ...]
+
+    @classmethod
+    def taking(cls, model: object, shape: tuple[int, ...]) -> "TorchModel":
+        """Copy ``model``, and find the form in which it takes samples stored as ``shape``."""
+        module = _private_copy(model)
+        failures = []
+        for batch in _BATCHES:
+            for form in _forms(shape):
+                candidate = cls(module, batch, form)
+                try:
+                    output = candidate._call(candidate.example())
+                except ModelError:
+                    raise
+                except Exception as error:
+                    failures.append(summarise(error))
+                    continue
+                if batch == 1 or output.shape[:1] == (batch,):
+                    return candidate
+                failures.append(f"{batch} samples give an output shaped {tuple(output.shape)}.")
+        first = next((layer for layer in module.modules() if isinstance(layer, nn.Linear)), None)
+        hint = f" Its first Linear layer takes {first.in_features} values." if first else ""
+        raise DataError(
+            f"the model does not run on samples shaped {shape}: {failures[0]}{hint} "
+            "Pass the data as (samples, ...), each sample shaped as in training."
+        )
+
+    @property
+    def dtype(self) -> torch.dtype:
+        tensors = (*self.module.parameters(), *self.module.buffers())
+        return next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
+
+    def example(self) -> torch.Tensor:
+        return torch.zeros(self.batch, *self.shape, dtype=self.dtype)
+
+    def run(self, x: Floats) -> Reals:
+        """The module's own outputs, as ``[samples, size]``."""
+        batches = np.resize(x, (math.ceil(len(x) / self.batch), self.batch, *self.shape))
+        try:
+            outputs = [self._call(torch.tensor(batch, dtype=self.dtype)) for batch in batches]
+        except Exception as error:
+            raise ModelError(f"the model fails on the samples: {summarise(error)}") from error
+        return (
+            torch.stack(outputs).reshape(len(batches) * self.batch, -1)[: len(x)].double().numpy()
+        )
+
+    def _call(self, x: torch.Tensor) -> torch.Tensor:
+        with inference():
+            results = [leaf for leaf in tree_leaves(self.module(x)) if leaf is not None]
+        if len(results) != 1 or not isinstance(results[0], torch.Tensor):
+            kinds = ", ".join(type(result).__name__ for result in results) or "nothing"
+            raise ModelError(
+                f"the model returns {kinds}, and a network has one tensor as its output. "
+                "Wrap it in a module that returns the one to deploy."
+            )
+        return results[0]
+
+
+def _forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The shapes that a sample can be given with no doubt about the order of its values."""
+    size = math.prod(shape)
+    plain = tuple(n for n in shape if n != 1) or (1,)
+    forms = [shape or (1,), (size,), plain, (1, *plain), (*plain, 1)]
+    if len(plain) == 1 and (side := math.isqrt(size)) ** 2 == size:
+        forms += [(1, side, side), (side, side)]
+    return list(dict.fromkeys(forms))
+
+
+def _private_copy(model: object) -> nn.Module:
+    if isinstance(model, dict):
+        raise ModelError(
+            "this is a bare state_dict: weights, without the layers that use them. "
+            "Build the model, call model.load_state_dict(...) with it, and pass the model."
+        )
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise ModelError(
+            f"the model is a {type(model).__name__}. Pass an instance of a plain torch.nn.Module."
+        )
+    module: nn.Module = getattr(model, "_orig_mod", model)  # Under torch.compile.
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = module.module
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise ModelError("the model has lazy layers with no weights yet. Load its weights first.")
+    # Pruning, weight norm and kept activations leave tensors that deepcopy refuses.
+    detached = {
+        id(value): value.detach().cpu().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter)
+    }
+    try:
+        module = copy.deepcopy(module, detached).cpu()
+    except Exception as error:
+        raise ModelError(
+            f"the model cannot be copied: {summarise(error)} "
+            "Build a fresh one, load the state_dict into it, and pass that."
+        ) from error
+    module.eval()
+    return module

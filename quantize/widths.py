@@ -1,0 +1,57 @@
+"""The search for the cheapest widths that are good enough, whatever the core and the measure."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from spikefold.network.errors import OptionError
+from spikefold.network.ttfs import TIME_BITS, WEIGHT_BITS
+
+
+class Widths(NamedTuple):
+    weight_bits: int
+    time_bits: int
+
+    def __str__(self) -> str:
+        return f"{self.weight_bits}-bit weights and {self.time_bits}-bit times"
+
+
+WIDEST = Widths(WEIGHT_BITS[-1], TIME_BITS[-1])
+
+_AS_GOOD = 1.1
+
+
+def allowed_widths(
+    weight_bits: int | None, time_bits: int | None, default: Widths
+) -> tuple[Widths, Widths]:
+    """The narrowest and the widest widths to try. One that the user set is never changed."""
+    for name, bits, legal in (("weight", weight_bits, WEIGHT_BITS), ("time", time_bits, TIME_BITS)):
+        if bits is not None and bits not in legal:
+            raise OptionError(f"{name} bits must be from {legal[0]} to {legal[-1]}, not {bits!r}.")
+    narrowest, widest = (
+        Widths(int(weight_bits or unset.weight_bits), int(time_bits or unset.time_bits))
+        for unset in (default, WIDEST)
+    )
+    return narrowest, widest
+
+
+def cheapest_widths(
+    shortfall: Callable[[Widths], float], narrowest: Widths, widest: Widths
+) -> Widths:
+    """The cheapest widths whose shortfall is at most 1 or, failing that, near the least found.
+
+    Each time bit doubles a window's ticks, and a weight bit only adds memory, so times are raised
+    only when no width of weights is enough. ``shortfall`` should remember its answers.
+    """
+    if shortfall(narrowest) <= 1:
+        return narrowest
+    weight_range = range(narrowest.weight_bits, widest.weight_bits + 1)
+    time_range = range(narrowest.time_bits, widest.time_bits + 1)
+
+    def at_best(time_bits: int) -> float:
+        return shortfall(Widths(widest.weight_bits, time_bits))
+
+    reachable = any(at_best(bits) <= 1 for bits in time_range)
+    enough = 1 if reachable else _AS_GOOD * min(map(at_best, time_range))
+    time_bits = next(bits for bits in time_range if at_best(bits) <= enough)
+    candidates = (Widths(weight_bits, time_bits) for weight_bits in weight_range)
+    return next(widths for widths in candidates if shortfall(widths) <= enough)
