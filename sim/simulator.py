@@ -19,6 +19,7 @@ from unittest import mock
 from cocotb_tools.check_results import get_results
 from cocotb_tools.config import libs_dir
 from cocotb_tools.runner import Runner, Verilog, get_runner
+from find_libpython import find_libpython
 
 from spikefold.network.errors import OptionError, ToolError, VerificationError
 
@@ -72,7 +73,7 @@ SIMULATORS = {
         advice="Verilator 5.036 or later: `conda install -c conda-forge verilator`",
         product="{top}",
         build_args=("-Wno-fatal", "-Wno-lint", "--x-initial", "unique"),
-        recording_args=("--trace",),
+        recording_args=(),
         # Verilator has no X, so what was never written starts as seeded noise.
         run_args=("+verilator+rand+reset+2", "+verilator+seed+1"),
     ),
@@ -106,6 +107,11 @@ def require_simulator(name: str) -> str:
     if found is None or tuple(map(int, found.groups())) < tool.oldest:
         problem = f"{found[0]} is too old for cocotb" if found else "does not state its version"
         raise ToolError(f"{program} {problem}. Install {tool.advice}.")
+    if "LIBPYTHON_LOC" not in os.environ and find_libpython() is None:
+        raise ToolError(
+            "cocotb needs this Python's shared library, and cannot find it. "
+            "Install it (`apt install libpython3-dev`), or give its path in LIBPYTHON_LOC."
+        )
     return found[0]
 
 
@@ -227,6 +233,8 @@ def _build(
                 build_dir=scratch,
                 build_args=tool.build_args + (tool.recording_args if recording else ()),
                 timescale=("1ns", "1ns"),
+                # For Icarus the runner would add a recorder of its own, in SystemVerilog.
+                waves=recording and simulator == "verilator",
                 log_file=log,
             )
         except (RuntimeError, FileNotFoundError) as error:

@@ -59,6 +59,7 @@ class _Stream:
         self._data, self._last, self._valid, self._ready = (
             getattr(dut, f"{name}_{signal}") for signal in ("tdata", "tlast", "tvalid", "tready")
         )
+        self.beat_bytes = len(self._data) // 8
 
     async def _edge_with(self, signal: Any) -> None:
         """Wait for the next rising edge at which ``signal`` is high."""
@@ -73,19 +74,18 @@ class Source(_Stream):
 
     def __init__(self, dut: Any, name: str) -> None:
         super().__init__(dut, name)
-        self._width = len(self._data)
         self._noise = Random(0)
         self.idle()
 
     def idle(self) -> None:
         self._valid.value = 0
-        self._data.value = self._noise.getrandbits(self._width)
+        self._data.value = self._noise.getrandbits(8 * self.beat_bytes)
         self._last.value = self._noise.getrandbits(1)
 
     async def send(self, packets: Iterable[bytes]) -> None:
         """Send packets back to back, but for ``stalls``."""
         for content in packets:
-            beats = to_beats(content, self._width // 8)
+            beats = to_beats(content, self.beat_bytes)
             self.packets.append(packet := Packet())
             for index, beat in enumerate(beats):
                 if stall := next(self.stalls):

@@ -1,0 +1,132 @@
+"""Driving any core through the ports of :func:`spikefold.hdl.ports.core_ports`, under cocotb."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
+from typing import Any
+
+import cocotb
+from cocotb.triggers import RisingEdge, SimTimeoutError, gather, with_timeout
+
+from spikefold.sim import clock
+from spikefold.sim.clock import PERIOD_NS, SignalError
+from spikefold.sim.streams import LONGEST_STALL, Sink, Source, random_stalls
+
+_COUNTER_LAG = 3
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One sample's outputs, and the cycles in which its beats crossed the ports."""
+
+    outputs: list[int]
+    offered: int
+    entered: int
+    left: int
+
+    @property
+    def latency(self) -> int:
+        return self.left - self.entered + 1
+
+
+def cycle_totals(answers: Sequence[Answer]) -> tuple[int, int]:
+    """What the core's latency and interval counters must add up to over these samples."""
+    gaps = (b.left - a.left for a, b in pairwise(answers) if b.offered <= a.left)
+    return sum(answer.latency for answer in answers), sum(gaps)
+
+
+class CoreDriver:
+    """Loads programs and exchanges samples. Any misbehaviour but a wrong number is a
+    ``SignalError``: X, a breach of AXI, a hang, a beat too many, or a counter that is off."""
+
+    def __init__(self, dut: Any) -> None:
+        self.program, self.sample = Source(dut, "program"), Source(dut, "sample")
+        self.result = Sink(dut, "result")
+        self.latency = 0
+        """That of the first sample of the last exchange without stalls."""
+        self._dut = dut
+
+    async def start(self) -> None:
+        await clock.start(self._dut, self._dut.clear_counters)
+
+    async def load(self, packets: Sequence[bytes], *, seed: int | None = None) -> None:
+        """Send program packets. A ``seed`` adds stalls."""
+        self.program.stalls = repeat(0) if seed is None else random_stalls(seed)
+        beats = sum(map(len, packets)) // self.program.beat_bytes
+        limit = 2 * (beats + 1) * (LONGEST_STALL + 1)
+        await _within(limit, self.program.send(packets), "the program was not taken")
+
+    async def exchange(
+        self,
+        samples: Sequence[bytes],
+        *,
+        outputs: int,
+        bound: int,
+        seed: int | None = None,
+        on_answer: Callable[[Answer], None] = lambda answer: None,
+    ) -> list[Answer]:
+        """Run packed samples back to back. Each has ``bound`` cycles, and its stalls on top.
+
+        A ``seed`` adds stalls to both streams, the first of them long enough to fill the core.
+        """
+        self.sample.packets.clear()
+        self.result.packets.clear()
+        self.sample.stalls = self.result.stalls = repeat(0)
+        beats = len(samples[0]) // self.sample.beat_bytes
+        if seed is not None:
+            hold = 3 * self.latency
+            self.sample.stalls = random_stalls(seed)
+            self.result.stalls = chain([hold], random_stalls(seed + 1))
+            bound += hold + LONGEST_STALL * (beats + outputs)
+        answers: list[Answer] = []
+
+        async def collect() -> None:
+            for index in range(len(samples)):
+                result = await _within(bound, self.result.receive(outputs), "no whole result came")
+                sent = self.sample.packets[index : index + 1]
+                if not sent or len(sent[0].beats) < beats:
+                    raise SignalError("a result came before its sample had been taken")
+                values = self.signed(result.beats)
+                answers.append(Answer(values, sent[0].offered, sent[0].first, result.last))
+                on_answer(answers[-1])
+
+        await self._clear_counters()
+        await gather(self.sample.send(samples), collect())
+        if seed is None:
+            self.latency = answers[0].latency
+        await self.result.expect_silence(max(self.latency, _COUNTER_LAG + 1))
+        self._check_counters(answers)
+        return answers
+
+    async def interrupt(self, samples: Sequence[bytes], cycles: int) -> None:
+        """Offer samples and take no result; after ``cycles``, reset the core for one cycle."""
+        self.sample.stalls = repeat(0)
+        sending = cocotb.start_soon(self.sample.send(samples))
+        await clock.doze(self._dut.clk, cycles)
+        sending.cancel()
+        await sending.complete
+        self.sample.idle()
+        await clock.reset(self._dut)
+
+    def signed(self, beats: Sequence[int]) -> list[int]:
+        """Result beats as the integers that they hold."""
+        sign = 1 << 8 * self.result.beat_bytes - 1
+        return [(beat ^ sign) - sign for beat in beats]
+
+    async def _clear_counters(self) -> None:
+        self._dut.clear_counters.value = 1
+        await RisingEdge(self._dut.clk)
+        self._dut.clear_counters.value = 0
+
+    def _check_counters(self, answers: Sequence[Answer]) -> None:
+        counters = (self._dut.latency_cycles, self._dut.interval_cycles)
+        for counter, total in zip(counters, cycle_totals(answers), strict=True):
+            if (shown := clock.read(counter)) != total % (1 << len(counter)):
+                raise SignalError(f"{counter._name} is {shown}, and the bench counted {total}")
+
+
+async def _within(cycles: int, work: Coroutine[Any, Any, Any], problem: str) -> Any:
+    try:
+        return await with_timeout(work, cycles * PERIOD_NS + 1, "ns")
+    except SimTimeoutError:
+        raise SignalError(f"the core hangs: {problem} within {cycles:,} cycles") from None

@@ -1,0 +1,104 @@
+"""A core's Verilog in a simulator, to run trials on."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event, Thread
+
+from spikefold.network.errors import ToolError, VerificationError
+from spikefold.program.capacity import Capacity
+from spikefold.program.image import packets
+from spikefold.sim.clock import PERIOD_NS
+from spikefold.sim.scoreboard import Trial
+from spikefold.sim.script import JOURNAL, Journal, Step, read_journal
+from spikefold.sim.simulator import Outcome, simulate
+
+logger = logging.getLogger(__name__)
+
+TOP = "spikefold_core"
+PATIENCE = 60
+"""The seconds that a simulator gets for each thousand cycles, before it counts as stuck."""
+
+_PACKET_BYTES = 1024
+_PROGRESS_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Rig:
+    """Each run starts from power-up, so the same trials always take the same course."""
+
+    verilog: Path
+    capacity: Capacity
+    workdir: Path
+    simulator: str
+
+    def run(self, trials: Sequence[Trial]) -> Journal:
+        steps = list(self._steps(trials))
+        with _progress(self.workdir / JOURNAL, sum(len(trial.codes) for trial in trials)):
+            self._play(steps)
+        return read_journal(self.workdir, steps)
+
+    def record(self, trials: Sequence[Trial], since: int) -> Path | None:
+        """Run the trials, and keep a waveform from just before the cycle ``since``."""
+        return self._play(list(self._steps(trials)), max(since - 2, 0) * PERIOD_NS).waveform
+
+    def _play(self, steps: Sequence[Step], record_from: int | None = None) -> Outcome:
+        journal = self.workdir / JOURNAL
+        journal.unlink(missing_ok=True)
+        outcome = simulate(
+            [self.verilog],
+            TOP,
+            "spikefold.sim.player",
+            workdir=self.workdir,
+            simulator=self.simulator,
+            parameters={"steps": [vars(step) for step in steps], "patience": PATIENCE},
+            record_from=record_from,
+        )
+        if not journal.exists():
+            raise ToolError(f"cocotb did not start under {self.simulator}; see {outcome.log}.")
+        if not outcome.passed:
+            raise VerificationError(
+                f"the simulation of {self.verilog} broke off, as it does on a missing port or a "
+                f"combinational loop; see {outcome.log}."
+            )
+        return outcome
+
+    def _steps(self, trials: Sequence[Trial]) -> Iterator[Step]:
+        """Each step loads only the packets that differ from what the core holds by then."""
+        capacity = self.capacity
+        limit = max(_PACKET_BYTES, capacity.longest_transfer)
+        held: dict[bytes, bytes] = {}
+        for trial in trials:
+            changed = []
+            for packet in packets(capacity.compile(trial.network), capacity.port_bytes, limit):
+                header = packet[: capacity.port_bytes]
+                if not (before := held.get(header, b"")).startswith(packet):
+                    held[header] = packet + before[len(packet) :]
+                    changed.append(packet.hex())
+            yield Step(
+                program=changed,
+                samples=[sample.tobytes().hex() for sample in capacity.pack(trial.codes)],
+                outputs=trial.network.outputs,
+                bound=capacity.cycle_bound(trial.network),
+                seed=trial.seed,
+                reset_at=trial.reset_at,
+            )
+
+
+@contextmanager
+def _progress(journal: Path, total: int) -> Iterator[None]:
+    finished = Event()
+
+    def follow() -> None:
+        while not finished.wait(_PROGRESS_SECONDS):
+            if journal.exists():
+                done = journal.read_bytes().count(b"\n")
+                logger.info("Simulated %d of %d samples, made-up ones included", done, total)
+
+    Thread(target=follow, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
