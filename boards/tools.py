@@ -58,12 +58,12 @@ def run_tool(name: str, args: Sequence[str], *, cwd: Path, log: Path | None = No
         log.write_text(done.stdout, encoding="utf-8")
     if done.returncode:
         where = f" Its log is {log}." if log else ""
-        cause = failure_cause(done.stdout) or f"exit status {done.returncode}"
+        cause = _failure_cause(done.stdout) or f"exit status {done.returncode}"
         raise ToolError(f"{name} failed: {cause}.{where}")
     return done.stdout
 
 
-def failure_cause(output: str) -> str:
+def _failure_cause(output: str) -> str:
     """The first line of a tool's output that reports an error, or else its last."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     errors = [line for line in lines if "ERROR:" in line]

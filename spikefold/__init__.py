@@ -1,1 +1,66 @@
-"""From a PyTorch model to a verified spiking FPGA bitstream, with no vendor tools."""
+"""From a PyTorch model to a verified spiking FPGA bitstream, with no vendor tools.
+
+Each name is imported when it is first used, so a host loads neither torch nor Amaranth.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from spikefold.design import Design
+    from spikefold.devices import connect
+    from spikefold.generation import generate
+    from spikefold.network import Network, load
+    from spikefold.network.errors import (
+        CapacityError,
+        DataError,
+        FormatError,
+        LinkError,
+        ModelError,
+        OptionError,
+        OutputError,
+        SpikefoldError,
+        ToolError,
+        VerificationError,
+    )
+    from spikefold.quantize import convert
+
+__all__ = [
+    "CapacityError",
+    "DataError",
+    "Design",
+    "FormatError",
+    "LinkError",
+    "ModelError",
+    "Network",
+    "OptionError",
+    "OutputError",
+    "SpikefoldError",
+    "ToolError",
+    "VerificationError",
+    "connect",
+    "convert",
+    "generate",
+    "load",
+]
+
+_HOMES = {
+    "Design": "design",
+    "Network": "network",
+    "connect": "devices",
+    "convert": "quantize",
+    "generate": "generation",
+    "load": "network",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # Hidden from type checkers, or they would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'network.errors')}"), name)

@@ -1,0 +1,143 @@
+"""A design's ``build/`` folder: a bitstream that met timing, and the record of what it is."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from spikefold.boards.board import Board
+from spikefold.boards.flow import Flow, Placement
+from spikefold.network.errors import FormatError, OptionError, ToolError
+from spikefold.network.files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+SEEDS = (1, 2, 3, 4)
+_LEGAL_SEEDS = range(2**31)
+_HOPELESS = 0.8  # Seeds differ by a tenth or so, so none will mend a share of the clock below this.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """A bitstream, and nextpnr's figures for the whole design."""
+
+    bitstream: Path
+    clock_mhz: float
+    fmax_mhz: float
+    luts: int
+    rams: int
+    sprams: int
+    dsps: int
+    seed: int
+
+
+class BuildFolder:
+    """Builds what is in ``rtl`` at the time, so that a user's edits count."""
+
+    def __init__(self, path: Path, *, rtl: Path, board: Board, clock_hz: int) -> None:
+        self._path = path
+        self._rtl = rtl
+        self._board = board
+        self._clock_mhz = clock_hz / 1e6
+        self._bitstream = path / board.part.bitstream_file
+        self._record = path / "build.json"
+
+    def build(self, seed: int | None = None) -> Build:
+        """With no seed, keep a current bitstream, or else try a few seeds in turn."""
+        if seed is not None and seed not in _LEGAL_SEEDS:
+            raise OptionError(f"the seed must be from 0 to {_LEGAL_SEEDS[-1]}, not {seed}.")
+        flow = self._flow()
+        kept = self._recorded(sources=flow.sources, tools=flow.tools)
+        if kept and seed in (None, kept.seed):
+            logger.info("The bitstream is up to date")
+            return kept
+        self._path.mkdir(exist_ok=True)
+        try:
+            placement, bitstream = self._search(flow, SEEDS if seed is None else (seed,))
+        except ToolError as error:
+            if self._bitstream.exists() and not self._recorded(sources=flow.sources):
+                note = f"{self._bitstream} is from earlier Verilog, so `flash` will refuse it."
+                raise ToolError(f"{error}\n{note}") from error
+            raise
+        figures = {"clock_mhz": self._clock_mhz, "fmax_mhz": round(placement.fmax_mhz, 2)}
+        figures |= asdict(placement.resources) | {"seed": placement.seed}
+        digests = {"sources": flow.sources, "tools": flow.tools, "bitstream": _sha256(bitstream)}
+        write_atomically(self._bitstream, bitstream)
+        record = json.dumps({"figures": figures, "digests": digests}, indent=2)
+        write_atomically(self._record, record.encode())
+        return self.current()
+
+    def current(self) -> Build:
+        """The bitstream, provided that it was built from the Verilog as it is now."""
+        if build := self._recorded(sources=self._flow().sources):
+            return build
+        state = "is out of date" if self._bitstream.exists() else "has not been built"
+        raise FormatError(f"{self._bitstream} {state}. Run `spikefold build` first.")
+
+    def discard_stale(self) -> None:
+        """Remove a bitstream of other Verilog, and its logs. The cache still has them."""
+        if self._record.exists() and not self._recorded(sources=self._flow().sources):
+            logs = [*self._path.glob("place-[0-9]*.log"), self._path / "synthesis.log"]
+            for path in (self._bitstream, *logs, self._record):
+                path.unlink(missing_ok=True)
+
+    def _flow(self) -> Flow:
+        sources = sorted(self._rtl.glob("[!.]*.v"))
+        try:
+            return Flow(
+                board=self._board,
+                clock_mhz=self._clock_mhz,
+                verilog={path.name: path.read_bytes() for path in sources},
+                constraints=(self._rtl / self._board.part.constraints_file).read_bytes(),
+            )
+        except OSError as error:
+            raise FormatError(
+                f"cannot read {error.filename}: {error.strerror}. "
+                "`spikefold generate` writes it anew."
+            ) from error
+
+    def _recorded(self, **digests: str) -> Build | None:
+        """The last good build, if it is undamaged and has these digests."""
+        try:
+            record = json.loads(self._record.read_bytes())
+            digests["bitstream"] = _sha256(self._bitstream.read_bytes())
+            if digests.items() <= record["digests"].items():
+                return Build(bitstream=self._bitstream, **record["figures"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            pass
+        return None
+
+    def _search(self, flow: Flow, seeds: tuple[int, ...]) -> tuple[Placement, bytes]:
+        missed: list[Placement] = []
+        for seed in seeds:
+            placement = flow.place(seed, self._path)
+            if placement.bitstream:
+                return placement, placement.bitstream
+            missed.append(placement)
+            if seed == seeds[-1] or placement.fmax_mhz < _HOPELESS * self._clock_mhz:
+                break
+            logger.info(
+                "Seed %d reaches %.1f MHz, short of %g MHz: trying another",
+                *(seed, placement.fmax_mhz, self._clock_mhz),
+            )
+        raise ToolError(self._explain(missed))
+
+    def _explain(self, missed: list[Placement]) -> str:
+        best = max(missed, key=lambda placement: placement.fmax_mhz)
+        reached = ", ".join(f"{each.fmax_mhz:.1f} MHz with seed {each.seed}" for each in missed)
+        ways = ["generate it with fewer --lanes"]
+        clocks = self._board.part.pll.reachable(self._board.oscillator_mhz)
+        if slower := [mhz for mhz in clocks if mhz <= best.fmax_mhz and mhz < self._clock_mhz]:
+            ways[0] += f" or with --clock {max(slower):.6g}"
+        if best.fmax_mhz >= _HOPELESS * self._clock_mhz:
+            ways.insert(0, "try another --seed")
+        return (
+            f"timing is not met at {self._clock_mhz:g} MHz: the design reaches {reached}. "
+            f"You can {', or '.join(ways)}. "
+            f"The critical path is in {self._path / f'place-{best.seed}.log'}."
+        )
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,111 @@
+"""Lattice iCE40 UltraPlus: its PLL, its constraints and its flow."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+from typing import Any, ClassVar, Self
+
+from amaranth import Const, Instance, Value
+
+from spikefold.boards.part import OSCILLATOR, UART_RX, Command, Part
+from spikefold.boards.pll import Pll, Range
+from spikefold.program.chip import ICE40, Resources
+
+_PLL_PAD = "35"  # The PLL takes over this pin's input, so a clock there cannot go by the fabric.
+_FILTER_STEPS_MHZ = (17, 26, 44, 66, 101)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ice40Pll(Pll):
+    """SB_PLL40, with simple feedback. The fields are the primitive's parameters."""
+
+    INPUT_MHZ = DETECTOR_MHZ = Range(10, 133)
+    VCO_MHZ = Range(533, 1066)
+    OUTPUT_MHZ = Range(16, 275)
+
+    divr: int
+    divf: int
+    divq: int
+
+    @property
+    def detector_mhz(self) -> Fraction:
+        return self.input_mhz / (self.divr + 1)
+
+    @property
+    def vco_mhz(self) -> Fraction:
+        return self.detector_mhz * (self.divf + 1)
+
+    @property
+    def output_mhz(self) -> Fraction:
+        return self.vco_mhz / 2**self.divq
+
+    @property
+    def filter_range(self) -> int:
+        return 1 + bisect_right(_FILTER_STEPS_MHZ, self.detector_mhz)
+
+    @classmethod
+    def settings(cls, input_mhz: Fraction) -> Iterator[Self]:
+        dividers = [divr for divr in range(16) if input_mhz / (divr + 1) in cls.DETECTOR_MHZ]
+        for divr, divf, divq in product(dividers, range(128), range(1, 7)):
+            pll = cls(input_mhz=input_mhz, divr=divr, divf=divf, divq=divq)
+            if pll.vco_mhz in cls.VCO_MHZ and pll.output_mhz in cls.OUTPUT_MHZ:
+                yield pll
+
+    def instance(self, *, pin: str, oscillator: Value, clock: Value, locked: Value) -> Instance:
+        on_pad = pin == _PLL_PAD
+        source: dict[str, Any] = {"i_PACKAGEPIN" if on_pad else "i_REFERENCECLK": oscillator}
+        return Instance(
+            "SB_PLL40_PAD" if on_pad else "SB_PLL40_CORE",
+            p_FEEDBACK_PATH="SIMPLE",
+            p_DIVR=Const(self.divr, 4),
+            p_DIVF=Const(self.divf, 7),
+            p_DIVQ=Const(self.divq, 3),
+            p_FILTER_RANGE=Const(self.filter_range, 3),
+            i_RESETB=1,
+            i_BYPASS=0,
+            o_PLLOUTGLOBAL=clock,
+            o_LOCK=locked,
+            **source,
+        )
+
+
+class Ice40(Part):
+    family = ICE40
+    pll = Ice40Pll
+    speed_grades = ()
+    reset_us = 15  # Block RAM reads zeros for about 3 µs after configuration.
+    cells: ClassVar = {
+        "luts": "ICESTORM_LC",
+        "rams": "ICESTORM_RAM",
+        "sprams": "ICESTORM_SPRAM",
+        "dsps": "ICESTORM_DSP",
+    }
+    constraints_file = "pins.pcf"
+    bitstream_file = "spikefold.bin"
+    synthesis = "synth_ice40 -device u -dsp"
+    packing = ("icepack", "routed.asc", bitstream_file)
+    loads_flash_only = True
+
+    def constraints(self, pins: Mapping[str, str], oscillator_mhz: float) -> str:
+        lines = [f"set_frequency {OSCILLATOR} {oscillator_mhz}"]
+        for port, pin in pins.items():
+            pull = "-pullup yes " if port == UART_RX else ""
+            lines.append(f"set_io {pull}{port} {pin}")
+        return "\n".join(lines) + "\n"
+
+    def placement(self, package: str, speed_grade: int | None) -> Command:
+        return (
+            *("nextpnr-ice40", self.nextpnr_flag, "--package", package),
+            *("--pcf", self.constraints_file, "--asc", "routed.asc"),
+        )
+
+
+PARTS = {
+    "iCE40UP5K": Ice40(
+        nextpnr_flag="--up5k",
+        packages=("sg48",),
+        resources=Resources(luts=5280, rams=30, sprams=4, dsps=8),
+    ),
+}

@@ -1,0 +1,82 @@
+"""What the families' PLLs have in common: a search through every legal setting."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import ClassVar, Self
+
+from amaranth import Instance, Value
+
+from spikefold.network.errors import OptionError
+
+_TOLERANCE = 2e-4  # Enough to ask for 66⅔ MHz as 66.67.
+
+
+@dataclass(frozen=True)
+class Range:
+    """A data sheet's limits, both included."""
+
+    low: float
+    high: float
+
+    def __contains__(self, value: Fraction | float) -> bool:
+        return self.low <= value <= self.high
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pll(ABC):
+    """One setting of a PLL's dividers. Frequencies are exact fractions."""
+
+    INPUT_MHZ: ClassVar[Range]
+    OUTPUT_MHZ: ClassVar[Range]
+
+    input_mhz: Fraction
+
+    @property
+    @abstractmethod
+    def output_mhz(self) -> Fraction: ...
+
+    @classmethod
+    @abstractmethod
+    def settings(cls, input_mhz: Fraction) -> Iterator[Self]:
+        """Every setting within the data sheet's limits, the ones to prefer first."""
+
+    @abstractmethod
+    def instance(self, *, pin: str, oscillator: Value, clock: Value, locked: Value) -> Instance:
+        """The vendor's primitive, fed by an oscillator on the package pin ``pin``."""
+
+    @property
+    def output_hz(self) -> int:
+        return round(self.output_mhz * 1_000_000)
+
+    @classmethod
+    def reachable(cls, input_mhz: float) -> dict[float, Self]:
+        """Each clock that can be made, in MHz, and the best setting for it."""
+        best: dict[float, Self] = {}
+        for pll in cls.settings(Fraction(str(input_mhz))):
+            best.setdefault(float(pll.output_mhz), pll)
+        return best
+
+    @classmethod
+    def solve(cls, input_mhz: float, output_mhz: float) -> Self:
+        """The setting that gives this clock."""
+        if input_mhz not in cls.INPUT_MHZ:
+            raise OptionError(f"the PLL takes {cls.INPUT_MHZ} MHz, not {input_mhz:g} MHz.")
+        if output_mhz not in cls.OUTPUT_MHZ:
+            raise OptionError(f"the PLL gives {cls.OUTPUT_MHZ} MHz, not {output_mhz:g} MHz.")
+        reachable = cls.reachable(input_mhz)
+        closest = min(reachable, key=lambda mhz: abs(mhz - output_mhz))
+        if math.isclose(closest, output_mhz, rel_tol=_TOLERANCE):
+            return reachable[closest]
+        below = sorted(mhz for mhz in reachable if mhz < output_mhz)[-1:]
+        above = sorted(mhz for mhz in reachable if mhz > output_mhz)[:1]
+        nearest = " or ".join(f"{mhz:.6g}" for mhz in below + above)
+        raise OptionError(
+            f"the PLL cannot make {output_mhz:g} MHz from {input_mhz:g} MHz. "
+            f"The nearest clock that it can make is {nearest} MHz."
+        )

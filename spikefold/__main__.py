@@ -1,0 +1,3 @@
+from spikefold.cli import main
+
+main()

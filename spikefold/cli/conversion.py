@@ -1,0 +1,62 @@
+"""From the conversion options, as they are typed, to a network."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from spikefold.data import Data, load_data
+from spikefold.network import Network
+from spikefold.network.errors import OptionError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    model: str
+    calibrate: Path
+    weights: Path | None = None
+    weight_bits: int | None = None
+    time_bits: int | None = None
+    test: Path | None = None
+    scale: str | None = None
+    mean: list[str] | None = None
+    std: list[str] | None = None
+
+    def run(self) -> tuple[Network, Data]:
+        """The network, and the data to try it on: the test set, or else the calibration set."""
+        scale = None if self.scale is None else _number("--scale", self.scale)
+        mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
+        calibration = load_data(self.calibrate)
+        test = load_data(self.test) if self.test else None
+
+        # torch takes seconds to import, so a slip in the options or the data is reported first.
+        from spikefold.models import load_model
+        from spikefold.quantize import convert
+
+        network = convert(
+            load_model(self.model, self.weights),
+            calibration.x,
+            weight_bits=self.weight_bits,
+            time_bits=self.time_bits,
+            labels=calibration.y,
+            test=None if test is None else (test.x, test.y),
+            scale=scale,
+            mean=mean,
+            std=std,
+        )
+        return network, calibration if test is None else test
+
+
+def _number(option: str, text: str) -> float:
+    parts = text.split("/", 1)
+    try:
+        return float(parts[0]) / (float(parts[1]) if parts[1:] else 1)
+    except (ValueError, ZeroDivisionError):
+        raise OptionError(f"{option} takes numbers such as 0.5 or 1/255, not {text!r}.") from None
+
+
+def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
+    """Values with commas or spaces between, as a list or a tuple pasted from Python has them."""
+    if not texts:
+        return None
+    words = [word for text in texts for word in re.split(r"[\s,]+", text.strip("[](), "))]
+    return [_number(option, word) for word in words]

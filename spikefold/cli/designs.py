@@ -1,0 +1,124 @@
+"""The commands that make a design folder and work on it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import spikefold
+from spikefold.cli import options
+from spikefold.cli.terminal import progress, show
+
+if TYPE_CHECKING:
+    from spikefold.boards.bitstream import Build
+    from spikefold.program.chip import Resources
+    from spikefold.sim.verify import Verification
+
+
+def generate(
+    nets: Annotated[list[Path], Argument(metavar="NET...", help="The .spk files to run on it.")],
+    board: options.Board,
+    out: options.NewFolder,
+    goal: options.Goal = "balanced",
+    lanes: options.Lanes = None,
+    banks: options.Banks = None,
+    clock: options.Clock = None,
+    baud: options.Baud = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Plan a core for these networks, and write its Verilog."""
+    with progress():
+        design = spikefold.generate(
+            nets, board=board, out=out, goal=goal, lanes=lanes, banks=banks, clock=clock, baud=baud
+        )
+    manifest = design.manifest
+    mhz = manifest.clock_hz / 1e6
+    cycles = {name: manifest.capacity.typical_cycles(net) for name, net in design.networks.items()}
+    result = {
+        "design": design.folder,
+        "board": design.board.name,
+        "core": manifest.capacity.core,
+        "capacity": asdict(manifest.capacity),
+        "clock_mhz": mhz,
+        "baud": manifest.baud,
+        **asdict(manifest.estimate),
+        "latency_cycles": {name: round(estimate) for name, estimate in cycles.items()},
+    }
+    show(
+        result,
+        f"Wrote {out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz",
+        f"Estimated area: {_area(manifest.estimate)}",
+        *(
+            f"Estimated latency of {name}: {estimate:,.0f} cycles, {estimate / mhz:,.2f} µs"
+            for name, estimate in cycles.items()
+        ),
+        as_json=as_json,
+    )
+
+
+def verify(
+    folder: options.Folder,
+    data: options.Data,
+    limit: Annotated[int, Option(metavar="N", min=1, help="Use the first N samples.")] = 100,
+    simulator: options.Simulator = "icarus",
+    as_json: options.AsJson = False,
+) -> None:
+    """Compare the Verilog with the golden model, under cocotb."""
+    from spikefold.data import load_data
+    from spikefold.design import Design, MismatchError
+
+    try:
+        with progress():
+            results = Design(folder).verify(load_data(data, limit).x, simulator=simulator)
+    except MismatchError as error:
+        if as_json:
+            show(verification_result(error.results), as_json=True)
+        raise
+    lines = (f"{name}: {result}" for name, result in results.items())
+    show(verification_result(results), *lines, as_json=as_json)
+
+
+def build(
+    folder: options.Folder, seed: options.Seed = None, as_json: options.AsJson = False
+) -> None:
+    """Make the bitstream. Fails unless timing is met."""
+    with progress():
+        built = spikefold.Design(folder).build(seed)
+    show(asdict(built), *build_lines(built), as_json=as_json)
+
+
+def flash(
+    folder: options.Folder,
+    persist: Annotated[
+        bool, Option("--persist", help="Write the board's flash, to outlast a power cycle.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Program the board, with openFPGALoader."""
+    with progress():
+        design = spikefold.Design(folder)
+        persistent = design.flash(persist=persist)
+    name, lasts = design.board.name, "" if persistent else ", until it is powered off"
+    show({"board": name, "persistent": persistent}, f"Programmed {name}{lasts}", as_json=as_json)
+
+
+def verification_result(results: "dict[str, Verification]") -> dict[str, Any]:
+    return {
+        "samples": max(result.samples for result in results.values()),
+        "mismatches": sum(result.mismatches for result in results.values()),
+        "networks": {name: asdict(result) for name, result in results.items()},
+    }
+
+
+def build_lines(built: "Build") -> list[str]:
+    return [
+        f"Bitstream: {built.bitstream}",
+        f"Clock: {built.clock_mhz:g} MHz (seed {built.seed} reaches {built.fmax_mhz:.1f})",
+        f"Area: {_area(built)}",
+    ]
+
+
+def _area(used: "Resources | Build") -> str:
+    sprams = f"{used.sprams} SPRAMs, " if used.sprams else ""
+    return f"{used.luts:,} LUTs, {used.rams} block RAMs, {sprams}{used.dsps} DSPs"

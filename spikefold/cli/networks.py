@@ -1,0 +1,104 @@
+"""The commands that make and describe a network."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from spikefold.cli import options
+from spikefold.cli.terminal import progress, show, table
+
+if TYPE_CHECKING:
+    from spikefold.network import Network
+
+
+def convert(
+    model: options.Model,
+    calibrate: options.Calibrate,
+    out: Annotated[Path, Option("--out", "-o", metavar="NET", help="The .spk file to write.")],
+    weights: options.Weights = None,
+    weight_bits: options.WeightBits = None,
+    time_bits: options.TimeBits = None,
+    test: options.Test = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Turn a trained model into an integer spiking network."""
+    from spikefold.cli.conversion import Conversion
+    from spikefold.network.spk import check_replaceable
+    from spikefold.outputs import check_writable
+
+    with progress():
+        check_writable(out.parent)
+        check_replaceable(out)
+        network, _ = Conversion(
+            model=model,
+            calibrate=calibrate,
+            weights=weights,
+            weight_bits=weight_bits,
+            time_bits=time_bits,
+            test=test,
+            scale=scale,
+            mean=mean,
+            std=std,
+        ).run()
+        network.save(out)
+    show({"network": out, **network.report}, f"Wrote {out}: {network!r}", as_json=as_json)
+
+
+def inspect(net: options.Net, as_json: options.AsJson = False) -> None:
+    """Show a network's layers, and the boards that it fits."""
+    from spikefold.network import load
+
+    with progress():
+        network = load(net)
+        boards = _fits(network)
+    layers: list[dict[str, Any]] = [
+        {"name": node.name, "kind": node.kind, "shape": network.spans[node.name].shape}
+        | node.describe()
+        for node in network.nodes
+    ]
+    bits = sum(layer.get("weights", 0) * layer.get("weight_bits", 0) for layer in layers)
+    source = {"shape": network.encoding.shape, "window": network.encoding.window}
+    result = {
+        "core": network.core,
+        "input": source,
+        "layers": layers,
+        "weight_memory_bits": bits,
+        "boards": boards,
+        "report": dict(network.report),
+    }
+    rows = [{"name": "input", "kind": ""} | source, *layers]
+    fitting = [{"board": name} | estimate for name, estimate in boards.items() if estimate]
+    missing = [name for name, estimate in boards.items() if not estimate]
+    show(
+        result,
+        f"{net}: {network!r}, with {bits / 1000:,.1f} kbit of weights\n",
+        table([row | {"shape": "×".join(map(str, row["shape"]))} for row in rows]),
+        *(["\nEstimates for the balanced goal:", table(fitting)] if fitting else []),
+        *([f"\nIt does not fit {', '.join(missing)}."] if missing else []),
+        as_json=as_json,
+    )
+
+
+def _fits(network: "Network") -> dict[str, dict[str, Any] | None]:
+    """The planner's estimates for each known board, or None where the network does not fit."""
+    from spikefold.boards.catalog import known_boards
+    from spikefold.network.errors import CapacityError
+    from spikefold.program.planner import plan
+
+    boards: dict[str, dict[str, Any] | None] = {}
+    for board in known_boards():
+        try:
+            planned = plan([network], board.chip)
+        except CapacityError:
+            boards[board.name] = None
+        else:
+            boards[board.name] = asdict(planned.resources) | {
+                "latency_cycles": round(planned.cycles[0]),
+                "latency_us": round(planned.cycles[0] / board.clock_mhz, 2),
+            }
+    return boards

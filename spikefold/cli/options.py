@@ -1,0 +1,51 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def _option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, **limits)
+
+
+AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="path/to/file.py:name, where name is a module, or a class or function that makes one.",
+    ),
+]
+Calibrate = Annotated[Path, _option("DATA", "Typical inputs: a few hundred are enough.")]
+Weights = Annotated[Path | None, _option("FILE", "A state_dict to load into the model.")]
+WeightBits = Annotated[int | None, _option("N", "2 to 8. Unset, it is 4, raised if need be.")]
+TimeBits = Annotated[int | None, _option("N", "1 to 8. Unset, it is 4, raised if need be.")]
+Test = Annotated[Path | None, _option("DATA", "Data to measure accuracy on. It tunes nothing.")]
+Scale = Annotated[
+    str | None, _option("X", "Multiplies raw data. Unset, it is 1/255 for uint8 and otherwise 1.")
+]
+Mean = Annotated[
+    list[str] | None, _option("X[,X...]", "Subtracted after scaling: one value, or one a channel.")
+]
+Std = Annotated[list[str] | None, _option("X[,X...]", "Divides last: one value, or one a channel.")]
+
+Net = Annotated[Path, Argument(metavar="NET", help="A .spk file.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A design folder, as `generate` makes it.")]
+NewFolder = Annotated[Path, _option("DIR", "New, empty or an earlier design.", "--out", "-o")]
+Board = Annotated[str, _option("NAME|FILE", "Such as ulx3s-25f or icebreaker, or a YAML file.")]
+Goal = Annotated[str, _option("G", "balanced, latency (may fill the chip) or area.")]
+Lanes = Annotated[int | None, _option("N", "Overrides the planner's number of lanes.", min=1)]
+Banks = Annotated[int | None, _option("N", "Overrides the planner's number of banks.", min=1)]
+Clock = Annotated[float | None, _option("MHZ", "Overrides the board's core clock.")]
+Baud = Annotated[int | None, _option("N", "Overrides the board's baud rate.", min=1)]
+
+Data = Annotated[
+    Path, _option("DATA", "An .npz file with samples x, and labels y if any.", "--data")
+]
+Simulator = Annotated[str, _option("S", "icarus or verilator.")]
+Seed = Annotated[
+    int | None, _option("N", "The placement seed. Unset, a few are tried.", min=0, max=2**31 - 1)
+]

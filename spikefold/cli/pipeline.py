@@ -1,0 +1,125 @@
+"""The commands that take a model all the way."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spikefold.cli import options
+from spikefold.cli.designs import build_lines, verification_result
+from spikefold.cli.inference import inference_lines
+from spikefold.cli.terminal import progress, show
+
+if TYPE_CHECKING:
+    from spikefold.cli.conversion import Conversion
+    from spikefold.generation import Target
+
+_BUNDLED = Path(__file__).parent.parent / "bundled"
+
+
+def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False) -> None:
+    """Deploy a bundled Fashion-MNIST model for ulx3s-25f."""
+    from spikefold.cli.conversion import Conversion
+    from spikefold.generation import Target
+    from spikefold.network.errors import ToolError
+    from spikefold.sim.simulator import require_simulator
+
+    target = Target.checked(board="ulx3s-25f", out=out)
+    conversion = Conversion(
+        model=f"{_BUNDLED / 'model.py'}:Model",
+        weights=_BUNDLED / "weights.safetensors",
+        calibrate=_BUNDLED / "calibration.npz",
+        test=_BUNDLED / "test.npz",
+    )
+    try:
+        require_simulator("icarus")
+    except ToolError as error:
+        left_out = f"Left out: the verify step, as {error} Then run the demo again."
+        _run(conversion, target, simulator=None, seed=None, left_out=left_out, as_json=as_json)
+    else:
+        _run(conversion, target, simulator="icarus", seed=None, as_json=as_json)
+
+
+def deploy(
+    model: options.Model,
+    calibrate: options.Calibrate,
+    board: options.Board,
+    out: options.NewFolder,
+    weights: options.Weights = None,
+    weight_bits: options.WeightBits = None,
+    time_bits: options.TimeBits = None,
+    test: options.Test = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    goal: options.Goal = "balanced",
+    lanes: options.Lanes = None,
+    banks: options.Banks = None,
+    clock: options.Clock = None,
+    baud: options.Baud = None,
+    simulator: options.Simulator = "icarus",
+    seed: options.Seed = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Convert, generate, verify, build, and run on the virtual board."""
+    from spikefold.cli.conversion import Conversion
+    from spikefold.generation import Target
+
+    target = Target.checked(
+        board=board, out=out, goal=goal, lanes=lanes, banks=banks, clock=clock, baud=baud
+    )
+    conversion = Conversion(
+        model=model,
+        calibrate=calibrate,
+        weights=weights,
+        weight_bits=weight_bits,
+        time_bits=time_bits,
+        test=test,
+        scale=scale,
+        mean=mean,
+        std=std,
+    )
+    _run(conversion, target, simulator=simulator, seed=seed, as_json=as_json)
+
+
+def _run(
+    conversion: "Conversion",
+    target: "Target",
+    *,
+    simulator: str | None,
+    seed: int | None,
+    as_json: bool,
+    left_out: str | None = None,
+) -> None:
+    import logging
+    import shlex
+
+    from spikefold import deployment
+
+    with progress():
+        deployment.check_tools(simulator)
+        logging.getLogger(__name__).info("Converting %s", conversion.model)
+        network, data = conversion.run()
+        done = deployment.deploy(network, data, target, simulator=simulator, seed=seed)
+        if left_out and as_json:
+            logging.getLogger(__name__).warning(left_out)
+    saved = target.folder / done.design.manifest.networks[0]
+    result = {
+        "design": done.design.folder,
+        "network": saved.absolute(),
+        "convert": dict(network.report),
+        "verify": done.verifications and verification_result(done.verifications),
+        "build": asdict(done.build),
+        "infer": done.inference.figures,
+    }
+    folder, net = shlex.quote(str(target.folder)), shlex.quote(str(saved))
+    show(
+        result,
+        *([left_out] if left_out else map(str, (done.verifications or {}).values())),
+        *build_lines(done.build),
+        f"On the virtual board, with {(conversion.test or conversion.calibrate).name}:",
+        *(f"  {line}" for line in inference_lines(done.inference.figures)),
+        "With the board plugged in:",
+        f"  spikefold flash {folder}",
+        f"  spikefold infer {net} --data DATA --device PORT",
+        as_json=as_json,
+    )

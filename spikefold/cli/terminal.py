@@ -1,0 +1,84 @@
+"""Results on standard output; progress and notes on standard error."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def _console(*, stderr: bool) -> "Console":
+    from rich.console import Console
+
+    # Names and paths are the user's, so nothing in them is taken as markup.
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not console.is_terminal:
+        console.width = 200
+    return console
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Show the library's log, under a running clock on a terminal.
+
+    Whatever else is printed meanwhile, as by a user's model, goes to standard error too.
+    """
+    import logging
+
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    console = _console(stderr=True)
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno >= logging.WARNING:
+                console.print(f"note: {record.getMessage()}", style="yellow")
+            else:
+                console.print(record.getMessage())
+
+    logger, handler = logging.getLogger("spikefold"), Handler()
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # A user's model may set up the root logger, and double each line.
+    logger.addHandler(handler)
+    columns = SpinnerColumn(), TimeElapsedColumn()
+    clock = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    clock.add_task("", total=None)
+    try:
+        with clock, redirect_stdout(sys.stderr):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+        logger.setLevel(logging.NOTSET)
+
+
+def show(result: Mapping[str, Any], *lines: str, as_json: bool) -> None:
+    """Print a command's result: as JSON, or as these lines."""
+    print(json.dumps(result, default=_plain) if as_json else "\n".join(lines))
+
+
+def _plain(value: Any) -> object:
+    """A NumPy number or a path, as JSON can hold it."""
+    return value.item() if hasattr(value, "item") else str(value)
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    """Rows as text, with a column for each key that any of them has."""
+    from rich.table import Column, Table
+
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    columns = (
+        Column(key.replace("_", " "), justify="right" if index else "left", overflow="fold")
+        for index, key in enumerate(keys)
+    )
+    grid = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        cells = (row.get(key, "") for key in keys)
+        grid.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells))
+    console = _console(stderr=False)
+    with console.capture() as capture:
+        console.print(grid)
+    return capture.get().rstrip("\n")

@@ -1,0 +1,67 @@
+"""The steps after conversion, in one go: generate, verify, build, and run on the virtual board."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from spikefold.boards.bitstream import Build
+from spikefold.data import Data
+from spikefold.design import Design
+from spikefold.devices import VIRTUAL
+from spikefold.generation import Target
+from spikefold.inference import Inference, on_device
+from spikefold.network import Network
+from spikefold.network.errors import VerificationError
+from spikefold.sim.simulator import require_simulator
+from spikefold.sim.verify import Verification
+from spikefold.sim.virtual.compiler import find_compiler
+
+logger = logging.getLogger(__name__)
+
+VERIFIED_SAMPLES = 8
+INFERRED_SAMPLES = 500
+
+
+@dataclass(frozen=True)
+class Deployment:
+    design: Design
+    verifications: dict[str, Verification] | None
+    build: Build
+    inference: Inference
+
+
+def check_tools(simulator: str | None) -> None:
+    """Refuse now what would otherwise fail minutes later."""
+    if simulator:
+        require_simulator(simulator)
+    find_compiler()
+
+
+def deploy(
+    network: Network, data: Data, target: Target, *, simulator: str | None, seed: int | None = None
+) -> Deployment:
+    """With no ``simulator``, cocotb is left out. The virtual board is checked in any case."""
+    design = target.generate(network)
+    verifications = None
+    if simulator:
+        verifications = design.verify(data.x[:VERIFIED_SAMPLES], simulator=simulator)
+    sample = Data(data.x[:INFERRED_SAMPLES], None if data.y is None else data.y[:INFERRED_SAMPLES])
+    # Place-and-route uses one processor, so the virtual board has another.
+    with ThreadPoolExecutor(1) as pool:
+        inference = pool.submit(_infer_exactly, network, sample, design)
+        build = design.build(seed)
+        return Deployment(design, verifications, build, inference.result())
+
+
+def _infer_exactly(network: Network, data: Data, design: Design) -> Inference:
+    inference = on_device(network, data, f"{VIRTUAL}{design.folder}")
+    differing = (inference.outputs != network.run(data.x)).reshape(len(data.x), -1).any(axis=1)
+    if differing.any():
+        raise VerificationError(
+            f"the virtual board differs from the golden model, first at sample "
+            f"{np.argmax(differing)}. `spikefold verify` finds the layer and the neuron."
+        )
+    logger.info("The virtual board equals the golden model on %d samples", len(data.x))
+    return inference

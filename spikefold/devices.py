@@ -1,0 +1,39 @@
+"""From a device's address to the device."""
+
+import os
+from pathlib import Path
+
+from spikefold.host import Device, open_serial
+from spikefold.network.errors import OptionError
+from spikefold.program.manifest import Manifest
+
+VIRTUAL = "sim:"
+
+
+def connect(address: str | os.PathLike[str], baud: int | None = None) -> Device:
+    """Open ``"sim:DIR"``, the virtual board of a design folder, or a serial port.
+
+    With no ``baud``, the usual rates are tried on a port.
+    """
+    address = os.fspath(address)
+    if (folder := design_folder(address, baud)) is None:
+        return open_serial(address, baud)
+    from spikefold.sim.virtual import open_virtual  # A host with a real board needs no tools.
+
+    return open_virtual(folder)
+
+
+def design_folder(address: str, baud: int | None) -> Path | None:
+    """The folder that a virtual board's address names, or None for a port."""
+    if not address.startswith(VIRTUAL):
+        if Path(address).is_dir():
+            raise OptionError(f"{address} is a folder. Its virtual board is {VIRTUAL}{address}.")
+        return None
+    # A shell leaves ~ alone after the prefix.
+    folder = Path(address.removeprefix(VIRTUAL)).expanduser()
+    designed = Manifest.read(folder).baud
+    if baud not in (None, designed):
+        raise OptionError(
+            f"{folder} is made for {designed:,} baud, not {baud:,}. Leave baud unset."
+        )
+    return folder

@@ -1,0 +1,185 @@
+"""Planning a core for some networks and a board, and writing the design folder."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from spikefold.boards.board import Board
+from spikefold.boards.catalog import known_boards, load_board
+from spikefold.boards.pll import Pll
+from spikefold.boards.rtl import check_baud, rtl_files
+from spikefold.design import Design
+from spikefold.network import Network, load
+from spikefold.network.errors import CapacityError, OptionError, OutputError
+from spikefold.network.spk import serialize
+from spikefold.outputs import check_writable, replace_files
+from spikefold.program.manifest import FILE_NAME, Manifest
+from spikefold.program.planner import GOALS, Plan, plan
+
+logger = logging.getLogger(__name__)
+
+Source = Network | str | PathLike[str]
+
+
+def generate(
+    networks: Source | Sequence[Source],
+    *,
+    board: str | PathLike[str],
+    out: str | PathLike[str],
+    goal: str = "balanced",
+    lanes: int | None = None,
+    banks: int | None = None,
+    clock: float | None = None,
+    baud: int | None = None,
+) -> Design:
+    """Write a design that runs each of the networks, which may be given as ``.spk`` paths.
+
+    ``board`` is a known board's name or a YAML file's path, and sets the defaults for ``clock``
+    (in MHz) and ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes`` and
+    ``banks`` override the planner. ``out`` must be new, empty or an earlier design.
+    """
+    target = Target.checked(
+        board=board, out=out, goal=goal, lanes=lanes, banks=banks, clock=clock, baud=baud
+    )
+    return target.generate(networks)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """All that ``generate`` is told but the networks, so that it can be checked before them."""
+
+    board: Board
+    folder: Path
+    goal: str
+    lanes: int | None
+    banks: int | None
+    pll: Pll
+    baud: int
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        board: str | PathLike[str],
+        out: str | PathLike[str],
+        goal: str = "balanced",
+        lanes: int | None = None,
+        banks: int | None = None,
+        clock: float | None = None,
+        baud: int | None = None,
+    ) -> Self:
+        found = load_board(board)
+        if goal not in GOALS:
+            raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
+        pll = found.part.pll.solve(
+            found.oscillator_mhz, found.clock_mhz if clock is None else clock
+        )
+        baud = found.baud if baud is None else baud
+        check_baud(pll, baud)
+        _earlier_digests(Path(out))
+        return cls(
+            board=found, folder=Path(out), goal=goal, lanes=lanes, banks=banks, pll=pll, baud=baud
+        )
+
+    def generate(self, sources: Source | Sequence[Source]) -> Design:
+        networks = _by_file_name(sources)
+        chosen = self._plan(list(networks.values()))
+        logger.info("Generating the %s core for %s", chosen.capacity.core, self.board.name)
+        rtl = rtl_files(
+            board=self.board,
+            pll=self.pll,
+            baud=self.baud,
+            capacity=chosen.capacity,
+            link=chosen.link,
+        )
+        files = {name: serialize(network) for name, network in networks.items()}
+        files |= {f"rtl/{name}": text.encode() for name, text in rtl.items()}
+        manifest = Manifest(
+            board=self.board.entries(),
+            capacity=chosen.capacity,
+            link=chosen.link,
+            clock_hz=self.pll.output_hz,
+            baud=self.baud,
+            networks=tuple(networks),
+            estimate=chosen.resources,
+            digests={name: _sha256(content) for name, content in files.items()},
+        )
+        _write(self.folder, files, manifest)
+        design = Design(self.folder)
+        design.build_folder.discard_stale()
+        return design
+
+    def _plan(self, networks: list[Network]) -> Plan:
+        options = {"lanes": self.lanes, "banks": self.banks}
+        try:
+            return plan(networks, self.board.chip, goal=self.goal, **options)
+        except CapacityError as error:
+            for board in known_boards():
+                try:
+                    plan(networks, board.chip, goal=self.goal, **options)
+                except (CapacityError, OptionError):
+                    continue
+                advice = f"The smallest known board that holds it is {board.name}."
+                break
+            else:
+                advice = "None of the known boards holds it as it is."
+            raise CapacityError(f"{error}\n{advice}") from error
+
+
+def _by_file_name(sources: Source | Sequence[Source]) -> dict[str, Network]:
+    networks: dict[str, Network] = {}
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, Network):
+            stem, network = "network", source
+        elif isinstance(source, str | PathLike):
+            stem, network = Path(source).stem, load(source)
+        else:
+            raise OptionError(
+                f"generate takes networks or .spk paths, not a {type(source).__name__}. "
+                "`spikefold.convert` makes a network from a model."
+            )
+        names = (f"networks/{stem}{f'-{n}' if n > 1 else ''}.spk" for n in count(1))
+        taken = {name.casefold() for name in networks}  # Some file systems ignore case.
+        networks[next(name for name in names if name.casefold() not in taken)] = network
+    return networks
+
+
+def _earlier_digests(folder: Path) -> dict[str, str]:
+    """The files that ``generate`` last wrote here. Refuses a folder that is not its to write in."""
+    check_writable(folder)
+    if (folder / FILE_NAME).exists():
+        return Manifest.read(folder).digests
+    if strangers := sorted(path.name for path in folder.glob("[!.]*")):
+        raise OutputError(
+            f"{folder} is not a design, and holds other files such as {strangers[0]}. "
+            "Choose a new or empty folder."
+        )
+    return {}
+
+
+def _write(folder: Path, files: dict[str, bytes], manifest: Manifest) -> None:
+    """Replace the earlier design. What the user wrote in the place of one of its files is kept."""
+    earlier = _earlier_digests(folder)
+    copies, obsolete = {}, []
+    for name in sorted(files.keys() | earlier.keys()):
+        if not (folder / name).is_file():
+            continue
+        content = (folder / name).read_bytes()
+        digest = _sha256(content)
+        if name not in files:
+            obsolete += [name] if digest == earlier[name] else []
+        elif digest not in (earlier.get(name), manifest.digests[name]):
+            copies[f"{name}.{digest[:8]}.kept"] = content
+    everything = files | copies | {FILE_NAME: f"{manifest.to_json()}\n".encode()}
+    replace_files(folder, everything, remove=obsolete)
+    for name in copies:
+        logger.warning("a file that you changed was replaced: yours is now %s", folder / name)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

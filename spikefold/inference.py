@@ -1,0 +1,119 @@
+"""Running data through the golden model or a device, and the figures of that run."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from spikefold.data import Data, accuracy
+from spikefold.devices import connect, design_folder
+from spikefold.host import Device, Transport
+from spikefold.network import INPUT, Network
+from spikefold.network.encoding import Floats
+from spikefold.program.manifest import Manifest
+
+logger = logging.getLogger(__name__)
+
+_BITS_A_BYTE = 10  # With the start and stop bits.
+
+
+@dataclass(frozen=True)
+class Inference:
+    outputs: Floats
+    figures: dict[str, Any]
+    """What ``infer --json`` prints. Counts and times are means for one sample."""
+
+
+def on_golden(network: Network, data: Data) -> Inference:
+    outputs = network.run(data.x)
+    shares = network.spikes_per_neuron(data.x)
+    sizes = {name: network.spans[name].size for name in shares}
+    input_spikes = shares.pop(INPUT) * sizes.pop(INPUT)
+    spikes = sum(share * sizes[name] for name, share in shares.items())
+    figures = {
+        "spikes_per_neuron": spikes / sum(sizes.values()) if sizes else None,
+        "spikes_by_layer": shares,
+        "input_spikes": input_spikes,
+    }
+    return Inference(outputs, _scores(outputs, data) | figures)
+
+
+def on_device(network: Network, data: Data, address: str, baud: int | None = None) -> Inference:
+    """``link_us`` is the time that a sample takes on the line: by the clock on a serial port,
+    and from the bytes and the design's baud rate on a virtual board."""
+    for _ in network.chunks(data.x):  # Refuses bad data before a board is compiled or loaded.
+        pass
+    if folder := design_folder(address, baud):
+        device, outputs, seconds = _run_virtual(network, data.x, folder)
+    else:
+        with connect(address, baud) as device:
+            _load(device, network, data.x)
+            start = time.perf_counter()
+            outputs = device.run(data.x)
+            seconds = time.perf_counter() - start
+    mhz, latency, interval = (
+        device.identity.clock_hz / 1e6,
+        device.latency_cycles,
+        device.interval_cycles,
+    )
+    assert latency is not None and interval is not None  # Data is never empty.
+    figures = {
+        "clock_mhz": mhz,
+        "latency_cycles": latency,
+        "interval_cycles": interval,
+        "latency_us": latency / mhz,
+        "interval_us": interval / mhz,
+        "link_us": seconds * 1e6 / len(outputs),
+    }
+    return Inference(outputs, _scores(outputs, data) | figures)
+
+
+def _run_virtual(network: Network, x: NDArray[Any], folder: Path) -> tuple[Device, Floats, float]:
+    from spikefold.sim.virtual import VirtualBoard  # A host with a real board needs no tools.
+
+    manifest = Manifest.read(folder)
+    manifest.capacity.check(network)
+    line = _CountingTransport(VirtualBoard(folder))
+    with Device(line) as device:
+        _load(device, network, x)
+        line.sent = line.received = 0
+        outputs = device.run(x)
+    # The two directions run at once, so the busier one sets the pace.
+    return device, outputs, max(line.sent, line.received) * _BITS_A_BYTE / manifest.baud
+
+
+def _load(device: Device, network: Network, x: NDArray[Any]) -> None:
+    device.load(network)
+    logger.info("Running %s samples", f"{len(network.encoding.batch(x)):,}")
+
+
+def _scores(outputs: Floats, data: Data) -> dict[str, Any]:
+    score = accuracy(outputs, data.y)
+    if score is None and data.y is not None:
+        logger.warning("y does not hold this network's classes, so there is no accuracy")
+    return {"samples": len(outputs), "accuracy": score}
+
+
+class _CountingTransport:
+    def __init__(self, transport: Transport) -> None:
+        self.name = transport.name
+        self.sent = self.received = 0
+        self._transport = transport
+
+    def write(self, data: bytes) -> None:
+        self.sent += len(data)
+        self._transport.write(data)
+
+    def deadline(self, size: int, seconds: float) -> float:
+        return self._transport.deadline(size, seconds)
+
+    def read(self, deadline: float) -> bytes:
+        data = self._transport.read(deadline)
+        self.received += len(data)
+        return data
+
+    def close(self) -> None:
+        self._transport.close()
