@@ -13,7 +13,7 @@ from spikefold.program.wire import HEADER, PREFIX, STATUS, Operation
 class Slots(wiring.Component):
     """Holds whole requests, each in a slot of its own, written by bytes and read by beats.
 
-    A frame counts only once it has proved intact; ``dropped`` pulses for any other, and for one
+    A frame counts only once it has proved intact; any other sets ``dropped``, as does one
     that was too long or found no free slot. While ``waiting``, the oldest request can be read:
     with ``rewind`` low, each ``step`` moves its next beat along a pipeline of two stages to
     ``beat``. ``release`` frees its slot, and shows in ``waiting`` two cycles later.
@@ -52,7 +52,7 @@ class Slots(wiring.Component):
             released.eq(released + self.release),
             full.eq(filled ^ released == link.slots),
             self.waiting.eq(filled != released),
-            self.dropped.eq(ended & ~accepted),
+            self.dropped.eq(self.dropped | ended & ~accepted),
         ]
         with m.If(ended):
             m.d.sync += [offset.eq(0), spoiled.eq(0)]

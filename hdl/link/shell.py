@@ -14,7 +14,7 @@ from spikefold.program.wire import Identity
 
 
 def link_ports() -> dict[str, wiring.Member]:
-    """The line's bytes each way, and a pulse for each frame that had to be dropped."""
+    """The line's bytes each way, and whether a frame was dropped since the host connected."""
     return {"rx": In(stream.Signature(8)), "tx": Out(stream.Signature(8)), "error": Out(1)}
 
 

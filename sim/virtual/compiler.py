@@ -25,6 +25,7 @@ _SCRIPT = (
     "proc",
     "flatten",
     "opt -nodffe -nosdff",
+    "splitnets -driver",  # Or a wire that repeats its own bits looks like a loop.
     "opt_clean -purge",
     "write_cxxrtl -O6 -g0 model.cc",
 )

@@ -1,18 +1,32 @@
 // Clocks a link's CXXRTL model, and moves bytes in and out of it. board.py is the caller.
 
 #include <cstdint>
-#include <cstddef>
+#include <memory>
 
 #include "model.cc"
 
 using Link = cxxrtl_design::p_spikefold__link;
 
-static void tick(Link &link) {
-    // The model runs its flip-flops when it sees the clock rise, so that is all it is shown.
+// What the flip-flops saw of the link's outputs at a clock edge.
+struct Edge {
+    bool rx_ready, tx_valid;
+    uint8_t tx_payload;
+};
+
+static Edge tick(Link &link) {
+    // One pass settles the logic and clocks it, unless Yosys found no order for the logic.
+    static const bool one_pass = std::make_unique<Link>()->eval();
+    if (!one_pass) {
+        link.p_clk.set(false);
+        link.step();
+    }
     link.prev_p_clk.set(false);
     link.p_clk.set(true);
     link.eval();
+    Edge edge{link.p_rx__ready.get<bool>(), link.p_tx__valid.get<bool>(),
+              link.p_tx__payload.get<uint8_t>()};
     link.commit();
+    return edge;
 }
 
 extern "C" {
@@ -41,15 +55,11 @@ Progress board_run(Link *link, const uint8_t *in, uint64_t in_size, uint8_t *out
         bool offered = done.taken < in_size;
         link->p_rx__valid.set(offered);
         link->p_rx__payload.set<uint8_t>(offered ? in[done.taken] : 0);
-        tick(*link);
+        Edge edge = tick(*link);
         done.cycles++;
-        // The outputs are those that the flip-flops saw at this edge.
-        done.taken += offered && link->p_rx__ready.get<bool>();
-        if (link->p_tx__valid.get<bool>()) {
-            out[done.given] = link->p_tx__payload.get<uint8_t>();
-            if (out[done.given++] == stop)
-                break;
-        }
+        done.taken += offered && edge.rx_ready;
+        if (edge.tx_valid && (out[done.given++] = edge.tx_payload) == stop)
+            break;
     }
     return done;
 }

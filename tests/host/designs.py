@@ -1,0 +1,29 @@
+"""Design folders with just enough in them for the virtual board."""
+
+from spikefold.hdl.cores import make_core
+from spikefold.hdl.link import Link
+from spikefold.hdl.verilog import VerilogModule, to_verilog
+from spikefold.program.chip import Resources
+from spikefold.program.manifest import FILE_NAME, Manifest
+
+CLOCK_HZ = 48_000_000
+
+
+def write_design(folder, capacity, link):
+    core = make_core(capacity)
+    held = VerilogModule("spikefold_core", core.signature)
+    linked = Link(capacity=capacity, link=link, clock_hz=CLOCK_HZ, core=held)
+    (folder / "rtl").mkdir(parents=True)
+    (folder / "rtl/core.v").write_text(to_verilog(core, "spikefold_core"))
+    (folder / "rtl/link.v").write_text(to_verilog(linked, "spikefold_link"))
+    manifest = Manifest(
+        board={},
+        capacity=capacity,
+        link=link,
+        clock_hz=CLOCK_HZ,
+        baud=3_000_000,
+        networks=("networks/net.spk",),
+        estimate=Resources(),
+    )
+    (folder / FILE_NAME).write_text(manifest.to_json())
+    return folder
