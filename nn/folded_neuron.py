@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Integral, Real
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,11 +71,11 @@ class Neuron:
         return self._integrate(force, before)
 
     def _couple(self, force: Tensor, before: Tensor | None) -> Tensor:
-        coupling, fading = _coupling(force.shape[-1], self.theta, self.alpha, force.dtype)
-        path = force @ torch.as_tensor(coupling).to(force)
-        if before is None:
-            return path
-        return torch.addcmul(path, before[..., -1:], torch.as_tensor(fading).to(force))
+        # A tracer's stand-in tensors must stay out of the cache.
+        make = _coupling if torch.compiler.is_compiling() else _cached_coupling
+        coupling, fading = make(force.shape[-1], self.theta, self.alpha, force.dtype, force.device)
+        path = force @ coupling
+        return path if before is None else torch.addcmul(path, before[..., -1:], fading)
 
     def _integrate(self, force: Tensor, before: Tensor | None) -> Tensor:
         step = self.theta / self.substeps
@@ -106,21 +105,21 @@ def check_count(name: str, value: int, *, most: float = math.inf, why: str = "")
         raise OptionError(f"{name} is {value!r}; it must be a whole number {legal}{why}.")
 
 
-@lru_cache(maxsize=16)
 def _coupling(
-    width: int, theta: float, alpha: float, dtype: torch.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """What each node's force leaves in each later node, and what is left of the starting state.
-
-    Arrays, because a cached tensor would keep the inference or tracing mode of its first caller.
-    """
-    fading = np.exp(-alpha * theta * np.arange(width + 1))
+    width: int, theta: float, alpha: float, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """What each node's force leaves in each later node, and what is left of the starting state."""
+    slots = torch.arange(width + 1, device="cpu")
+    fading = torch.exp(-alpha * theta * slots.double())
     # Terms this small change no sum, and as subnormals they would slow the product manyfold.
-    fading[fading < torch.finfo(dtype).eps ** 2] = 0
-    lag = np.arange(width) - np.arange(width)[:, None]
-    coupling = np.triu(fading[abs(lag)]) * -math.expm1(-alpha * theta) / alpha
-    precision = np.float64 if dtype == torch.float64 else np.float32
-    return coupling.astype(precision), fading[1:].astype(precision)
+    fading = fading.masked_fill(fading < torch.finfo(dtype).eps ** 2, 0)
+    lag = slots[:-1] - slots[:-1, None]
+    coupling = fading[lag.abs()].triu() * (-math.expm1(-alpha * theta) / alpha)
+    return coupling.to(device, dtype), fading[1:].to(device, dtype)
+
+
+# Tensors made in inference mode could not be used for training afterwards.
+_cached_coupling = lru_cache(maxsize=16)(torch.inference_mode(False)(_coupling))
 
 
 def _leaky_sums(terms: Tensor, rate: float) -> Tensor:
