@@ -6,7 +6,9 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib.memory import Memory
 
 
-def ram(shape: ShapeLike, depth: int, style: Literal["block", "huge"] | None = "block") -> Memory:
+def ram(
+    shape: ShapeLike, depth: int, style: Literal["block", "distributed", "huge"] | None = "block"
+) -> Memory:
     """A memory whose user never relies on a row that is read in the cycle that writes it.
 
     Without that promise Yosys builds collision logic behind every block RAM, which costs area and

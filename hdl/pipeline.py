@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.hdl import ValueLike
 
 
@@ -17,3 +17,13 @@ def delayed(m: Module, value: ValueLike, cycles: int = 1, *, init: int | None = 
         m.d.sync += register.eq(value)
         value = register
     return value
+
+
+def decremented(value: Value) -> Value:
+    """``value - 1`` as plain logic, which for a few bits is smaller and faster than a carry chain."""
+    return Cat(value[bit] ^ ~value[:bit].any() for bit in range(len(value)))
+
+
+def without_lowest(mask: Value) -> Value:
+    """``mask & (mask - 1)`` as plain logic, which is faster than a carry chain."""
+    return Cat(mask[bit] & mask[:bit].any() for bit in range(len(mask)))

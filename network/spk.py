@@ -15,12 +15,15 @@ from numpy.typing import NDArray
 from spikefold.network.encoding import Encoding, Preprocessing
 from spikefold.network.errors import FormatError, OutputError
 from spikefold.network.files import write_atomically
+from spikefold.network.folded import InputLayer, LoopLayer, OutputLayer
 from spikefold.network.graph import Network, Output
 from spikefold.network.node import Node
 from spikefold.network.ttfs import Dense, Readout
 
 VERSION = 1
-NODE_TYPES: dict[str, type[Node]] = {node.kind: node for node in (Dense, Readout)}
+NODE_TYPES: dict[str, type[Node]] = {
+    node.kind: node for node in (Dense, Readout, InputLayer, LoopLayer, OutputLayer)
+}
 
 _KEY = "spikefold"  # One key, because safetensors orders several differently on each run.
 _SIGNATURE = b'{"__metadata__":{"spikefold":'

@@ -1,0 +1,53 @@
+"""The multipliers, and the sums of their products."""
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.pipeline import delayed
+from spikefold.program.folded.shape import Shape
+
+
+class Lanes(wiring.Component):
+    """Each lane adds up weight · value, where the value is its tap's or the shared input ``code``.
+
+    One of the two must be zero. ``sum_latency`` after ``ends_node``, ``total`` holds the sum over
+    all lanes; or, in the ``first_layer``, that of the next lane in turn. A lane that has given its
+    sum starts again from zero, and so do all of them during ``flush``.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "weights": In(data.ArrayLayout(signed(shape.weight_bits), shape.lanes)),
+                "values": In(data.ArrayLayout(signed(shape.state_bits), shape.lanes)),
+                "code": In(shape.time_bits),
+                "ends_node": In(1),
+                "first_layer": In(1),
+                "flush": In(1),
+                "total": Out(signed(shape.sum_bits)),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape, bits = self._shape, self._shape.sum_bits
+        ending = delayed(m, self.ends_node, 2, init=0)
+        turn = Signal(shape.lanes, init=1)
+        with m.If(ending):
+            m.d.sync += turn.eq(turn.rotate_left(1))
+
+        sums = []
+        for lane in range(shape.lanes):
+            value = delayed(m, (self.values[lane].as_unsigned() | self.code).as_signed())
+            product = delayed(m, delayed(m, self.weights[lane]) * value)
+            given = delayed(m, ending & (turn[lane] | ~self.first_layer) | self.flush)
+            running = Signal(signed(bits), reset_less=True, name=f"sum{lane}")
+            m.d.sync += running.eq(Mux(given, product, running + product))
+            sums.append(running if shape.lanes == 1 else delayed(m, Mux(given, running, 0)))
+        while len(sums) > 1:
+            pairs = [sums[first : first + 2] for first in range(0, len(sums), 2)]
+            sums = [delayed(m, sum(pair[1:], pair[0])[:bits]) for pair in pairs]
+        m.d.comb += self.total.eq(sums[0])
+        return m

@@ -1,0 +1,92 @@
+"""The one neuron: its drive, its nonlinearity and its leaky state."""
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.folded.storage import look_up
+from spikefold.hdl.loader import drive, row_write
+from spikefold.hdl.pipeline import delayed
+from spikefold.network.folded import DECAY_SHIFT, GAIN_SHIFT, TABLE_ROWS, TABLE_SHIFT
+from spikefold.program.folded.shape import Memory, Shape
+from spikefold.program.ttfs.shape import address_bits
+
+
+class Scaler(wiring.Component):
+    """Applies each node's gain and bias, taking the nodes in order from a reset.
+
+    ``due`` comes ``block_cycles`` before each ``total``, and ``drive`` comes ``drive_latency``
+    after it.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "write": In(row_write(*shape.memories[Memory.NODES])),
+                "due": In(1),
+                "total": In(signed(shape.sum_bits)),
+                "drive": Out(signed(shape.drive_bits)),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape, cycles = self._shape, self._shape.block_cycles
+        row = Signal(range(shape.node_rows))
+        with m.If(self.due):
+            m.d.sync += row.eq(row + 1)
+        layout = data.StructLayout(shape.node_fields)
+        port, node = look_up(m, shape, "nodes", layout, shape.node_rows, row)
+        drive(m, port, self.write)
+
+        # Two halves, each of which fits one multiplier with its own registers and adder.
+        total, gain = delayed(m, self.total), delayed(m, node.gain)
+        bias = delayed(m, node.bias.as_signed(), cycles)
+        fraction = delayed(m, total[:GAIN_SHIFT] * gain)
+        whole = delayed(m, delayed(m, total[GAIN_SHIFT:].as_signed() * gain, cycles - 1) + bias)
+        rest = delayed(m, fraction[GAIN_SHIFT:], cycles - 1)
+        m.d.comb += self.drive.eq(delayed(m, (whole + rest)[: shape.drive_bits]))
+        return m
+
+
+class Neuron(wiring.Component):
+    """state ← decay · state + table[drive], at most every other cycle. A reset brings it to rest.
+
+    The table has two pages, since the first layer's includes the squashing of its drive. The new
+    state shows, with ``state_valid``, ``2 + block_cycles`` after its drive.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "write_table": In(row_write(*shape.memories[Memory.TABLE])),
+                "write_decay": In(row_write(*shape.memories[Memory.DECAY])),
+                "drive": In(signed(shape.drive_bits)),
+                "valid": In(1),
+                "first_layer": In(1),
+                "state": Out(signed(shape.state_bits)),
+                "state_valid": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape = self._shape
+        top = TABLE_SHIFT + address_bits(TABLE_ROWS)
+        below, above = self.drive[-1], self.drive[top:-1].any()
+        index = Mux(below, 0, Mux(above, TABLE_ROWS - 1, self.drive[TABLE_SHIFT:top]))
+        row = delayed(m, Cat(index, ~self.first_layer))
+        port, added = look_up(m, shape, "table", self.state.shape(), 2 * TABLE_ROWS, row)
+        drive(m, port, self.write_table)
+
+        decay = Signal(DECAY_SHIFT, reset_less=True)
+        with m.If(self.write_decay.en):
+            m.d.sync += decay.eq(self.write_decay.data)
+        kept = delayed(m, self.state * decay) >> DECAY_SHIFT
+        stepping = delayed(m, self.valid, 1 + shape.block_cycles, init=0)
+        m.d.sync += self.state_valid.eq(stepping)
+        with m.If(stepping):
+            m.d.sync += self.state.eq(kept + added)
+        return m

@@ -1,0 +1,56 @@
+"""From the output layer's drives to the result stream."""
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.memories import ram
+from spikefold.hdl.ports import AxiStream
+from spikefold.program.capacity import OUTPUT_BITS
+from spikefold.program.folded.shape import Shape
+
+
+class Results(wiring.Component):
+    """Holds all of one sample's results after a reset, so that the datapath never stalls.
+
+    A value is offered four cycles after it came, and at most every other cycle, as they come.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        super().__init__(
+            {
+                "value": In(signed(shape.drive_bits)),
+                "valid": In(1),
+                "last": In(1),
+                "result": Out(AxiStream(OUTPUT_BITS)),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        rows, result = self._shape.width, self.result
+        layout = data.StructLayout({"value": self.value.shape(), "last": 1})
+        m.submodules.memory = memory = ram(layout, rows)
+        write, read = memory.write_port(), memory.read_port()
+
+        stored, fetched = Signal(range(rows + 1)), Signal(range(rows + 1))
+        m.d.comb += [write.addr.eq(stored), write.en.eq(self.valid), read.addr.eq(fetched)]
+        m.d.comb += [write.data.value.eq(self.value), write.data.last.eq(self.last)]
+        with m.If(self.valid):
+            m.d.sync += stored.eq(stored + 1)
+
+        # A value is fetched only when the one before has moved on, so no RAM waits for tready.
+        fetching, holding = Signal(), Signal()
+        moves = holding & ~result.tvalid
+        m.d.comb += read.en.eq(fetching)
+        m.d.sync += [
+            fetching.eq((stored != fetched) & ~fetching & (~holding | moves)),
+            holding.eq(fetching | holding & ~moves),
+            result.tvalid.eq(Mux(result.tvalid, ~result.tready, holding)),
+        ]
+        with m.If(fetching):
+            m.d.sync += fetched.eq(fetched + 1)
+        with m.If(moves):
+            m.d.sync += [result.tdata.eq(read.data.value), result.tlast.eq(read.data.last)]
+        return m

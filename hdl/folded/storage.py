@@ -1,0 +1,28 @@
+"""The folded core's memories, all read in the same number of cycles."""
+
+from typing import Any
+
+from amaranth import Module
+from amaranth.hdl import ShapeLike, ValueLike
+from amaranth.lib.memory import WritePort
+
+from spikefold.hdl.memories import ram
+from spikefold.hdl.pipeline import delayed
+from spikefold.program.folded.shape import Shape
+
+
+def look_up(
+    m: Module,
+    shape: Shape,
+    name: str,
+    layout: ShapeLike,
+    rows: int,
+    address: ValueLike,
+    *,
+    lut_ram: bool = False,
+) -> tuple[WritePort, Any]:
+    """Add a memory. Returns its write port, and the row at ``address``, ``block_cycles`` later."""
+    m.submodules[name] = memory = ram(layout, rows, "distributed" if lut_ram else "block")
+    read = memory.read_port()
+    m.d.comb += read.addr.eq(address)
+    return memory.write_port(), delayed(m, read.data, shape.block_cycles - 1)

@@ -1,0 +1,186 @@
+"""The folded core's parameters, and every width, latency and memory layout that follows."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar
+
+from spikefold.network import folded, ttfs
+from spikefold.network.errors import CapacityError, OptionError
+from spikefold.program.capacity import OUTPUT_BITS, Capacity
+from spikefold.program.ttfs.shape import address_bits, code_bits, signed_bits
+
+MOST_LANES = 256
+
+SLOT_CYCLES = 2
+"""The fewest cycles from one node to the next: the leak multiplies in one, and adds in the other."""
+
+_MOST_SCANNED = 8  # With more, picking the next input limits the clock.
+_LUT_RAM_ROWS = 32
+
+
+class Memory(IntEnum):
+    """The loadable memories."""
+
+    LAYERS = 0
+    TAPS = 1
+    NODES = 2
+    TABLE = 3
+    DECAY = 4
+    WEIGHTS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape(Capacity):
+    core: ClassVar[str] = "folded"
+    number: ClassVar[int] = 2
+
+    lanes: int
+    """Multipliers: the taps that work in a cycle."""
+    weight_bits: int
+    time_bits: int
+    """The width of an input code, from which that of the state follows."""
+    inputs: int
+    """The most values in a sample: a multiple of the codes in a beat."""
+    width: int
+    """The most nodes in a layer, hidden or not."""
+    layers: int
+    line_rows: int
+    """The slots that the delay line remembers: a power of two."""
+    tap_rows: int
+    """A row is a delay for each lane."""
+    node_rows: int
+    """A row is one node's gain and bias."""
+    weight_rows: int
+    """A row is a weight for each lane. They fill whole sections."""
+    section_rows: int
+    """The depth, in words, of the RAMs that hold the weights: a power of two."""
+    spram: int = 0
+    """1 if the weights are in the iCE40's single-ported RAM."""
+    lut_ram: int = 0
+    """1 if short memories are made of LUTs."""
+    block_cycles: int = 1
+    """The cycles through a RAM or a multiplier: 2 if it needs a register straight after it."""
+
+    def __post_init__(self) -> None:
+        if self.port_bits not in (32, 64):
+            raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
+        if self.weight_bits not in ttfs.WEIGHT_BITS or self.time_bits not in ttfs.TIME_BITS:
+            raise OptionError("weights take 2 to 8 bits, and input codes 1 to 8.")
+        if not 1 <= self.lanes <= MOST_LANES:
+            raise OptionError(f"lanes must be from 1 to {MOST_LANES}, not {self.lanes}.")
+        if self.line_rows.bit_count() != 1 or self.section_rows.bit_count() != 1:
+            raise OptionError("the delay line and a section of weights need 2^n rows.")
+        if self.drive_bits > OUTPUT_BITS:
+            reach = 1 << OUTPUT_BITS - 1 - self.weight_bits
+            raise CapacityError(
+                f"at these widths, the folded core takes up to {reach >> self.time_bits:,} inputs, "
+                f"and {reach >> self.state_bits - 1:,} nodes in two neighbouring layers together. "
+                "Make the layers smaller, or lower --weight-bits or --time-bits."
+            )
+
+    @property
+    def codes_per_beat(self) -> int:
+        return self.port_bits // code_bits(self.time_bits)
+
+    def padded(self, inputs: int) -> int:
+        """A sample's codes, with the zeros that fill its last beat."""
+        return inputs + -inputs % self.codes_per_beat
+
+    @property
+    def scanned(self) -> int:
+        """The input codes examined in a cycle. Few lanes spend too long on the rest to gain."""
+        return 1 if self.lanes < 4 else min(self.codes_per_beat, _MOST_SCANNED)
+
+    @property
+    def state_bits(self) -> int:
+        return self.time_bits + folded.STATE_EXTRA_BITS
+
+    @property
+    def sum_bits(self) -> int:
+        """Any weights of this width, on the largest sample or on a full delay line."""
+        values = max(
+            self.inputs * (2**self.time_bits - 1), (self.line_rows - 1) << self.state_bits - 1
+        )
+        return max(signed_bits((values << self.weight_bits - 1) + 1), folded.BIAS_BITS)
+
+    @property
+    def drive_bits(self) -> int:
+        """A sum at unit gain, plus a bias."""
+        return self.sum_bits + 1
+
+    @property
+    def step_bits(self) -> int:
+        """A place in the list of inputs, or a row of taps."""
+        return address_bits(max(self.inputs, self.tap_rows))
+
+    @property
+    def rows_per_word(self) -> int:
+        """SPRAM is too shallow for narrow rows, so several share a word of one beat."""
+        fitting = self.port_bits // (self.lanes * self.weight_bits) if self.spram else 1
+        return 1 << max(fitting.bit_length() - 1, 0)
+
+    @property
+    def sections(self) -> int:
+        return self.weight_rows // (self.section_rows * self.rows_per_word)
+
+    def in_lut_ram(self, rows: int) -> bool:
+        return bool(self.lut_ram) and rows <= _LUT_RAM_ROWS
+
+    @property
+    def layer_fields(self) -> dict[str, int]:
+        """See :class:`spikefold.program.folded.schedule.Descriptor`."""
+        return {
+            "last_node": address_bits(self.width),
+            "first_tap": address_bits(self.tap_rows),
+            "penultimate_tap": address_bits(self.tap_rows),
+            "moving": 1,
+            "emit": 1,
+        }
+
+    @property
+    def entry_fields(self) -> dict[str, int]:
+        """An input that is not zero, and how far it lies beyond the one before."""
+        return {"gap": address_bits(self.inputs), "code": self.time_bits}
+
+    @property
+    def node_fields(self) -> dict[str, int]:
+        return {"gain": folded.GAIN_SHIFT + 1, "bias": folded.BIAS_BITS}
+
+    @property
+    def memories(self) -> dict[int, tuple[int, int]]:
+        """The (bits, rows) of each loadable memory."""
+        return {
+            Memory.LAYERS: (sum(self.layer_fields.values()), self.layers),
+            Memory.TAPS: (self.lanes * address_bits(self.line_rows), self.tap_rows),
+            Memory.NODES: (sum(self.node_fields.values()), self.node_rows),
+            Memory.TABLE: (self.state_bits, 2 * folded.TABLE_ROWS),
+            Memory.DECAY: (folded.DECAY_SHIFT, 1),
+            Memory.WEIGHTS: (
+                self.rows_per_word * self.lanes * self.weight_bits,
+                self.sections * self.section_rows,
+            ),
+        }
+
+    @property
+    def intake_latency(self) -> int:
+        """From a beat's offer to its first entry."""
+        return 1 if self.scanned == 1 else 4
+
+    @property
+    def operand_latency(self) -> int:
+        """From a step to its weights and values: through two RAMs, with an adder between."""
+        return 2 * self.block_cycles + 1
+
+    @property
+    def tree_levels(self) -> int:
+        return (self.lanes - 1).bit_length()
+
+    @property
+    def sum_latency(self) -> int:
+        """From a node's last weights and values to its sum."""
+        return 3 + (self.lanes > 1) + self.tree_levels
+
+    @property
+    def drive_latency(self) -> int:
+        """From a node's sum to its drive."""
+        return 2 + self.block_cycles
