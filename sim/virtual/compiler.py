@@ -25,7 +25,9 @@ _SCRIPT = (
     "proc",
     "flatten",
     "opt -nodffe -nosdff",
-    "splitnets -driver",  # Or a wire that repeats its own bits looks like a loop.
+    # A wire that repeats its own bits, as memories' enables do, looks like a loop and halves speed.
+    "splitnets w:*_EN*",
+    "splitnets -driver",
     "opt_clean -purge",
     "write_cxxrtl -O6 -g0 model.cc",
 )
