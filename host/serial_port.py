@@ -35,7 +35,7 @@ class SerialTransport:
         self.name = port
         try:
             self._port = serial.Serial(port, baud, timeout=_POLL_SECONDS, exclusive=True)
-        except (OSError, ValueError) as error:
+        except Exception as error:  # pyserial lets each system's own errors through.
             problem = _OPEN_FAILURES.get(
                 getattr(error, "errno", None) or 0,
                 f"cannot be opened as a serial port at {baud:,} baud ({error}). "
@@ -46,9 +46,13 @@ class SerialTransport:
         with suppress(AttributeError, NotImplementedError, ValueError):
             self._port.set_low_latency_mode(True)
 
-    def set_baud(self, baud: int) -> None:
-        with self._in_use():
+    def try_baud(self, baud: int) -> bool:
+        """Change the rate. False if the bridge or its driver does not have that one."""
+        try:
             self._port.baudrate = baud
+        except Exception:  # As when opening.
+            return False
+        return True
 
     def write(self, data: bytes) -> None:
         with self._in_use():
@@ -101,13 +105,10 @@ def open_serial(port: str, baud: int | None = None) -> Device:
 def _find_rate(transport: SerialTransport) -> None:
     channel = Channel(transport)
     for baud in (*BAUDS, BAUDS[0]):  # A board may have been starting up at the first try.
-        try:
-            transport.set_baud(baud)
-        except (LinkError, ValueError):
-            continue  # Not every bridge has every rate.
-        with suppress(ContactLost):
-            channel.claim(attempts=1)
-            return
+        if transport.try_baud(baud):
+            with suppress(ContactLost):
+                channel.claim(attempts=1)
+                return
     raise LinkError(
         f"{transport.name} does not answer at {', '.join(map(str, BAUDS))} baud. Check that the "
         "board holds a spikefold design (`spikefold flash`), or give the design's baud rate."

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from spikefold.host import Device
-from spikefold.network.errors import LinkError
+from spikefold.network.errors import LinkError, ToolError
 from spikefold.program.manifest import Manifest
 from spikefold.program.wire import END
 from spikefold.sim.virtual.compiler import compile_board
@@ -21,7 +21,13 @@ class _Progress(ctypes.Structure):
 
 
 def _open_library(path: Path) -> ctypes.CDLL:
-    library = ctypes.CDLL(str(path))
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ToolError(
+            f"cannot load the virtual board ({error}). Delete that file, or set SPIKEFOLD_CACHE "
+            "to a folder from which programs may run."
+        ) from error
     pointer, buffer = ctypes.c_void_p, (ctypes.c_char_p, ctypes.c_uint64)
     library.board_create.restype = pointer
     library.board_destroy.argtypes = (pointer,)

@@ -5,8 +5,16 @@ from spikefold.hdl.link import Link
 from spikefold.hdl.verilog import VerilogModule, to_verilog
 from spikefold.program.chip import Resources
 from spikefold.program.manifest import FILE_NAME, Manifest
+from tests.networks import random_codes, random_network
 
 CLOCK_HZ = 48_000_000
+FIRST = random_network([60, 12, 5])
+SECOND = random_network([33, 9, 17, 3], seed=1)
+WIDE = random_network([10, 70], seed=2)
+
+
+def samples(network, count, seed=0):
+    return random_codes(network, count, seed).astype(float)
 
 
 def write_design(folder, capacity, link):

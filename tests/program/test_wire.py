@@ -1,0 +1,84 @@
+import zlib
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spikefold.network.errors import LinkError
+from spikefold.program import wire
+from spikefold.program.chip import ECP5
+from spikefold.program.link import LinkCapacity
+from spikefold.program.ttfs import TtfsCapacity
+from tests.networks import random_network
+
+awkward = st.sampled_from([b"\xa4", b"\xa5", b"\xa4\xe5", b"\xe4"])
+zeros = st.integers(1, 200).map(bytes)
+messages = st.lists(st.binary(max_size=9) | awkward | zeros, max_size=12).map(b"".join)
+
+
+def unstuff(frame):
+    """A decoder that follows docs/protocol.md byte by byte."""
+    assert frame.index(0xA5) == len(frame) - 1
+    content, line = bytearray(), iter(frame[:-1])
+    for byte in line:
+        if byte != 0xA4:
+            content.append(byte)
+        elif (code := next(line)) < 0x40:
+            content += bytes(code + 1)
+        else:
+            content.append(code ^ 0x40)
+    return bytes(content)
+
+
+def reply_frame(message):
+    content = message + zlib.crc32(message).to_bytes(4, "little")
+    return (
+        b"".join(bytes([0xA4, b ^ 0x40] if b in (0xA4, 0xA5) else [b]) for b in content) + b"\xa5"
+    )
+
+
+@given(messages)
+def test_a_frame_decodes_to_its_message_and_crc(message):
+    assert unstuff(wire.frame(message)) == message + zlib.crc32(message).to_bytes(4, "little")
+
+
+@pytest.mark.parametrize(("run", "size"), [(1, 1), (2, 2), (3, 2), (64, 2), (65, 3), (128, 4)])
+def test_zeros_are_compressed_where_that_is_shorter(run, size):
+    assert wire.frame(b"\x01" + bytes(run) + b"\x02").index(2, 1 + size) == 1 + size
+
+
+def test_a_request_is_laid_out_as_documented():
+    frame = wire.request(wire.Operation.RUN, [b"abcd", b"efghijkl"], sequence=5, tag=0x1234)
+    header, first, second = b"\x05\x03\x34\x12", b"\xff\xff\xff\xff", bytes(4)
+    assert unstuff(frame)[:-4] == header + first + b"abcd" + second + b"efghijkl"
+
+
+@given(st.lists(st.tuples(st.binary(max_size=30), messages), max_size=5), st.integers(1, 40))
+def test_replies_are_found_among_garbage_however_they_are_cut(parts, piece):
+    sent = [bytes(9) + message for _, message in parts]
+    line = b"".join(g + b"\xa5" + reply_frame(m) for (g, _), m in zip(parts, sent, strict=True))
+    deframer = wire.Deframer()
+    pieces = (line[start : start + piece] for start in range(0, len(line), piece))
+    assert [message for data in pieces for message in deframer.feed(data)] == sent
+
+
+def test_a_flipped_dropped_or_repeated_byte_never_gives_another_reply():
+    message = b"\x07\xa4\xa5" + bytes(range(12))
+    frame = reply_frame(message)
+    assert list(wire.Deframer().feed(frame)) == [message]
+    for at, byte in enumerate(frame[:-1]):
+        for change in (b"", bytes([byte, byte]), *(bytes([byte ^ 1 << n]) for n in range(8))):
+            assert set(wire.Deframer().feed(frame[:at] + change + frame[at + 1 :])) <= {message}
+
+
+def test_an_identity_survives_the_wire_and_another_version_is_refused():
+    network = random_network([30, 9, 4])
+    capacity = replace(TtfsCapacity.holding([network], lanes=4, banks=2), weight_rows=70_000)
+    link = LinkCapacity.serving(capacity, [network], ECP5)
+    identity = wire.Identity(capacity=capacity, link=link, clock_hz=100_000_000)
+    body = bytes(identity)
+    assert wire.Identity.parse(body) == identity
+    for other in (body[:2] + b"\x02" + body[3:], body[:3] + b"\xee" + body[4:], body + bytes(4)):
+        with pytest.raises(LinkError, match="another version"):
+            wire.Identity.parse(other)
