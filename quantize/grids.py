@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.rounding import Inputs
 
 _CLIPS = np.geomspace(1, 0.2, 16)
 _SEARCHED_VALUES = 1 << 17
 _BACKGROUND_SHARE = 0.1
+_HEADROOM = 0.4  # At 255 ticks.
+_TAIL = 0.5  # In standard deviations.
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,32 @@ def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
     return shared if shared_error <= 2 * separate_error else separate
 
 
-def activation_grid(values: Reals, window: int, gains: Reals) -> Grid:
-    """A grid for each neuron's ReLU output, where ``gains`` is the size of the weights on it."""
-    least, greatest = values.min(axis=0), values.max(axis=0)
+def activation_range(potentials: Reals, gains: Reals) -> tuple[Reals, Reals]:
+    """The low end and the width of each neuron's ReLU output. ``gains`` is the size of the
+    weights on it."""
+    least, greatest = potentials.min(axis=0), potentials.max(axis=0)
     # A neuron that is always far above zero would spend its window on a constant.
     low = np.maximum(least - (greatest - least) / 2, 0)
-    width = _with_stand_ins(greatest - low, gains)
-    width = _least_error(values, low + 0 * _CLIPS[:, None], width * _CLIPS[:, None], window)[1]
-    width *= 1 + _headroom(window)
-    # A neuron that matters little gets a coarser grid: its weights then survive rounding.
-    width = np.maximum(width, np.sqrt(width * FLOOR * _typical_width(width, gains)))
-    return Grid(low, width / window, window)
+    return low, _with_stand_ins(np.maximum(greatest - low, potentials.std(axis=0)), gains)
 
 
-FLOOR = 1.0
-HEAD = 0.4
+def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals) -> Inputs:
+    """The ReLU of ``potentials``, with the noise that each of several ``steps`` would add."""
+    values = np.maximum(potentials, 0)
+    tops, peaks = steps * window, values.max(axis=0)
+    noises = np.array(
+        [
+            np.mean(np.minimum(values**2, step**2 / 12) + np.maximum(values - top, 0) ** 2, axis=0)
+            for step, top in zip(steps, tops, strict=True)
+        ]
+    )
+    # One later sample in as many as were seen passes the peak: give those an exponential tail.
+    tails = _TAIL * np.maximum(potentials.std(axis=0), 0.01 * tops[0])
+    noises += 2 * tails**2 / len(values) * np.exp(np.minimum(peaks - tops, 0) / tails)
+    best = steps[noises.argmin(axis=0), np.arange(len(peaks))]
+    # A neuron that matters little is better off coarser: its weights then survive rounding.
+    usual = np.maximum(best, np.sqrt(best * _typical_width(best, gains)))
+    return Inputs(values, steps, noises, np.minimum(usual, steps[-1]))
 
 
 def _lattice(x: Reals, window: int) -> Grid | None:
@@ -80,10 +94,11 @@ def _fit_range(values: Reals, window: int, gains: Reals) -> Grid:
     capped = np.count_nonzero(values == greatest, axis=0) > 1
     clips = _CLIPS[:, None]
     width = _with_stand_ins(greatest - least, gains)
-    low, width = _least_error(values, least + 0 * clips, width * clips, window)
+    low, width = _least_error(values, np.tile(least, clips.shape), width * clips, window)
     widths = width * np.where(floored, 1, clips)
     low, width = _least_error(values, low + (width - widths), widths, window)
-    margin = width * _headroom(window) / 2
+    # A long window can afford room for values beyond those seen.
+    margin = width * _HEADROOM / 2 * window / 255
     below, above = margin * ~floored, margin * ~capped
     return Grid(low - below, (width + below + above) / window, window)
 
@@ -94,11 +109,6 @@ def _least_error(values: Reals, lows: Reals, widths: Reals, window: int) -> tupl
     best: NDArray[np.intp] = np.argmin([grid.errors(values) for grid in grids], axis=0)
     columns = np.arange(values.shape[1])
     return lows[best, columns], widths[best, columns]
-
-
-def _headroom(window: int) -> float:
-    """The share to add for values beyond those seen, which a long window can afford."""
-    return HEAD * window / 255
 
 
 def _typical_width(widths: Reals, gains: Reals) -> Reals:

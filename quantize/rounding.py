@@ -1,71 +1,109 @@
 """Rounding a layer's weights so that its outputs, and not its weights, change least."""
 
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 
 from spikefold.quantize.float_graph import Reals
 
 _CLIPS = np.geomspace(1, 0.25, 16)
 _BLOCK = 1024  # Inputs rounded together. It keeps time and memory linear in the fan-in.
-DAMP = 0.1
-POW = 0.5
+_DAMPING = 0.2
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What reaches a layer on the calibration samples, and the steps that it could be coded in."""
+
+    values: Reals
+    """``[samples, inputs]``"""
+    steps: Reals
+    """``[choices, inputs]``: what one code may stand for."""
+    noises: Reals
+    """``[choices, inputs]``: the mean squared error that coding ``values`` so would add."""
+    usual: Reals
+    """``[inputs]``: a good step, before the weights have had their say."""
+
+
+@dataclass(frozen=True)
+class Rounded:
+    weights: NDArray[np.int8]
+    choices: NDArray[np.intp]
+    """For each input, the row of ``Inputs.steps`` that the weights were rounded for."""
+    loss: float
+    """The expected squared error that the rounding and those steps add to the outputs."""
 
 
 def _nearest(values: Reals, bits: int) -> Reals:
-    return np.clip(np.rint(values), -(1 << bits - 1), (1 << bits - 1) - 1)
+    return np.minimum(np.maximum(np.rint(values), -(1 << bits - 1)), (1 << bits - 1) - 1)
 
 
-def weight_steps(weights: Reals, codes: Reals, bits: int, *, shared: bool) -> Reals:
-    """The value of one unit of weight, for each neuron or ``shared`` by all, at the clipping
-    range that gives the least squared error on inputs that vary as ``codes`` do."""
-    variances = codes.var(axis=0)
+def weight_units(weights: Reals, inputs: Inputs, bits: int, *, shared: bool) -> Reals:
+    """What one unit of potential is worth, for each neuron or ``shared`` by all: the clipping
+    range with the least squared error, where inputs that vary more count for more."""
+    weights, variances = weights * inputs.usual, inputs.values.var(axis=0) / inputs.usual**2
     importance = variances + 0.01 * (variances.mean() or 1)
     top = 1 << bits - 1
     full = np.maximum(weights.max(axis=1) / (top - 1), weights.min(axis=1) / -top)
-    largest = full.max() or 1.0
-    full = np.where(shared | (full == 0), largest, full)
-    candidates = full * _CLIPS[:, None]
+    candidates = np.where(shared | (full == 0), full.max() or 1.0, full) * _CLIPS[:, None]
     errors = np.array(
         [
-            (_nearest(weights / steps, bits) * steps - weights) ** 2 @ importance
-            for steps in candidates[:, :, None]
+            (_nearest(weights / units, bits) * units - weights) ** 2 @ importance
+            for units in candidates[:, :, None]
         ]
     )
     best = errors.sum(axis=1).argmin() if shared else errors.argmin(axis=0)
     return candidates[best, np.arange(len(weights))]
 
 
-def round_weights(weights: Reals, codes: Reals, targets: Reals, bits: int) -> Reals:
-    """Whole numbers near ``weights`` that take ``codes`` to ``targets``, up to a bias.
+def round_weights(
+    weights: Reals, inputs: Inputs, targets: Reals, units: Reals, bits: int
+) -> Rounded:
+    """Whole numbers of ``units`` that take the inputs' codes to ``targets``, up to a bias.
 
     The weights are first refitted, which undoes some of the error in earlier layers. They are
     then rounded an input at a time, each error being pushed onto the inputs still to come, as in
-    GPTQ (Frantar et al. 2022).
+    GPTQ (Frantar et al. 2022). Each input takes the step at which its weights round best.
     """
-    samples, fan_in = codes.shape
-    codes = codes - codes.mean(axis=0)
-    residuals = targets - targets.mean(axis=0) - codes @ weights.T
-    energies = np.sum(codes**2, axis=0)
+    samples, fan_in = inputs.values.shape
+    # In these units, codes and weights are near the integers that they will become.
+    codes = (inputs.values - inputs.values.mean(axis=0)) / inputs.usual
+    weights = (weights * inputs.usual).T / units
+    ratios, noises = (inputs.steps / inputs.usual).T, (inputs.noises / inputs.usual**2).T
+    residuals = (targets - targets.mean(axis=0)) / units - codes @ weights
+    variances = np.mean(codes**2, axis=0)
     # The fewer the samples for each input, the less their correlations are trusted.
-    damping = DAMP * (fan_in / samples) * (energies.mean() or 1)
-    busiest_first = np.argsort(-energies, kind="stable")
-    rounded = np.empty_like(weights)
-    for start in range(0, fan_in, _BLOCK):
-        block = busiest_first[start : start + _BLOCK]
-        inputs = codes[:, block]
-        hessian = inputs.T @ inputs + damping * np.eye(len(block))
-        refitted = weights[:, block].T + np.linalg.solve(hessian, inputs.T @ residuals)
-        rounded[:, block] = _round_in_turn(refitted, hessian, bits).T
-        residuals -= inputs @ (rounded[:, block] - weights[:, block]).T
-    return rounded
+    damping = _DAMPING * fan_in / samples * (variances.mean() or 1) + noises.min(axis=1)
+    weightiest_first = np.argsort(-variances * (weights**2 @ units**2), kind="stable")
+    rounded, choices = np.empty(weights.shape, np.int8), np.empty(fan_in, np.intp)
+    loss = 0.0
+    for block in np.split(weightiest_first, range(_BLOCK, fan_in, _BLOCK)):
+        part = codes[:, block]
+        hessian = part.T @ part / samples + np.diag(damping[block])
+        refitted = weights[block] + np.linalg.solve(hessian, part.T @ residuals / samples)
+        done = _round_in_turn(refitted, hessian, ratios[block], noises[block], units**2, bits)
+        rounded[block], choices[block] = done.weights, done.choices
+        residuals -= part @ (done.weights / ratios[block, done.choices, None] - weights[block])
+        loss += done.loss
+    return Rounded(rounded.T, choices, loss)
 
 
-def _round_in_turn(weights: Reals, hessian: Reals, bits: int) -> Reals:
+def _round_in_turn(
+    weights: Reals, hessian: Reals, ratios: Reals, noises: Reals, importance: Reals, bits: int
+) -> Rounded:
     """Round ``[inputs, neurons]`` weights. With the Hessian as Lᵀ·L and L lower triangular, the
     loss is |L·errors|², whose row i depends only on the inputs up to i."""
     lower = np.linalg.cholesky(hessian[::-1, ::-1])[::-1, ::-1].T
     feedback = np.ascontiguousarray(lower / lower.diagonal()[:, None])
-    rounded, errors = np.empty(weights.shape), np.empty(weights.shape)
-    for i, row in enumerate(weights):
-        rounded[i] = _nearest(row + feedback[i, :i] @ errors[:i], bits)
-        errors[i] = row - rounded[i]
-    return rounded
+    rounded, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape)
+    choices, loss = np.empty(len(weights), np.intp), 0.0
+    for i, (row, ratio) in enumerate(zip(weights, ratios[:, :, None], strict=True)):
+        wanted = row + feedback[i, :i] @ errors[:i]
+        whole = _nearest(wanted * ratio, bits)
+        losses = lower[i, i] ** 2 * ((whole / ratio - wanted) ** 2 @ importance)
+        losses += noises[i] * (wanted**2 @ importance)
+        best = choices[i] = losses.argmin()
+        rounded[i], errors[i] = whole[best], row - whole[best] / ratio[best]
+        loss += losses[best]
+    return Rounded(rounded, choices, loss)

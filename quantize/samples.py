@@ -52,7 +52,7 @@ def model_inputs(raw: NDArray[Any], shape: tuple[int, ...], preprocessing: Prepr
     if (x == x[0]).all():
         raise DataError("the calibration samples are all the same. Pass a few hundred real ones.")
     if raw.dtype == np.uint8 and preprocessing.scale is None:
-        _log.warning("The data is uint8, so it is scaled by 1/255. Set --scale to change that.")
+        _log.warning("uint8 data is scaled by 1/255. If the model takes 0 to 255, pass --scale 1.")
     if len(x) < ENOUGH_SAMPLES:
         _log.warning(
             "%d calibration samples are too few to measure accuracy to a point. "

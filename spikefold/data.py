@@ -1,4 +1,4 @@
-"""Data files: ``.npz``, ``.npy`` and IDX. Nothing is unpickled, and only what is asked for is read."""
+"""Data files: ``.npz``, ``.npy`` and IDX. Nothing is unpickled, and no more is read than asked."""
 
 import gzip
 import math

@@ -32,15 +32,14 @@ def train(data: Data) -> Model:
     torch.manual_seed(0)
     model = Model()
     x, y = torch.tensor(data.x[:-HELD_OUT]) / 255, torch.tensor(data.y[:-HELD_OUT]).long()
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
-    steps = EPOCHS * -(-len(x) // BATCH)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)
+    optimizer = torch.optim.Adam(model.parameters(), 2e-3, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
     for _ in range(EPOCHS):
         for batch in torch.randperm(len(x)).split(BATCH):
             optimizer.zero_grad()
             functional.cross_entropy(model(x[batch]), y[batch]).backward()
             optimizer.step()
-            schedule.step()
+        schedule.step()
     return model
 
 
@@ -51,9 +50,10 @@ def main() -> None:
     for name, path in WEIGHTS.items():
         model = train(load_data(folder / name / "train-images-idx3-ubyte.gz"))
         write_atomically(path, save(model.state_dict()))
-    for name, split, count in (("calibration", "train", 512), ("test", "t10k", 200)):
-        x, y = load_data(folder / "fashion-mnist" / f"{split}-images-idx3-ubyte.gz", count)
-        np.savez_compressed(BUNDLED / f"{name}.npz", x=x, y=y)
+    x, y = load_data(folder / "fashion-mnist" / "train-images-idx3-ubyte.gz")
+    np.savez_compressed(BUNDLED / "calibration.npz", x=x[-512:], y=y[-512:])
+    x, y = load_data(folder / "fashion-mnist" / "t10k-images-idx3-ubyte.gz", 200)
+    np.savez_compressed(BUNDLED / "test.npz", x=x, y=y)
 
 
 if __name__ == "__main__":
