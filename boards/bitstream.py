@@ -75,12 +75,11 @@ class BuildFolder:
         state = "is out of date" if self._bitstream.exists() else "has not been built"
         raise FormatError(f"{self._bitstream} {state}. Run `spikefold build` first.")
 
-    def discard_stale(self) -> None:
-        """Remove a bitstream of other Verilog, and its logs. The cache still has them."""
-        if self._record.exists() and not self._recorded(sources=self._flow().sources):
-            logs = [*self._path.glob("place-[0-9]*.log"), self._path / "synthesis.log"]
-            for path in (self._bitstream, *logs, self._record):
-                path.unlink(missing_ok=True)
+    def retire_stale(self) -> None:
+        """Rename a bitstream of other Verilog, so that nobody takes it for this design's."""
+        if self._bitstream.is_file() and not self._recorded(sources=self._flow().sources):
+            self._bitstream.replace(f"{self._bitstream}.previous")
+            self._record.unlink(missing_ok=True)
 
     def _flow(self) -> Flow:
         sources = sorted(self._rtl.glob("[!.]*.v"))

@@ -72,6 +72,7 @@ def _read(path: Path) -> Board:
         return Board.model_validate({"name": path.stem} | entries)
     except ValidationError as error:
         root = yaml.compose(content, _Loader)
+        assert root is not None
         problems = [_describe(path, root, problem) for problem in error.errors()]
         raise FormatError("\n".join(problems)) from error
 

@@ -113,7 +113,7 @@ class Flow:
             if math.isclose(clock["constraint"], self.clock_mhz, rel_tol=_CLOCK_TOLERANCE)
         ]
         if not ours:
-            found = ", ".join(f"{clock['constraint']:.5g} MHz" for clock in clocks.values())
+            found = ", ".join(f"{clock['constraint']:.4g} MHz" for clock in clocks.values())
             raise ToolError(
                 f"the design is made for {self.clock_mhz:g} MHz, and nextpnr timed it at "
                 f"{found or 'no clock'}. Set the clock with `spikefold generate --clock`, not by "

@@ -79,7 +79,6 @@ class Design:
 
         results = {}
         for name, network in self._networks_for(x).items():
-            logger.info("Verifying %s against the golden model, on %s", name, simulator)
             results[name] = verify(
                 self._rtl() / "core.v",
                 self.manifest.capacity,
@@ -114,8 +113,7 @@ class Design:
         networks, refusals = {}, {}
         for name, network in self.networks.items():
             try:
-                if not sum(map(len, network.chunks(x))):
-                    raise DataError("the data holds no samples, so there is nothing to verify.")
+                network.encoding.encode(x)
                 networks[name] = network
             except DataError as error:
                 refusals[name] = error

@@ -111,7 +111,7 @@ class Target:
         )
         _write(self.folder, files, manifest)
         design = Design(self.folder)
-        design.build_folder.discard_stale()
+        design.build_folder.retire_stale()
         return design
 
     def _plan(self, networks: list[Network]) -> Plan:

@@ -1,5 +1,6 @@
 """From the conversion options, as they are typed, to a network."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from spikefold.data import Data, load_data
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +31,7 @@ class Conversion:
         calibration = load_data(self.calibrate)
         test = load_data(self.test) if self.test else None
 
+        logger.info("Converting %s", self.model)
         # torch takes seconds to import, so a slip in the options or the data is reported first.
         from spikefold.models import load_model
         from spikefold.quantize import convert

@@ -120,5 +120,5 @@ def build_lines(built: "Build") -> list[str]:
 
 
 def _area(used: "Resources | Build") -> str:
-    sprams = f"{used.sprams} SPRAMs, " if used.sprams else ""
-    return f"{used.luts:,} LUTs, {used.rams} block RAMs, {sprams}{used.dsps} DSPs"
+    sprams = f"SPRAMs {used.sprams}, " if used.sprams else ""
+    return f"LUTs {used.luts:,}, block RAMs {used.rams}, {sprams}DSPs {used.dsps}"

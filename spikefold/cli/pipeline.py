@@ -97,11 +97,10 @@ def _run(
 
     with progress():
         deployment.check_tools(simulator)
-        logging.getLogger(__name__).info("Converting %s", conversion.model)
         network, data = conversion.run()
         done = deployment.deploy(network, data, target, simulator=simulator, seed=seed)
         if left_out and as_json:
-            logging.getLogger(__name__).warning(left_out)
+            logging.getLogger(__name__).warning("%s", left_out)
     saved = target.folder / done.design.manifest.networks[0]
     result = {
         "design": done.design.folder,

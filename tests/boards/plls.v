@@ -1,0 +1,29 @@
+// Stand-ins for the vendors' PLLs, which cannot be simulated. Each measures its input's period and
+// applies its own dividers, so wrong dividers give a wrong baud rate.
+`timescale 1ns / 1ps
+
+module oscillator #(parameter MULTIPLY = 1, DIVIDE = 1) (input in, output reg out, output reg locked);
+  realtime start, half;
+  initial begin
+    out = 0;
+    locked = 0;
+    @(posedge in) start = $realtime;
+    @(posedge in) half = ($realtime - start) * DIVIDE / MULTIPLY / 2;
+    repeat (40) #(half) out = ~out;
+    locked = 1;
+    forever #(half) out = ~out;
+  end
+endmodule
+
+module EHXPLLL (input CLKI, CLKFB, RST, STDBY, output CLKOP, CLKOS, LOCK);
+  parameter CLKI_DIV = 1, CLKFB_DIV = 1, CLKOP_DIV = 1, CLKOS_DIV = 1, FEEDBK_PATH = "";
+  parameter CLKOP_ENABLE = "", CLKOS_ENABLE = "", CLKOP_CPHASE = 0, CLKOS_CPHASE = 0;
+  oscillator #(CLKFB_DIV, CLKI_DIV) main (CLKI, CLKOP, LOCK);
+  if (CLKOS_ENABLE == "ENABLED")
+    oscillator #(CLKFB_DIV * CLKOP_DIV, CLKI_DIV * CLKOS_DIV) secondary (CLKI, CLKOS, );
+endmodule
+
+module SB_PLL40_PAD (input PACKAGEPIN, RESETB, BYPASS, output PLLOUTGLOBAL, LOCK);
+  parameter DIVR = 0, DIVF = 0, DIVQ = 0, FILTER_RANGE = 0, FEEDBACK_PATH = "";
+  oscillator #(DIVF + 1, (DIVR + 1) * 2 ** DIVQ) main (PACKAGEPIN, PLLOUTGLOBAL, LOCK);
+endmodule

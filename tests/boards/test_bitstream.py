@@ -1,0 +1,156 @@
+"""The real tools: on whole designs, and on a counter where only the flow's logic is at stake."""
+
+import logging
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import spikefold
+from spikefold.boards.bitstream import BuildFolder
+from spikefold.boards.catalog import load_board
+from spikefold.boards.flow import Flow
+from spikefold.boards.tools import run_tool
+from spikefold.network.errors import FormatError, OptionError, ToolError
+from tests.networks import random_network
+
+COUNTER = """
+module spikefold_top(input oscillator, uart_rx, output uart_tx, heartbeat_led, error_led);
+  wire clk;
+  SB_PLL40_PAD #(.DIVF(63), .DIVQ({divq}), .FILTER_RANGE(1)) pll (
+    .PACKAGEPIN(oscillator), .RESETB(1'b1), .BYPASS(1'b0), .PLLOUTGLOBAL(clk));
+  reg [{bits}:1] count;
+  always @(posedge clk) count <= count + uart_rx;
+  assign {{uart_tx, heartbeat_led, error_led}} = count[{bits}-:3];
+endmodule
+"""
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path / "cache"))
+    caplog.set_level(logging.INFO, "spikefold")
+
+
+@pytest.fixture
+def counter(tmp_path):
+    """Writes a counter at 48 MHz, and returns the folder that builds it."""
+    board, rtl = load_board("icebreaker"), tmp_path / "rtl"
+    rtl.mkdir()
+    (rtl / "pins.pcf").write_text(board.part.constraints(board.pins.by_port, 12))
+
+    def write(bits=8, divq=4):
+        (rtl / "top.v").write_text(COUNTER.format(bits=bits, divq=divq))
+        return BuildFolder(tmp_path / "build", rtl=rtl, board=board, clock_hz=48_000_000)
+
+    return write
+
+
+def logged(pattern, log):
+    return re.findall(pattern, log.read_text())[-1]
+
+
+def test_an_ice40_design_with_its_weights_in_spram(tmp_path):
+    network = random_network([12, 8, 3])
+    design = spikefold.generate(network, board="icebreaker", out=tmp_path / "d", clock=36)
+    build = design.build()
+    log = build.bitstream.with_name(f"place-{build.seed}.log")
+    assert logged(r"Max frequency.*: (.*)", log) == f"{build.fmax_mhz:.2f} MHz (PASS at 36.00 MHz)"
+    assert build.luts == int(logged(r"ICESTORM_LC: +(\d+)/ *5280", log))
+    assert build.sprams == design.manifest.estimate.sprams > 0
+    assert (build.clock_mhz, build.dsps) == (36, 0)
+    run_tool("iceunpack", [build.bitstream.name, "unpacked.asc"], cwd=log.parent)
+    assert ".device 5k" in (log.parent / "unpacked.asc").read_text()
+
+
+def test_an_ecp5_design_on_the_plls_second_output(tmp_path):
+    network = random_network([12, 8, 3])
+    design = spikefold.generate(network, board="ulx3s-25f", out=tmp_path / "d", clock=90)
+    build = design.build()
+    log = build.bitstream.with_name(f"place-{build.seed}.log")
+    assert float(logged(r"PASS at (\S+) MHz", log)) == pytest.approx(90, abs=0.02)
+    assert build.fmax_mhz >= build.clock_mhz == 90
+    assert build.luts == int(logged(r"TRELLIS_COMB: +(\d+)/ *24288", log))
+    assert build.rams == int(logged(r"DP16KD: +(\d+)/ *56", log)) > 0
+    run_tool("ecpunpack", [build.bitstream.name, "unpacked.config"], cwd=log.parent)
+    unpacked = (log.parent / "unpacked.config").read_text()
+    assert ".device LFE5U-25F" in unpacked and "CLKOS_ENABLE ENABLED" in unpacked
+
+
+def test_a_build_is_reused_and_repeatable(counter, tmp_path, caplog):
+    def steps(seed=None):
+        caplog.clear()
+        built = counter().build(seed)
+        return built, [word for word in ("Synthesising", "Placing") if word in caplog.text]
+
+    first, done = steps()
+    content = first.bitstream.read_bytes()
+    assert done == ["Synthesising", "Placing"]
+    assert steps() == (first, [])
+
+    other, done = steps(seed=7)
+    assert (other.seed, done) == (7, ["Placing"]) and other.bitstream.read_bytes() != content
+    assert steps() == (other, [])
+
+    shutil.rmtree(tmp_path / "build")
+    assert steps() == (first, [])
+    assert first.bitstream.read_bytes() == content and (tmp_path / "build/synthesis.log").exists()
+
+    first.bitstream.write_bytes(content[:100])
+    for entry in (tmp_path / "cache").rglob("*.zip"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert steps() == (first, ["Synthesising", "Placing"])
+    assert first.bitstream.read_bytes() == content
+
+
+def test_missed_timing_fails_and_the_earlier_bitstream_stays_but_is_not_current(counter):
+    good = counter().build()
+    content = good.bitstream.read_bytes()
+    slow = counter(bits=160)
+    with pytest.raises(ToolError, match=r"(?s)not met at 48 MHz.*--clock.*earlier Verilog"):
+        slow.build()
+    assert good.bitstream.read_bytes() == content
+    with pytest.raises(FormatError, match="out of date"):
+        slow.current()
+    assert counter().current() == good
+
+    counter(bits=9).retire_stale()
+    assert not good.bitstream.exists()
+    assert good.bitstream.with_name("spikefold.bin.previous").read_bytes() == content
+
+
+def test_near_misses_try_more_seeds_unless_one_was_given(counter, monkeypatch, caplog):
+    place, lucky = Flow.place, 3
+
+    def narrowly(flow, seed, logs):
+        placement = place(flow, 1, logs)
+        miss = {} if seed == lucky else {"fmax_mhz": 47.0, "bitstream": None}
+        return replace(placement, seed=seed, **miss)
+
+    monkeypatch.setattr(Flow, "place", narrowly)
+    with pytest.raises(ToolError, match=r"reaches 47.0 MHz with seed 2\. .*--clock 46.5\."):
+        counter().build(seed=2)
+    assert counter().build().seed == 3
+    assert caplog.text.count("trying another") == 2
+    lucky = None
+    with pytest.raises(ToolError, match=r"seed 1, .*seed 4\. .*another --seed"):
+        counter(bits=9).build()
+
+
+def test_a_pll_that_gives_another_clock_is_caught(counter):
+    with pytest.raises(ToolError, match="made for 48 MHz, and nextpnr timed it at 24 MHz"):
+        counter(divq=5).build()
+
+
+def test_bad_input(counter, tmp_path):
+    folder = counter()
+    with pytest.raises(FormatError, match="has not been built"):
+        folder.current()
+    with pytest.raises(OptionError, match="from 0 to"):
+        folder.build(-1)
+    pins = tmp_path / "rtl/pins.pcf"
+    pins.write_text(pins.read_text().replace("uart_tx 9", "uart_tx 99"))
+    with pytest.raises(ToolError, match=r"pin named '99'.*place-1\.log"):
+        folder.build()
+    assert not list((tmp_path / "build").glob("*.bin"))

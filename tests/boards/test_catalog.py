@@ -1,0 +1,93 @@
+from importlib import resources
+
+import pytest
+from amaranth_boards import icebreaker, ulx3s
+
+from spikefold.boards.board import Board
+from spikefold.boards.catalog import board_names, load_board
+from spikefold.network.errors import FormatError, OptionError
+
+PLATFORMS = {
+    "icebreaker": icebreaker.ICEBreakerPlatform,
+    "ulx3s-25f": ulx3s.ULX3S_25F_Platform,
+    "ulx3s-45f": ulx3s.ULX3S_45F_Platform,
+    "ulx3s-85f": ulx3s.ULX3S_85F_Platform,
+}
+ULX3S = resources.files("spikefold.boards").joinpath("ulx3s-25f.yaml").read_text()
+
+
+def subsignals(resource):
+    return {signal.name: signal.ios[0].names[0] for signal in resource.ios}
+
+
+@pytest.mark.parametrize("name", board_names())
+def test_a_board_agrees_with_amaranth_boards(name):
+    board, platform = load_board(name), PLATFORMS[name]()
+    pins, clock = board.pins, platform.lookup(platform.default_clk)
+    assert board.part_name == platform.device
+    assert board.package.upper().replace("CABGA", "BG") == platform.package
+    assert str(board.speed_grade) == getattr(platform, "speed", "None")
+    assert [pins.oscillator] == clock.ios[0].names
+    assert board.oscillator_mhz * 1e6 == clock.clock.frequency
+    uart = subsignals(platform.lookup("uart"))
+    assert (pins.uart_rx, pins.uart_tx) == (uart["rx"], uart["tx"])
+    leds = [led.ios[0] for (kind, _), led in platform.resources.items() if kind == "led"]
+    polarities = {led.names[0]: "low" if led.invert else "high" for led in leds}
+    for led in (pins.heartbeat_led, pins.error_led):
+        assert led.active == polarities[led.pin]
+    if name.startswith("ulx3s"):
+        assert subsignals(platform.lookup("esp32"))["gpio0"] in pins.held_high
+    assert Board.model_validate(board.entries()) == board
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ULX3S.encode(),
+        ULX3S.replace("\n", "\r\n").encode("utf-8-sig"),
+        ULX3S.encode("utf-16"),
+        ULX3S.lower().replace("3000000", "3_000_000").replace(": 25\n", ": '25.0'\n").encode(),
+    ],
+    ids=["plain", "windows", "utf-16", "retyped"],
+)
+def test_a_users_file_reads_the_same_however_it_is_saved(tmp_path, content):
+    (tmp_path / "mine.yml").write_bytes(content)
+    board = load_board(tmp_path / "mine.yml")
+    assert board.entries() == load_board("ulx3s-25f").entries() | {"name": "mine"}
+    assert board.chip.name == "mine" and board.chip.resources.luts == 24288
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("LFE5U-25F", "XC7A35T", "line 2: chip: 'XC7A35T' is not one of LFE5U-25F"),
+        ("CABGA381", "CABGA756", "line 3: package: .* not one of CABGA256"),
+        ("speed_grade: 6", "speed_grade: 9", "line 4: speed_grade: it must be one of 6, 7, 8"),
+        ("speed_grade: 6\n", "", "speed_grade: it must be one of 6, 7, 8"),
+        ("oscillator_mhz: 25", "oscillator_mhz: 25000000", "line 5: oscillator_mhz: .*10 to 400"),
+        ("oscillator_mhz: 25", "oscillator_mhz: 25 MHz", "line 5: oscillator_mhz: .*number"),
+        ("clock_mhz: 100", "clock_mhz: 101", "line 6: clock_mhz: .*100 or 101.786"),
+        ("baud:", "bauds:", "line 7: bauds: there is no such key"),
+        ("baud: 3000000", "baud: 9600\nbaud: 115200", "line 8: baud: this key is given twice"),
+        ("  uart_tx: L4\n", "", "line 9: pins.uart_tx: this key is missing"),
+        ("uart_tx: L4", "uart_tx: M1", "line 9: pins: uart_rx and uart_tx are both on pin M1"),
+        ("uart_tx: L4", 'uart_tx: L4"; X', "line 12: pins.uart_tx: .* is not a package pin"),
+        ("{pin: B2, active: high}", "B2", "line 14: pins.error_led: it must hold"),
+        ("[L2, F1]", "\n    - L2\n    - F 1", "line 19: pins.held_high.1:"),
+        ("  uart_rx", "\tuart_rx", "line 11:"),
+        (": ulx3s", ": --bulk-erase", "line 8: openfpgaloader:"),
+        (ULX3S, "", "holds no `key: value` entries"),
+        (ULX3S, "\0\1", "is not YAML text"),
+        (ULX3S, "#" * 70_000, "so it is no board file"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_faulty_file_gets_its_key_and_line(tmp_path, old, new, message):
+    (tmp_path / "mine.yaml").write_text(ULX3S.replace(old, new))
+    with pytest.raises(FormatError, match=message):
+        load_board(tmp_path / "mine.yaml")
+
+
+def test_an_unknown_board_gets_the_known_ones():
+    with pytest.raises(OptionError, match=r"'ulx3s'.*icebreaker, ulx3s-25f"):
+        load_board("ulx3s")

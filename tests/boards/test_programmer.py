@@ -1,0 +1,63 @@
+"""No test here may reach a board that happens to be plugged in."""
+
+import subprocess
+
+import pytest
+
+from spikefold.boards.catalog import known_boards, load_board
+from spikefold.boards.programmer import program_board
+from spikefold.network.errors import OptionError, ToolError
+from tests.boards.mock_loader import mock_loader
+
+NO_BOARD = (
+    "unable to open ftdi device: -3 (device not found)\n"
+    "JTAG init failed with: unable to open ftdi device"
+)
+
+
+@pytest.mark.parametrize(
+    ("board", "persist", "name", "memory"),
+    [
+        ("ulx3s-85f", False, "ulx3s", "--write-sram"),
+        ("ulx3s-85f", True, "ulx3s", "--write-flash"),
+        ("icebreaker", False, "ice40_generic", "--write-flash"),
+    ],
+)
+def test_the_arguments(tmp_path, monkeypatch, caplog, board, persist, name, memory):
+    arguments, bitstream = mock_loader(tmp_path, monkeypatch), tmp_path / "a b;$c.bit"
+    persistent = program_board(load_board(board), bitstream, persist=persist)
+    assert arguments() == ["--board", name, memory, str(bitstream)]
+    assert persistent == (memory == "--write-flash")
+    assert ("so this persists" in caplog.text) == (persistent != persist)
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "cause"),
+    [(NO_BOARD, 1, "device not found"), ("Wait for CDONE FAIL", 0, "CDONE FAIL")],
+)
+def test_a_failure_is_one_error(tmp_path, monkeypatch, output, status, cause):
+    mock_loader(tmp_path, monkeypatch, output, status)
+    with pytest.raises(ToolError, match=f"{cause}.*plugged in"):
+        program_board(load_board("icebreaker"), tmp_path / "a.bin", persist=True)
+
+
+def test_a_missing_loader_or_name_says_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    board = load_board("ulx3s-25f")
+    with pytest.raises(ToolError, match="apt install openfpgaloader"):
+        program_board(board, tmp_path / "a.bit", persist=False)
+    with pytest.raises(OptionError, match="no `openfpgaloader` name"):
+        program_board(board.model_copy(update={"openfpgaloader": None}), tmp_path, persist=False)
+
+
+def test_the_real_loader_knows_the_boards():
+    listing = subprocess.run(["openFPGALoader", "--list-boards"], capture_output=True, text=True)
+    assert {board.openfpgaloader for board in known_boards()} <= set(listing.stdout.split())
+
+
+@pytest.mark.parametrize("persist", [False, True])
+def test_the_real_loader_takes_the_options(tmp_path, persist):
+    """It looks the board up after it has parsed them, and before it opens any USB device."""
+    board = load_board("ulx3s-25f").model_copy(update={"openfpgaloader": "no_such_board"})
+    with pytest.raises(ToolError, match="cannot find board 'no_such_board'"):
+        program_board(board, tmp_path / "a.bit", persist=persist)
