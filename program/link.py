@@ -14,7 +14,9 @@ MOST_SAMPLES = 31
 """In one request."""
 
 _SPARE_RAMS = 4  # What a buffer may take for speed alone.
-_LUTS = {("ice40", 32): 600, ("ice40", 64): 640, ("ecp5", 32): 700, ("ecp5", 64): 720}
+_LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64): 640}
+"""nextpnr's count for the link and the UART. The buffers' sizes move it only a little."""
+_TOP_LUTS = 60
 
 
 def _power_of_two(least: int) -> int:
@@ -102,4 +104,5 @@ class LinkCapacity:
         """An estimate for the link, the UART and a board's top level together."""
         requests = family.rams(self.slots * self.slot_beats, self.port_bits)
         results = family.rams(self.result_words, OUTPUT_BITS)
-        return Resources(luts=_LUTS[family.name, self.port_bits], rams=requests + results)
+        luts = _LUTS[family.name, self.port_bits] + _TOP_LUTS
+        return Resources(luts=luts, rams=requests + results)

@@ -37,12 +37,17 @@ class Receiver(wiring.Component):
     right. No byte comes for two cycles after ``end``. ``restart`` comes with an ``end``.
     """
 
-    rx: In(stream.Signature(8))
-    byte: Out(8)
-    valid: Out(1)
-    end: Out(1)
-    intact: Out(1)
-    restart: Out(1)
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "rx": In(stream.Signature(8)),
+                "byte": Out(8),
+                "valid": Out(1),
+                "end": Out(1),
+                "intact": Out(1),
+                "restart": Out(1),
+            }
+        )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
@@ -87,9 +92,10 @@ class Sender(wiring.Component):
     A reset sends an end mark too, so that a frame cut short does not spoil the next.
     """
 
-    i: In(stream.Signature(8))
-    close: In(1)
-    tx: Out(stream.Signature(8))
+    def __init__(self) -> None:
+        super().__init__(
+            {"i": In(stream.Signature(8)), "close": In(1), "tx": Out(stream.Signature(8))}
+        )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()

@@ -21,20 +21,22 @@ class Replier(wiring.Component):
     buffer is full, and only then sent: the core waits for the line in the second case alone.
     """
 
-    begin: In(1)
-    status: In(8)
-    claimed: In(1)
-    feeding: In(1)
-    fed: In(1)
-    result: In(AxiStream(OUTPUT_BITS))
-    counters: In(2 * COUNTER_BITS)
-    o: Out(stream.Signature(8))
-    answered: Out(1)
-
     def __init__(self, identity: Identity) -> None:
         self._identity = bytes(identity)
         self._words = identity.link.result_words
-        super().__init__()
+        super().__init__(
+            {
+                "begin": In(1),
+                "status": In(8),
+                "claimed": In(1),
+                "feeding": In(1),
+                "fed": In(1),
+                "result": In(AxiStream(OUTPUT_BITS)),
+                "counters": In(2 * COUNTER_BITS),
+                "o": Out(stream.Signature(8)),
+                "answered": Out(1),
+            }
+        )
 
     def elaborate(self, platform: None) -> Module:
         m, result = Module(), self.result

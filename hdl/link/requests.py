@@ -23,9 +23,16 @@ class Slots(wiring.Component):
         self._link = link
         super().__init__(
             {
-                **{"byte": In(8), "valid": In(1), "end": In(1), "intact": In(1)},
-                **{"rewind": In(1), "step": In(1), "release": In(1)},
-                **{"beat": Out(link.port_bits), "waiting": Out(1), "dropped": Out(1)},
+                "byte": In(8),
+                "valid": In(1),
+                "end": In(1),
+                "intact": In(1),
+                "rewind": In(1),
+                "step": In(1),
+                "release": In(1),
+                "beat": Out(link.port_bits),
+                "waiting": Out(1),
+                "dropped": Out(1),
             }
         )
 
@@ -84,9 +91,16 @@ class Feeder(wiring.Component):
         self._link = link
         super().__init__(
             {
-                **{"waiting": In(1), "beat": In(link.port_bits), "answered": In(1)},
-                **{"rewind": Out(1), "step": Out(1), "release": Out(1)},
-                **{"begin": Out(1), "status": Out(8), "claimed": Out(1), "feeding": Out(1)},
+                "waiting": In(1),
+                "beat": In(link.port_bits),
+                "answered": In(1),
+                "rewind": Out(1),
+                "step": Out(1),
+                "release": Out(1),
+                "begin": Out(1),
+                "status": Out(8),
+                "claimed": Out(1),
+                "feeding": Out(1),
                 "program": Out(AxiStream(link.port_bits)),
                 "sample": Out(AxiStream(link.port_bits)),
             }

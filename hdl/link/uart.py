@@ -30,12 +30,6 @@ class Uart(wiring.Component):
     pulses if it was not taken by then, or if a stop bit is missing.
     """
 
-    rx_pin: In(1, init=1)
-    tx_pin: Out(1, init=1)
-    rx: Out(stream.Signature(8))
-    tx: In(stream.Signature(8))
-    error: Out(1)
-
     def __init__(self, *, clock_hz: int, baud: int) -> None:
         fastest = clock_hz // _LEAST_CYCLES_PER_BIT
         if not _LEAST_BAUD <= baud <= fastest:
@@ -44,7 +38,15 @@ class Uart(wiring.Component):
                 f"not {baud:,}. Choose a rate in that range, or another clock."
             )
         self._bits, self._step = _divider(baud / clock_hz)
-        super().__init__()
+        super().__init__(
+            {
+                "rx_pin": In(1, init=1),
+                "tx_pin": Out(1, init=1),
+                "rx": Out(stream.Signature(8)),
+                "tx": In(stream.Signature(8)),
+                "error": Out(1),
+            }
+        )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
