@@ -1,6 +1,6 @@
 """The neurons' first phase: weight memories and add-only lanes."""
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -11,8 +11,11 @@ from spikefold.hdl.ttfs import signatures
 from spikefold.program.ttfs.shape import DIGIT_BITS, ZERO_ROW, Memory, Shape
 
 
+_CHAIN_BITS = 20
+
+
 class Bank(wiring.Component):
-    """One bank's weights. The ``row`` of cycle n shows in ``weights`` in cycle n + 3."""
+    """One bank's weights, in offset binary. The ``row`` of cycle n shows in ``weights`` in cycle n + 3."""
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
@@ -20,7 +23,7 @@ class Bank(wiring.Component):
             {
                 "write": In(row_write(*shape.memories[Memory.WEIGHTS])),
                 "row": In(range(shape.weight_rows)),
-                "weights": Out(data.ArrayLayout(signed(shape.weight_bits), shape.lanes)),
+                "weights": Out(data.ArrayLayout(shape.weight_bits, shape.lanes)),
             }
         )
 
@@ -34,18 +37,59 @@ class Bank(wiring.Component):
         drive(m, write, self.write)
         row = delayed(m, self.row)
         if spram:
+            m.d.comb += [write.addr.eq(read.addr), read.en.eq(~self.write.en)]
             row = Mux(self.write.en, self.write.addr, row)
-            m.d.comb += [write.addr.eq(row), read.en.eq(~self.write.en)]
         # Block RAM takes 5.8 ns to answer, so register it before any logic.
         m.d.comb += [read.addr.eq(row), self.weights.eq(delayed(m, read.data))]
         return m
 
 
+class AdderTrees(wiring.Component):
+    """Each lane's sum of one weight from every bank, after ``tree_levels`` cycles.
+
+    A carry chain costs four LUTs beyond its bits on an ECP5. Unsigned sums cannot carry past their
+    top bit, so several lanes share one chain; that is why the weights are in offset binary.
+    Synthesis would cut such a chain at its constant zeros, so ``idle``, which is low whenever the
+    sums are used, stands in for them.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        total = signed(shape.weight_bits + shape.tree_levels)
+        super().__init__(
+            {
+                "rows": In(data.ArrayLayout(shape.weight_bits, shape.lanes)).array(shape.banks),
+                "idle": In(1),
+                "sums": Out(data.ArrayLayout(total, shape.lanes)),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        rows: list[list[Value]] = [list(row) for row in self.rows]
+        idle = self.idle
+        while len(rows) > 1:
+            rows = [self._add(m, a, b, idle) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+            idle = delayed(m, idle, init=1)
+        m.d.comb += self.sums.eq(Cat(Cat(total[:-1], ~total[-1]) for total in rows[0]))
+        return m
+
+    @staticmethod
+    def _add(m: Module, left: list[Value], right: list[Value], zero: Value) -> list[Value]:
+        width = len(left[0]) + 1
+        shared = _CHAIN_BITS // width
+        sums: list[Value] = []
+        for first in range(0, len(left), shared):
+            a = Cat(Cat(weight, zero) for weight in left[first : first + shared])
+            b = Cat(Cat(weight, 0) for weight in right[first : first + shared])
+            chain = delayed(m, (a + b)[:-1])
+            sums += [chain[low : low + width] for low in range(0, len(chain), width)]
+        return sums
+
+
 class Lane(wiring.Component):
     """One neuron: the slope sums weights, and the potential sums slopes.
 
-    Weights join the slope after a cycle for each level of the adder tree. The other inputs act at
-    once. ``shadow`` takes the potential on ``fire``, and otherwise its neighbour's ``shifted``.
+    ``shadow`` takes the potential on ``fire``, and otherwise its neighbour's ``shifted``.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -53,7 +97,7 @@ class Lane(wiring.Component):
         potential = signed(shape.potential_bits)
         super().__init__(
             {
-                "weights": In(data.ArrayLayout(signed(shape.weight_bits), shape.banks)),
+                "weight": In(signed(shape.weight_bits + shape.tree_levels)),
                 **{flag: In(1) for flag in ("idle", "tick", "coarse", "fire")},
                 "shifted": In(potential),
                 "shadow": Out(potential),
@@ -63,15 +107,11 @@ class Lane(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         shape = self._shape
-        sums: list[Value] = list(self.weights)
-        while len(sums) > 1:
-            sums = [delayed(m, a + b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
-
         slope = Signal(signed(shape.lane_slope_bits), reset_less=True)
         potential = Signal(signed(shape.potential_bits), reset_less=True)
         rise = Mux(self.coarse, slope << DIGIT_BITS, slope) if len(shape.digit_bits) > 1 else slope
         m.d.sync += [
-            slope.eq(Mux(self.idle, 0, slope + sums[0])),
+            slope.eq(Mux(self.idle, 0, slope + self.weight)),
             potential.eq(Mux(self.fire, 0, Mux(self.tick, potential + rise, potential))),
         ]
         m.d.comb += self.shadow.eq(delayed(m, Mux(self.fire, potential, self.shifted)))
@@ -99,15 +139,17 @@ class Integrate(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         shape, step = self._shape, self.step
-        banks = [Bank(shape) for _ in range(shape.banks)]
-        for number, bank in enumerate(banks):
-            m.submodules[f"bank{number}"] = bank
+        m.submodules.trees = trees = AdderTrees(shape)
+        for number in range(shape.banks):
+            m.submodules[f"bank{number}"] = bank = Bank(shape)
             wiring.connect(m, wiring.flipped(self.writes[number]), bank.write)
             row = step.weight_row + step.indices[number]
             m.d.comb += bank.row.eq(Mux(step.valid[number], row, ZERO_ROW))
+            m.d.comb += trees.rows[number].eq(bank.weights)
 
         summed = 3 + shape.tree_levels
-        idle = delayed(m, step.idle, summed, init=1)
+        m.d.comb += trees.idle.eq(delayed(m, step.idle, 3, init=1))
+        idle = delayed(m, trees.idle, shape.tree_levels, init=1)
         tick = delayed(m, step.tick, summed + 1, init=0)
         coarse = delayed(m, step.coarse, summed + 1)
         m.d.comb += self.drain.start.eq(delayed(m, step.fire, summed + 1, init=0))
@@ -117,8 +159,7 @@ class Integrate(wiring.Component):
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             m.d.comb += [lane.idle.eq(idle), lane.tick.eq(tick), lane.fire.eq(fire)]
-            m.d.comb += lane.coarse.eq(coarse)
-            m.d.comb += [lane.weights[n].eq(bank.weights[number]) for n, bank in enumerate(banks)]
+            m.d.comb += [lane.coarse.eq(coarse), lane.weight.eq(trees.sums[number])]
             if number < shape.banks:
                 m.d.comb += self.drain.potentials[number].eq(lane.shadow)
             else:

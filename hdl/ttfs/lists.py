@@ -5,9 +5,10 @@ places behind it, a head holds the first two, and every link carries the news of
 goes on four places further: soon enough to end a tick without waiting for any RAM.
 """
 
+from typing import Literal
+
 from amaranth import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
@@ -22,36 +23,50 @@ def head_layout(shape: Shape) -> data.StructLayout:
 
 
 class Heads(wiring.Component):
-    """The heads of one buffer's lists. ``head`` is that of the ``tick`` of the cycle before.
+    """The heads of one buffer's lists, which is either being filled or being walked.
 
-    ``push`` puts ``index`` in front of that list, and ``clear`` empties it.
+    A tick chosen in one cycle is acted on in the next. While filling, ``push`` puts ``index`` in
+    front of the list of ``push_tick``, and ``displaced`` is the head that it replaces. While
+    ``walking``, ``head`` is that of ``walk_tick``, and ``clear`` empties it.
     """
 
     def __init__(self, shape: Shape, tick_bits: int) -> None:
+        self._lut_ram = shape.lut_ram
         super().__init__(
             {
-                "tick": In(tick_bits),
-                "head": Out(head_layout(shape)),
+                "walking": In(1),
+                "push_tick": In(tick_bits),
                 "push": In(1),
                 "index": In(shape.index_bits),
+                "displaced": Out(head_layout(shape)),
+                "walk_tick": In(tick_bits),
+                "head": Out(head_layout(shape)),
                 "clear": In(1),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        ticks = 1 << len(self.tick)
-        m.submodules.memory = memory = Memory(shape=self.head.shape(), depth=ticks, init=[])
+        ticks = 1 << len(self.push_tick)
+        style: Literal["block"] | None = None if self._lut_ram else "block"
+        m.submodules.memory = memory = ram(self.head.shape(), ticks, style)
         write = memory.write_port()
-        read = memory.read_port(transparent_for=[write])
+        tick = Mux(self.walking, self.walk_tick, self.push_tick)
+        if self._lut_ram:
+            read = memory.read_port(domain="comb")
+            m.d.comb += [read.addr.eq(write.addr), self.displaced.eq(read.data)]
+        else:
+            read = memory.read_port()
+            collided = delayed(m, self.push & (self.push_tick == write.addr))
+            forwarded = Mux(collided, delayed(m, write.data), read.data)
+            m.d.comb += [read.addr.eq(tick), self.displaced.eq(forwarded)]
         m.d.comb += [
-            read.addr.eq(self.tick),
             self.head.eq(read.data),
-            write.addr.eq(delayed(m, self.tick, init=ticks - 1)),
+            write.addr.eq(delayed(m, tick, init=ticks - 1)),
             write.en.eq(self.push | self.clear),
             write.data.first.eq(self.index),
-            write.data.second.eq(self.head.first),
-            write.data.longer.eq(Mux(self.push, Cat(1, self.head.longer), 0)),
+            write.data.second.eq(self.displaced.first),
+            write.data.longer.eq(Mux(self.push, Cat(1, self.displaced.longer), 0)),
         ]
         return m
 
@@ -114,7 +129,9 @@ class Lists(wiring.Component):
                 number = buffer * digits + digit
                 pushing = tick.any() & (control.write_buffer == buffer)
                 m.d.comb += [
-                    heads.tick.eq(Mux(control.filled[buffer], control.next_tick, tick)),
+                    heads.walking.eq(control.filled[buffer]),
+                    heads.walk_tick.eq(control.next_tick),
+                    heads.push_tick.eq(tick),
                     heads.push.eq(delayed(m, pushing, init=0)),
                     heads.index.eq(index),
                     heads.clear.eq(control.clear[number]),
@@ -123,7 +140,8 @@ class Lists(wiring.Component):
 
             m.submodules[f"links{digit}"] = memory = ram(link_layout, BUFFERS << shape.index_bits)
             write, read = memory.write_port(), memory.read_port()
-            old = Array(Cat(h.head.second, h.head.longer[-1]) for h in buffers)[write_buffer]
+            displaced = [heads.displaced for heads in buffers]
+            old = Array(Cat(head.second, head.longer[-1]) for head in displaced)[write_buffer]
             m.d.comb += [
                 write.addr.eq(delayed(m, Cat(index, write_buffer))),
                 write.data.eq(delayed(m, Cat(old))),

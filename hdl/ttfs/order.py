@@ -7,7 +7,7 @@ from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import decremented, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.lists import Lists, list_control
 from spikefold.hdl.ttfs.sequencer import descriptors
@@ -61,7 +61,13 @@ class Order(wiring.Component):
 
         bound = Cat(earliest[read_buffer])
         first_tick = Mux(coarse, bound[DIGIT_BITS:], bound[:DIGIT_BITS])
-        waiting = self.windows.valid & filled.bit_select(read_buffer, 1)
+        # Block RAM shows the last spike's head a cycle later than LUT RAM does.
+        settled = (
+            filled
+            if shape.lut_ram
+            else filled & delayed(m, filled & ~sweeping.replicate(BUFFERS), init=0)
+        )
+        waiting = self.windows.valid & settled.bit_select(read_buffer, 1)
         begins = advance & ~queued & ~sweeping & waiting  # So an idle step parts the windows.
         ends = queued & final_tick
         dropping = Signal(BUFFERS * digits, init=(1 << BUFFERS * digits) - 1)
@@ -71,10 +77,12 @@ class Order(wiring.Component):
             for digit in range(digits)
         )
         m.d.comb += [
-            control.next_tick.eq(Mux(queued | sweeping, Mux(advance, tick - 1, tick), first_tick)),
+            control.next_tick.eq(
+                Mux(queued | sweeping, Mux(advance, decremented(tick), tick), first_tick)
+            ),
             self.windows.ready.eq(advance & ends),
         ]
-        m.d.sync += [tick.eq(control.next_tick), final_tick.eq(control.next_tick <= 1)]
+        m.d.sync += [tick.eq(control.next_tick), final_tick.eq(control.next_tick[1:] == 0)]
         with m.If(begins):
             m.d.sync += [
                 queued.eq(1),

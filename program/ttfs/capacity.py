@@ -102,7 +102,7 @@ class TtfsCapacity(Shape):
 
     def _in_whole_rams(self, family: Family) -> Self:
         """Rows that cost nothing are room for other networks."""
-        rounded = self
+        rounded = replace(self, lut_ram=int(family.has_lut_ram))
         for name, memory in _ROWS.items():  # Descriptors come last: they hold addresses.
             bits, rows = rounded.memories[memory]
             rounded = replace(rounded, **{name: family.round_rows(rows, bits)})

@@ -48,7 +48,7 @@ def latency(network: Network, shape: Shape, spikes: Mapping[str, Integers]) -> C
             for coarse in {window.coarse for window in layer.windows}
         }
         tiles = iter(layer.tiles)
-        end = ordered + 1
+        end = ordered + (1 if shape.lut_ram else 2)
         for window in layer.windows:
             end = end + 1 + lengths[window.coarse]
             if not window.fire:

@@ -24,7 +24,7 @@ def make_images(network: Network, shape: Shape) -> list[Image]:
         own_slopes = node.slopes if isinstance(node, Dense) else np.ones_like(node.biases)
         biases.append(pad_columns(node.biases[np.newaxis], banks).reshape(-1, banks))
         slopes.append(pad_columns(own_slopes[np.newaxis], banks).reshape(-1, banks).clip(min=1))
-    rows = np.concatenate(weights)
+    rows = np.concatenate(weights).astype(np.int16) + (1 << shape.weight_bits - 1)  # Offset binary.
     neurons = [np.concatenate(biases), np.concatenate(slopes)]
     return [
         Image(Memory.NEURONS, pack_fields(neurons, shape.neuron_fields.values())),

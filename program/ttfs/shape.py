@@ -69,6 +69,8 @@ class Shape(Capacity):
     tile_rows: int
     spram: int = 0
     """1 if the weights are in the iCE40's single-ported RAM."""
+    lut_ram: int = 1
+    """1 if the chip has small memories that can be read without a clock."""
 
     def __post_init__(self) -> None:
         if self.port_bits not in (32, 64):
