@@ -46,14 +46,21 @@ def connection_masks(
     generator = torch.Generator().manual_seed(seed)
     grids = [delay_grid(*pair) for pair in pairwise(hidden)]
     most, why = most_loops(hidden), f" for hidden={list(hidden)}"
+    common = min(int(grid.max()) for grid in grids)  # Delays up to this one reach every layer.
     if given is None:
         loops = min(DEFAULT_LOOPS, most) if loops is None else loops
         check_count("loops", loops, most=most, why=why)
         # The shortest and longest loops carry one weight each: draw by what a loop carries.
         carried = torch.cat([grid.flatten() for grid in grids]).bincount()
         chosen = torch.multinomial(carried.double(), loops, generator=generator)
+        if chosen.min() > common:
+            chosen[-1] = torch.multinomial(carried[: common + 1].double(), 1, generator=generator)
     else:
         _check_delays(given, loops, most, why)
+        if min(given) > common:
+            raise OptionError(
+                f"these delays leave a layer unconnected{why}. Add one from 1 to {common}."
+            )
         chosen = torch.tensor(given)
     return [_thin(torch.isin(grid, chosen), density, generator) for grid in grids]
 

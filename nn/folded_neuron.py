@@ -99,9 +99,11 @@ def check_positive(name: str, value: float) -> None:
         raise OptionError(f"{name} is {value!r}; it must be a finite number above 0.")
 
 
-def check_count(name: str, value: int, *, most: float = math.inf, why: str = "") -> None:
-    if not (isinstance(value, Integral) and 1 <= value <= most):
-        legal = "of 1 or more" if most == math.inf else f"from 1 to {most}"
+def check_count(
+    name: str, value: int, *, least: int = 1, most: float = math.inf, why: str = ""
+) -> None:
+    if not (isinstance(value, Integral) and least <= value <= most):
+        legal = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
         raise OptionError(f"{name} is {value!r}; it must be a whole number {legal}{why}.")
 
 

@@ -22,7 +22,7 @@ class DelayReservoir(FoldedNet):
         inputs: Values in a sample.
         nodes: Slots in a round.
         outputs: Classes, or values in an answer.
-        rounds: How many times the state goes round; at least 2 for the loop to be used.
+        rounds: Rounds in all, 2 or more.
         input_gain: The mask's entries are ±input_gain/√inputs.
         feedback: The loop's gain.
         theta, alpha, nonlinearity: As in `FoldedNet`.
@@ -44,7 +44,7 @@ class DelayReservoir(FoldedNet):
         seed: int = 0,
     ) -> None:
         check_count("nodes", nodes)
-        check_count("rounds", rounds)
+        check_count("rounds", rounds, least=2)
         check_positive("input_gain", input_gain)
         check_positive("feedback", feedback)
         super().__init__(
@@ -53,7 +53,7 @@ class DelayReservoir(FoldedNet):
             outputs,
             theta=theta,
             alpha=alpha,
-            delays=[nodes] if rounds > 1 else None,
+            delays=[nodes],
             nonlinearity=nonlinearity,
         )
         generator = torch.Generator().manual_seed(seed)
