@@ -1,0 +1,159 @@
+import json
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import spikefold as sf
+from tests.networks import random_codes, random_network
+from tests.spikefold.user import contents
+
+SMALL, OTHER = random_network([6, 4, 2]), random_network([9, 5, 3], seed=1)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def generate(networks=SMALL, out="d", **options):
+    return sf.generate(networks, **{"board": "ulx3s-25f", "goal": "area", "out": out} | options)
+
+
+def test_a_design_is_repeatable_and_needs_nothing_outside_its_folder():
+    board = resources.files("spikefold.boards").joinpath("ulx3s-25f.yaml").read_text()
+    Path("mine.yaml").write_text(board.replace("uart_tx: L4", "uart_tx: B11"))
+    options = {"board": "mine.yaml", "lanes": 2, "banks": 2, "clock": 75, "baud": 115200}
+    first, second = (generate(out=out, **options).folder for out in ("a", "deep/b"))
+    assert sorted(filter(None, contents(first).values())) == sorted(
+        filter(None, contents(second).values())
+    )
+    Path("mine.yaml").unlink()
+    design = sf.Design(first.rename("moved"))
+    manifest = design.manifest
+    assert (manifest.capacity.lanes, manifest.capacity.banks) == (2, 2)
+    assert (design.board.name, manifest.clock_hz, manifest.baud) == ("mine", 75_000_000, 115200)
+    assert '"uart_tx" SITE "B11"' in Path("moved/rtl/pins.lpf").read_text()
+    x = random_codes(SMALL, 5).astype(np.float32)
+    np.testing.assert_array_equal(design.networks["network"].run(x), SMALL.run(x))
+
+
+def test_networks_of_one_name_are_all_kept():
+    SMALL.save("a/net.spk")
+    OTHER.save("b/NET.spk")
+    design = generate(["a/net.spk", Path("b/NET.spk"), SMALL, OTHER])
+    assert list(design.networks) == ["net", "NET-2", "network", "network-2"]
+    assert [network.outputs for network in design.networks.values()] == [2, 3, 2, 3]
+
+
+def test_generating_again_keeps_all_that_the_user_wrote(caplog):
+    generate([SMALL, OTHER])
+    Path("d/notes.txt").write_text("mine")
+    OTHER.save("d/networks/retrained.spk")
+    edited = Path("d/rtl/top.v").read_text() + "// mine\n"
+    Path("d/rtl/top.v").write_text(edited)
+    design = generate(OTHER, board="icebreaker")
+    (kept,) = Path("d/rtl").glob("top.v.*.kept")
+    assert kept.read_text() == edited and kept.name in caplog.text
+    assert {path.name for path in design.folder.rglob("*") if path.is_file()} == {
+        *("notes.txt", "retrained.spk", kept.name),
+        *("manifest.json", "network.spk", "core.v", "link.v", "top.v", "pins.pcf"),
+    }
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "rtl/core.v", "manifest.json"])
+def test_somebody_elses_folder_is_refused(tmp_path, name):
+    Path("d", name).parent.mkdir(parents=True)
+    Path("d", name).write_text('{"name": "a web app"}')
+    before = contents(tmp_path)
+    with pytest.raises(sf.SpikefoldError, match=r"is (damaged or )?not a design"):
+        generate()
+    with pytest.raises(sf.OutputError, match="is not a folder"):
+        generate(out=f"d/{name}/inside")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("failing_move", [1, 6, 11])
+@pytest.mark.parametrize(
+    ("fault", "seen"),
+    [(OSError(28, "No space left"), sf.OutputError), (KeyboardInterrupt(), KeyboardInterrupt)],
+)
+def test_a_failure_half_way_leaves_the_earlier_design(
+    tmp_path, monkeypatch, failing_move, fault, seen
+):
+    generate()
+    before, replace, moves = contents(tmp_path), Path.replace, iter(range(100))
+
+    def unreliable(source, target):
+        if next(moves) == failing_move:
+            raise fault
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", unreliable)
+    with pytest.raises(seen):
+        generate(OTHER, lanes=2)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"board": "arty"}, "no board 'arty'"),
+        ({"goal": "speed"}, "balanced, latency, area"),
+        ({"clock": 101}, "100 or 101.786 MHz"),
+        ({"baud": 50_000_000}, "to 12,500,000 baud"),
+        ({"lanes": 0}, "lanes"),
+        ({"networks": []}, "one or more networks"),
+        ({"networks": object()}, "spikefold.convert"),
+    ],
+)
+def test_a_bad_option_writes_nothing(options, message):
+    with pytest.raises(sf.OptionError, match=message):
+        generate(**options)
+    assert not Path("d").exists()
+
+
+@pytest.mark.parametrize(
+    ("hidden", "advice"), [(480, "board that holds it is ulx3s-45f"), (2000, "None of the known")]
+)
+def test_a_network_too_big_gets_a_board_that_fits(hidden, advice):
+    with pytest.raises(sf.CapacityError, match=advice):
+        generate(random_network([784, hidden, 10]), board="icebreaker")
+    assert not Path("d").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"spikefold_design": 99}, "design format 99.*Upgrade"),
+        ({"core": "analogue"}, "unknown core 'analogue'"),
+        ({"capacity": {"lanes": 4}}, "damaged"),
+        ({"clock_hz": "fast"}, "damaged"),
+        ({"networks": ["../elsewhere.spk"]}, "damaged"),
+        ({"digests": {"../thesis.tex": ""}}, "damaged"),
+        ({"board": {"name": "x", "chip": "GW1NR-9"}}, "board whose chip"),
+    ],
+)
+def test_a_newer_or_damaged_manifest(change, message):
+    path = generate().folder / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(sf.FormatError, match=message):
+        sf.Design("d").build()
+    path.write_text(path.read_text()[:100])
+    with pytest.raises(sf.FormatError, match="damaged"):
+        sf.Design("d")
+
+
+def test_verify_covers_each_network_that_takes_the_data(caplog):
+    design = generate([SMALL, OTHER, random_network([6, 3, 2], seed=2)])
+    results = design.verify(random_codes(SMALL, 3).astype(np.float32))
+    assert {name: (each.samples, each.mismatches) for name, each in results.items()} == {
+        "network": (3, 0),
+        "network-3": (3, 0),
+    }
+    assert "network-2 is not verified" in caplog.text
+    with pytest.raises(sf.DataError, match="shaped"):
+        design.verify(np.zeros((3, 7)))
+    with pytest.raises(sf.DataError, match="no samples"):
+        design.verify(np.zeros((0, 6)))
