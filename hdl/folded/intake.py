@@ -1,6 +1,6 @@
 """From the sample stream to the inputs that are not zero."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -65,7 +65,7 @@ class Intake(wiring.Component):
         kept = Cat(held & code.any() for code in codes) | forced
 
         if size == 1:
-            self._count_gaps(m, valid=kept, last=held_last, code=codes[0], place=0, leaves=held)
+            self._emit(m, valid=kept, last=held_last, code=codes[0], place=Const(0, 0), leaves=held)
         else:
             self._pick(m, advance, codes=codes, kept=kept, held=held, last=held_last)
         return m
@@ -88,30 +88,25 @@ class Intake(wiring.Component):
         for index in reversed(range(size)):
             with m.If(pending[index]):
                 m.d.comb += [code.eq(waiting[index]), place.eq(index)]
-        self._count_gaps(
+        self._emit(
             m,
-            valid=delayed(m, pending.any(), init=0),
-            last=delayed(m, advance & picking_last, init=0),
-            code=delayed(m, code),
-            place=delayed(m, place),
-            leaves=delayed(m, advance & picking, init=0),
+            valid=pending.any(),
+            last=advance & picking_last,
+            code=code,
+            place=place,
+            leaves=advance & picking,
         )
 
-    def _count_gaps(
-        self,
-        m: Module,
-        *,
-        valid: Value,
-        last: Value,
-        code: Value,
-        place: Value | int,
-        leaves: Value,
+    def _emit(
+        self, m: Module, *, valid: Value, last: Value, code: Value, place: Value, leaves: Value
     ) -> None:
-        """``leaves`` is high in a group's last cycle."""
+        """``place`` is the entry's within its group, and ``leaves`` marks the group's last cycle."""
         size = self._shape.scanned
+        valid, last, leaves = (delayed(m, flag, init=0) for flag in (valid, last, leaves))
+        code, place = delayed(m, code), delayed(m, place)
         behind = Signal(self._shape.entry_fields["gap"], init=1)  # From last entry to this group.
         with m.If(valid):
-            m.d.sync += behind.eq(size - place if size == 1 else Mux(leaves, size, 0) - place)
+            m.d.sync += behind.eq(1 if size == 1 else Mux(leaves, size, 0) - place)
         with m.Elif(leaves):
             m.d.sync += behind.eq(behind + size)
         stages = int(size > 1)

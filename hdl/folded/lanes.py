@@ -33,7 +33,7 @@ class Lanes(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         shape, bits = self._shape, self._shape.sum_bits
-        ending = delayed(m, self.ends_node, 2, init=0)
+        ending = delayed(m, self.ends_node, 3, init=0)
         turn = Signal(shape.lanes, init=1)
         with m.If(ending):
             m.d.sync += turn.eq(turn.rotate_left(1))
@@ -42,6 +42,9 @@ class Lanes(wiring.Component):
         for lane in range(shape.lanes):
             value = delayed(m, (self.values[lane].as_unsigned() | self.code).as_signed())
             product = delayed(m, delayed(m, self.weights[lane]) * value)
+            # nextpnr does not time the iCE40 multiplier's last adder, so no logic may follow it.
+            # The reset keeps this register in the fabric: if Yosys 0.71 packs it, the product is lost.
+            product = delayed(m, product, init=0 if shape.block_cycles == 1 else None)
             given = delayed(m, ending & (turn[lane] | ~self.first_layer) | self.flush)
             running = Signal(signed(bits), reset_less=True, name=f"sum{lane}")
             m.d.sync += running.eq(Mux(given, product, running + product))

@@ -40,13 +40,14 @@ class Scaler(wiring.Component):
         port, node = look_up(m, shape, "nodes", layout, shape.node_rows, row)
         drive(m, port, self.write)
 
-        # Two halves, each of which fits one multiplier with its own registers and adder.
-        total, gain = delayed(m, self.total), delayed(m, node.gain)
-        bias = delayed(m, node.bias.as_signed(), cycles)
-        fraction = delayed(m, total[:GAIN_SHIFT] * gain)
-        whole = delayed(m, delayed(m, total[GAIN_SHIFT:].as_signed() * gain, cycles - 1) + bias)
-        rest = delayed(m, fraction[GAIN_SHIFT:], cycles - 1)
-        m.d.comb += self.drive.eq(delayed(m, (whole + rest)[: shape.drive_bits]))
+        # Two halves, each of which fits one multiplier with its own registers and adder. Yosys
+        # leaves a register outside if any of its bits is spare.
+        low = delayed(m, self.total[:GAIN_SHIFT])
+        high = delayed(m, self.total[GAIN_SHIFT:].as_signed())
+        gain, bias = delayed(m, node.gain), delayed(m, node.bias.as_signed(), cycles)
+        fraction = delayed(m, delayed(m, low * gain)[GAIN_SHIFT:], cycles - 1)
+        whole = delayed(m, (delayed(m, high * gain, cycles - 1) + bias)[: shape.drive_bits])
+        m.d.comb += self.drive.eq(delayed(m, (whole + fraction)[: shape.drive_bits]))
         return m
 
 

@@ -15,7 +15,7 @@ from spikefold.program.chip import ICE40, SPRAM_ROWS, Chip, Family, Resources
 from spikefold.program.folded import area, cycles
 from spikefold.program.folded.images import make_images
 from spikefold.program.folded.schedule import layer_chain, make_passes, probe
-from spikefold.program.folded.shape import MOST_LANES, Memory, Shape
+from spikefold.program.folded.shape import MOST_LANES, SHORTEST_LINE, Memory, Shape
 from spikefold.program.image import Image, pack_fields, pad_columns
 from spikefold.program.ttfs.shape import code_bits
 
@@ -73,7 +73,8 @@ class FoldedCapacity(Shape):
     ) -> Self:
         """The smallest core of these lanes that runs all of the networks."""
         least = cls(  # Refuses a bad shape before anything is scheduled on it.
-            **dict.fromkeys(_NEEDS, 2) | {"time_bits": max(map(_time_bits, networks))},
+            **dict.fromkeys(_NEEDS, 2)
+            | {"time_bits": max(map(_time_bits, networks)), "line_rows": SHORTEST_LINE},
             port_bits=port_bits,
             lanes=lanes,
             section_rows=2,

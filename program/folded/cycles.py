@@ -51,7 +51,7 @@ def latency_bound(network: Network, shape: Shape) -> int:
 def _cycles(
     network: Network, shape: Shape, listed: float | Integers, silent: float | Integers
 ) -> NDArray[np.float64]:
-    """``listed`` inputs are played for each tile, and each ``silent`` group takes intake a cycle."""
+    """``listed`` inputs are played for each tile, and a ``silent`` group takes intake a cycle."""
     first, *later = make_passes(network)
     tiles = first.tiles(shape.lanes)
     steps = SLOT_CYCLES * (first.nodes - tiles)

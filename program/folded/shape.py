@@ -11,8 +11,11 @@ from spikefold.program.ttfs.shape import address_bits, code_bits, signed_bits
 
 MOST_LANES = 256
 
+SHORTEST_LINE = 16
+"""After a reset, the pipelines empty while the delay line is wiped."""
+
 SLOT_CYCLES = 2
-"""The fewest cycles from one node to the next: the leak multiplies in one, and adds in the other."""
+"""The fewest cycles from one node to the next: the leak multiplies in one and adds in one."""
 
 _MOST_SCANNED = 8  # With more, picking the next input limits the clock.
 _LUT_RAM_ROWS = 32
@@ -68,8 +71,10 @@ class Shape(Capacity):
             raise OptionError("weights take 2 to 8 bits, and input codes 1 to 8.")
         if not 1 <= self.lanes <= MOST_LANES:
             raise OptionError(f"lanes must be from 1 to {MOST_LANES}, not {self.lanes}.")
-        if self.line_rows.bit_count() != 1 or self.section_rows.bit_count() != 1:
-            raise OptionError("the delay line and a section of weights need 2^n rows.")
+        if self.line_rows.bit_count() != 1 or self.line_rows < SHORTEST_LINE:
+            raise OptionError(f"the delay line needs 2^n rows, and at least {SHORTEST_LINE}.")
+        if self.section_rows.bit_count() != 1:
+            raise OptionError("a section of weights needs 2^n rows.")
         if self.drive_bits > OUTPUT_BITS:
             reach = 1 << OUTPUT_BITS - 1 - self.weight_bits
             raise CapacityError(
@@ -164,7 +169,7 @@ class Shape(Capacity):
     @property
     def intake_latency(self) -> int:
         """From a beat's offer to its first entry."""
-        return 1 if self.scanned == 1 else 4
+        return 2 if self.scanned == 1 else 4
 
     @property
     def operand_latency(self) -> int:
@@ -178,7 +183,7 @@ class Shape(Capacity):
     @property
     def sum_latency(self) -> int:
         """From a node's last weights and values to its sum."""
-        return 3 + (self.lanes > 1) + self.tree_levels
+        return 4 + (self.lanes > 1) + self.tree_levels
 
     @property
     def drive_latency(self) -> int:
