@@ -118,7 +118,7 @@ class GraphBuilder:
         """The folded graph, or one error that lists every problem."""
         last = output.source
         with self.operation("output", "the model's output"):
-            last, _ = self._settle(output)
+            last, _ = self._settle(self._function_last(output))
         self._problems += [
             f"{what} is supported only as the model's last step"
             for name, what in self._final_only.items()
@@ -137,6 +137,15 @@ class GraphBuilder:
                 output_shape=shape[1:] if shape[:1] == (self._batch,) else shape,
             )
         )
+
+    def _function_last(self, x: Traced) -> Traced:
+        """Move an elementwise function behind any slicing after it to leave it to the host."""
+        op = self._ops.get(x.source)
+        if not isinstance(op, Activation) or op.function.endswith("softmax"):
+            return x
+        del self._ops[op.name]
+        self._final_only.pop(op.name, None)
+        return self.activation(replace(x, source=op.inputs[0]), op.function)
 
     def _in_order(self, source: str, shape: tuple[int, ...]) -> Traced:
         count = math.prod(shape)

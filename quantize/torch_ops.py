@@ -144,7 +144,7 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clip": _clamp,
-    "hardtanh": _clamp,
+    "hardtanh": lambda graph, x, low=-1, high=1: _clamp(graph, x, low, high),
     "maximum": _maximum,
     "max.other": _maximum,
     "threshold": _threshold,

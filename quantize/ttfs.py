@@ -60,6 +60,7 @@ class _Hidden:
     """A spiking layer, whose ``node`` is made when its reader has chosen the slopes."""
 
     node: Dense
+    inputs: Inputs
 
     def __init__(
         self, op: Linear, source: "_Source", targets: Reals, gains: Reals, widths: Widths

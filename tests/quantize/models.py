@@ -1,0 +1,50 @@
+"""Small float models and samples for the tests of conversion."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import nn
+
+from spikefold.quantize.torch_import import import_torch
+from spikefold.quantize.torch_model import TorchModel
+
+
+class Net(nn.Module):
+    """Layers for 12 inputs, 8 hidden neurons and 4 outputs, under any ``forward``."""
+
+    def __init__(self, forward, **more):
+        super().__init__()
+        torch.manual_seed(0)
+        self.fc1, self.fc2 = nn.Linear(12, 8), nn.Linear(8, 4)
+        self.w, self.b = nn.Parameter(torch.randn(12, 8)), nn.Parameter(torch.randn(8))
+        for name, layer in more.items():
+            setattr(self, name, layer)
+        self.steps = forward
+
+    def forward(self, x):
+        return self.steps(self, x)
+
+
+def mlp(*sizes, seed=0, last=()):
+    torch.manual_seed(seed)
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1], *last)
+
+
+def samples(count, *shape, seed=0):
+    return np.random.default_rng(seed).normal(size=(count, *shape)).astype(np.float32)
+
+
+def outputs(model, x):
+    with torch.no_grad():
+        return model.eval()(torch.tensor(x, dtype=next(model.parameters()).dtype)).double().numpy()
+
+
+def imported(model, x):
+    source = TorchModel.taking(model, x.shape[1:])
+    return import_torch(source, x.reshape(len(x), *source.shape))
+
+
+def relative_error(got, expected):
+    return np.sqrt(np.mean((got - expected) ** 2) / expected.var(axis=0).mean())

@@ -1,0 +1,157 @@
+import re
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from bench.recipes.dense import WEIGHTS
+from spikefold.data import accuracy, load_data
+from spikefold.models import load_model
+from spikefold.network import load
+from spikefold.network.errors import DataError
+from spikefold.network.spk import serialize
+from spikefold.quantize import convert
+from spikefold.quantize.quality import Standard
+from spikefold.quantize.trials import Trials
+from spikefold.quantize.ttfs import quantize_ttfs
+from spikefold.quantize.widths import Widths
+from tests.quantize.models import imported, mlp, outputs, relative_error, samples
+
+BUNDLED = files("spikefold.bundled")
+MODEL = f"{BUNDLED / 'model.py'}:Model"
+
+
+def widths(network):
+    return network.report["weight_bits"], network.report["time_bits"]
+
+
+def test_the_bundled_model(capsys, caplog, tmp_path):
+    model = load_model(MODEL, BUNDLED / "weights.safetensors")
+    x, y = load_data(BUNDLED / "calibration.npz")
+    test = load_data(BUNDLED / "test.npz")
+    network = convert(model, x, labels=y, test=test)
+    assert widths(network) == (4, 4)
+    assert [node.name for node in network.nodes] == ["fc1", "fc2"]
+
+    measured = network.report["test"]
+    assert measured["float_accuracy"] == accuracy(outputs(model, test.x / 255), test.y)
+    assert measured["fixed_accuracy"] == accuracy(network.run(test.x), test.y) > 0.85
+    out, err = capsys.readouterr()
+    assert not out
+    assert re.search(f"{measured['float_accuracy']:.2%} +{measured['fixed_accuracy']:.2%}", err)
+    assert "1/255" in caplog.text
+
+    for name, share in network.spikes_per_neuron(x).items():
+        assert network.activity[name][0] == pytest.approx(1 - share)
+    network.save(tmp_path / "net.spk")
+    assert load(tmp_path / "net.spk").report == network.report
+    np.testing.assert_array_equal(network.run(test.x / np.float32(255)), network.run(test.x))
+    with pytest.raises(DataError, match="calibrated on 0 to 1"):
+        network.run(test.x.astype(np.float32))
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_the_reference_networks_lose_little(name, data_dir):
+    model = load_model(MODEL, WEIGHTS[name])
+    x, _ = load_data(data_dir / name / "train-images-idx3-ubyte.gz", 512)
+    test = load_data(data_dir / name / "t10k-images-idx3-ubyte.gz")
+    in_float = accuracy(outputs(model, test.x / 255), test.y)
+    for bits, used, allowed in ((None, 4, 0.006), (8, 8, 0.001)):
+        network = convert(model, x, weight_bits=bits, time_bits=bits)
+        assert widths(network) == (used, used)
+        assert in_float - accuracy(network.run(test.x), test.y) <= allowed
+
+
+def test_unset_widths_are_raised_until_a_regression_is_close(caplog):
+    model, x = mlp(6, 32, 1), samples(1500, 6)
+    network = convert(model, x[:500])
+    assert network.report["task"] == "regression"
+    assert widths(network) > (4, 4) and "Raised to" in caplog.text
+    assert relative_error(network.run(x[500:]), outputs(model, x[500:])) < 0.06
+
+
+def test_set_widths_are_kept_and_the_advice_works(caplog):
+    model, x = mlp(10, 32, 4, last=[nn.Softmax(1)]), 3 * samples(400, 10)
+    network = convert(model, x, weight_bits=2, time_bits=2)
+    assert widths(network) == (2, 2) and network.nodes[0].window == 3
+    assert network.report["warning"] in caplog.text
+    weight_bits, time_bits = re.search(r"--weight-bits (.) --time-bits (.)", caplog.text).groups()
+    mended = convert(model, x, weight_bits=int(weight_bits), time_bits=int(time_bits))
+    assert mended.report["warning"] is None
+    assert mended.report["calibration"]["agreement"] >= 0.97
+
+
+def test_a_model_that_no_widths_suit_says_so(caplog):
+    model = mlp(6, 16, 2)
+    model[2].weight.data[0] *= 1e5
+    convert(model, samples(200, 6))
+    assert re.search("POOR RESULT.*No widths reach it.*standardised targets", caplog.text)
+
+
+def test_too_few_samples_are_blamed(caplog):
+    convert(mlp(6, 16, 1), samples(4, 6))
+    assert "too few" in caplog.text and "calibrate on more" in caplog.text
+
+
+def test_it_is_deterministic_and_test_data_decides_nothing():
+    model, x = mlp(6, 16, 3), samples(200, 6)
+    first, again = convert(model, x), convert(model, torch.tensor(x, requires_grad=True))
+    assert serialize(first) == serialize(again)
+    tested = convert(model, x, test=(3 * samples(50, 6, seed=1), None))
+    assert tested.report["test"]["error"] > 0.05
+    np.testing.assert_array_equal(tested.run(x), first.run(x))
+
+
+@pytest.mark.parametrize("count", [50, 3100])
+def test_no_sample_judges_a_network_that_was_fitted_to_it(count):
+    x = samples(count, 3)
+    graph = imported(mlp(3, 2), x)
+    judged = []
+
+    class Spy:
+        def __init__(self, fitted, widths):
+            self.fitted, self.network = fitted, quantize_ttfs(graph, fitted, widths)
+
+        def run(self, held_out):
+            assert not np.isin(held_out[:, 0], self.fitted[:, 0]).any()
+            judged.extend(held_out)
+            return self.network.run(held_out)
+
+    trials = Trials(Spy, Standard("regression", max_error=0.05), x, graph.run(x), None)
+    assert trials.quality(Widths(8, 8)).error < 0.02
+    assert len(judged) == (50 if count == 50 else count - 2048)
+
+
+def test_calibration_is_drawn_from_all_of_a_large_sorted_set():
+    model, x = mlp(1, 8, 1), np.linspace(0, 100, 50_000)
+    network = convert(model, x, weight_bits=8, time_bits=8)
+    assert network.report["calibration"]["samples"] == 2048
+    assert relative_error(network.run(x), outputs(model, x[:, None])) < 0.02
+
+
+def test_preprocessing_is_stored_and_applied():
+    model = nn.Sequential(nn.Flatten(), mlp(12, 16, 3))
+    raw = np.random.default_rng(0).integers(0, 256, (300, 3, 4), np.uint8)
+    mean, std = np.array([[1.0], [2], [3]]), 0.5
+    network = convert(model, raw, weight_bits=8, time_bits=8, scale=0.01, mean=[1, 2, 3], std=std)
+    assert relative_error(network.run(raw), outputs(model, (raw * 0.01 - mean) / std)) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [
+        (samples(1, 6), {}, "a few hundred"),
+        (np.zeros((50, 6)), {}, "all the same"),
+        (np.full((50, 6), np.nan), {}, "NaN"),
+        (samples(50, 6), {"labels": np.zeros(49)}, "50 calibration samples and 49 labels"),
+        (samples(50, 6), {"test": samples(9, 6)}, "must be a pair"),
+        (samples(50, 6), {"test": (samples(9, 7), None)}, r"shaped \(9, 7\)"),
+        (samples(50, 6), {"test": (samples(9, 6), [1])}, "9 test samples and 1 labels"),
+    ],
+)
+def test_bad_data(x, options, message):
+    with pytest.raises(DataError, match=message):
+        convert(mlp(6, 3), x, **options)
