@@ -17,10 +17,14 @@ from spikefold.network.errors import (
     OptionError,
     VerificationError,
 )
+from spikefold.program.chip import ICE40
+from spikefold.program.folded import FoldedCapacity
+from spikefold.program.link import LinkCapacity
 from spikefold.program.manifest import Manifest
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.sim.virtual import open_virtual
-from tests.host.designs import CLOCK_HZ, FIRST, SECOND, WIDE, samples
+from tests.folded_networks import random_folded
+from tests.host.designs import CLOCK_HZ, FIRST, SECOND, WIDE, samples, write_design
 from tests.networks import random_network
 
 X = samples(FIRST, 50)
@@ -43,6 +47,18 @@ def test_a_narrow_link_with_one_sample_a_request(small_design):
         device.load(FIRST)
         assert_array_equal(device.run(X), FIRST.run(X))
         assert device.interval_cycles == device.latency_cycles > 0
+
+
+def test_the_folded_core_goes_behind_the_same_link(tmp_path):
+    network = random_folded([20, 8, 8, 3])
+    capacity = FoldedCapacity.holding([network], lanes=1)
+    link = LinkCapacity.serving(capacity, [network], ICE40)
+    x = samples(network, 30)
+    with open_virtual(write_design(tmp_path, capacity, link)) as device:
+        device.load(network)
+        assert_array_equal(device.run(x), network.run(x))
+        for name, values in device.trace(x).items():
+            assert_array_equal(values, network.trace(x)[name])
 
 
 def test_results_are_in_the_models_own_units_and_shape(device):
