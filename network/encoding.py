@@ -97,6 +97,7 @@ class Encoding:
     def __post_init__(self) -> None:
         if not self.shape or min(self.shape) < 1 or self.window not in range(1, 256):
             raise ModelError("the input needs a shape, and a window of 1 to 255 ticks.")
+        object.__setattr__(self, "window", int(self.window))
         for name in ("low", "step"):
             values = np.array(getattr(self, name), np.float32).ravel()
             if len(values) not in (1, self.size) or not np.isfinite(values).all():
@@ -161,7 +162,7 @@ def _scale_advice(
             return "Scale it as the calibration data was: pass pixels of 0 to 255 as uint8."
     if raw[0].size < 64:
         return None  # Too few values in a sample to tell another scale from an odd sample.
-    if least < low - width / 4 and greatest > high + width / 4:
+    if least < low - width / 4 and greatest > high - width / 4:
         if 2 * np.count_nonzero(values < low - width / 4) > values.size:
             return "It looks normalised: pass it raw, as the calibration data was."
     if 0 < greatest - least < width / 200 and least <= low + width / 200:

@@ -4,9 +4,11 @@ A spike time is the number of ticks from the spike to the end of its window, so 
 a large number and 0 is silence.
 """
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,18 +36,85 @@ def potential_bound(fan_in: int, weight_bits: int, window: int) -> int:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Synapses(Node):
-    """The first phase of fully connected neurons: the potential V = Σ w·q, and a bias D."""
+class Neurons(Node):
+    """The first phase of a layer: the potential V = Σ w·q, and a bias D. The result is V + D."""
 
     core: ClassVar[str] = "ttfs"
 
     weight_bits: int
-    weights: NDArray[np.int8]
-    """``[neurons, fan_in]``"""
     biases: NDArray[np.int32]
 
     def __post_init__(self) -> None:
         self.require(self.weight_bits in WEIGHT_BITS, "needs weights of 2 to 8 bits")
+        object.__setattr__(self, "weight_bits", int(self.weight_bits))  # NumPy's would overflow.
+
+    @property
+    def channels(self) -> int:
+        """The neurons that have weights of their own."""
+        return len(self.biases)
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """The most weights, counted in unshifted ones, that can add up in a potential."""
+
+    def charges(self, shape: tuple[int, ...], inputs: Sequence[Span]) -> Span:
+        """Check the inputs and the biases, and bound V + D."""
+        spiking = all(source.low == 0 and source.high < 256 for source in inputs)
+        self.require(spiking, "needs spike times as its input")
+        window = max(source.high for source in inputs)
+        top = 1 << bias_bits(self.weight_bits, window.bit_length()) - 1
+        self.require(
+            -top <= self.biases.min() and self.biases.max() < top,
+            f"has biases outside {-top} to {top - 1}",
+        )
+        bound = potential_bound(self.reach, self.weight_bits, window) + top
+        return Span(shape, -bound, bound)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Firing(Neurons):
+    """The second phase: the spike time is ⌊(V + D) / B⌋, clamped to the window."""
+
+    spiking: ClassVar[bool] = True
+
+    slopes: NDArray[np.int32]
+    """One for each channel."""
+    window: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        steepest = (1 << slope_bits(self.weight_bits)) - 1
+        self.freeze("slopes", np.int32, dimensions=1, low=1, high=steepest)
+        self.require(len(self.slopes) == self.channels, "needs one slope for each neuron")
+        self.require(self.window in range(1, 256), "needs a window of 1 to 255 ticks")
+        object.__setattr__(self, "window", int(self.window))
+
+    @property
+    def thresholds(self) -> NDArray[np.int64]:
+        """The potential at which each neuron fires, while it climbs by its slope each tick."""
+        return (self.slopes.astype(np.int64) * self.window - self.biases.T).T
+
+    def charges(self, shape: tuple[int, ...], inputs: Sequence[Span]) -> Span:
+        return Span(super().charges(shape, inputs).shape, 0, self.window)
+
+    def fire(self, charges: NDArray[Any]) -> NDArray[np.uint8]:
+        """The spike times of ``[samples, size]`` values of V + D."""
+        slopes = np.repeat(self.slopes, charges.shape[1] // self.channels).astype(np.float32)
+        # Clamped charges are below 2²⁴, and there float32 division floors exactly, and quickly.
+        clamped = np.clip(charges.astype(np.float32), 0, slopes * self.window)
+        return (clamped / slopes).astype(np.uint8)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Synapses(Neurons):
+    """Neurons that are connected to all of one input."""
+
+    weights: NDArray[np.int8]
+    """``[neurons, fan_in]``"""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         top = 1 << self.weight_bits - 1
         self.freeze("weights", np.int8, dimensions=2, low=-top, high=top - 1)
         self.freeze("biases", np.int32, dimensions=1, low=-(2**31), high=2**31 - 1)
@@ -59,22 +128,19 @@ class Synapses(Node):
     def fan_in(self) -> int:
         return self.weights.shape[1]
 
+    @property
+    def reach(self) -> int:
+        return self.fan_in
+
     @cached_property
     def _matrix(self) -> ExactMatrix:
         return ExactMatrix(self.weights)
 
     def span(self, *inputs: Span) -> Span:
         self.require(len(inputs) == 1, "needs exactly one input")
-        (source,) = inputs
-        self.require(source.size == self.fan_in, f"takes {self.fan_in} inputs, not {source.size}")
-        self.require(source.low == 0 and source.high < 256, "needs spike times as its input")
-        top = 1 << bias_bits(self.weight_bits, source.high.bit_length()) - 1
-        self.require(
-            -top <= self.biases.min() and self.biases.max() < top,
-            f"has biases outside {-top} to {top - 1}",
-        )
-        reach = potential_bound(self.fan_in, self.weight_bits, source.high) + top
-        return Span((self.neurons,), -reach, reach)
+        size = inputs[0].size
+        self.require(size == self.fan_in, f"takes {self.fan_in} inputs, not {size}")
+        return self.charges((self.neurons,), inputs)
 
     def evaluate(self, *inputs: Integers) -> Integers:
         return self._matrix(inputs[0]) + self.biases
@@ -85,40 +151,19 @@ class Synapses(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Readout(Synapses):
-    """Neurons that never fire: the result is V + D."""
+    """A fully connected layer that never fires."""
 
     kind: ClassVar[str] = "readout"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Dense(Synapses):
-    """Neurons that fire at most once: the spike time is ⌊(V + D) / B⌋, clamped to the window."""
+class Dense(Firing, Synapses):
+    """A fully connected layer of neurons that fire at most once."""
 
     kind: ClassVar[str] = "dense"
-    spiking: ClassVar[bool] = True
-
-    slopes: NDArray[np.int32]
-    window: int
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        steepest = (1 << slope_bits(self.weight_bits)) - 1
-        self.freeze("slopes", np.int32, dimensions=1, low=1, high=steepest)
-        self.require(len(self.slopes) == self.neurons, "needs one slope for each neuron")
-        self.require(self.window in range(1, 256), "needs a window of 1 to 255 ticks")
-
-    @property
-    def thresholds(self) -> NDArray[np.int64]:
-        """The potential at which each neuron fires, while it climbs by its slope each tick."""
-        return self.slopes.astype(np.int64) * self.window - self.biases
-
-    def span(self, *inputs: Span) -> Span:
-        return Span(super().span(*inputs).shape, 0, self.window)
 
     def evaluate(self, *inputs: Integers) -> Integers:
-        # Clamping first makes the division narrow and unsigned, which is several times faster.
-        charge = np.clip(super().evaluate(*inputs), 0, self.slopes * self.window)
-        return (charge.astype(np.uint32) // self.slopes.view(np.uint32)).astype(np.uint8)
+        return self.fire(super().evaluate(*inputs))
 
     def describe(self) -> dict[str, int]:
         return super().describe() | {"window": self.window}
