@@ -1,0 +1,125 @@
+"""The TTFS core's Verilog against the golden model, over networks and core shapes."""
+
+import random
+from dataclasses import replace
+from importlib.resources import files
+
+import numpy as np
+import pytest
+
+from spikefold.data import load_data
+from spikefold.models import load_model
+from spikefold.network.ttfs import Dense, bias_bits, slope_bits
+from spikefold.program.ttfs import TtfsCapacity
+from spikefold.quantize import convert
+from spikefold.sim.stimulus import random_codes
+from tests.networks import random_network
+from tests.sim.cores import core_text, verify_text, with_collisions
+
+
+def check(capacity, network, folder, x=None):
+    if x is None:
+        x = random_codes(network.encoding, 3, seed=5).astype(float)
+    result = verify_text(with_collisions(core_text(capacity)), capacity, network, x, folder)
+    assert (result.mismatches, result.samples) == (0, len(x)), f"{result}\n{capacity}"
+
+
+def random_case(seed):
+    """The seed steps through every width and number of banks, and chooses the rest at random."""
+    rng = random.Random(seed)
+    weight_bits, time_bits, banks = 2 + seed % 7, 1 + seed % 8, 1 << (seed + seed // 8) % 4
+    port_bits = 64 if banks == 8 and time_bits > 4 else rng.choice((32, 64))
+    sizes = [rng.randint(1, 70), *(rng.randint(1, 20) for _ in range(rng.randint(1, 4)))]
+    network = random_network(sizes, weight_bits=weight_bits, time_bits=time_bits, seed=seed)
+    lanes = banks * rng.randint(1, max(12 // banks, 2))
+    return TtfsCapacity.holding([network], lanes=lanes, banks=banks, port_bits=port_bits), network
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_networks_on_random_cores(seed, tmp_path):
+    check(*random_case(seed), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "lanes", "banks"),
+    [
+        ([1, 1], 1, 1),
+        ([1, 1, 1, 1, 1], 8, 8),
+        ([5, 3, 2], 1, 1),
+        ([16, 8, 8], 8, 4),
+        ([17, 9, 19], 4, 2),
+        ([3, 70, 1], 32, 1),
+        ([9, 33, 33], 32, 16),
+    ],
+    ids=str,
+)
+def test_awkward_sizes(sizes, lanes, banks, tmp_path):
+    network = random_network(sizes, seed=1)
+    check(TtfsCapacity.holding([network], lanes=lanes, banks=banks), network, tmp_path)
+
+
+def test_weights_in_single_ported_ram(tmp_path):
+    network = random_network([40, 12, 5])
+    capacity = TtfsCapacity.holding([network], lanes=8, banks=1, port_bits=32)
+    check(replace(capacity, spram=1), network, tmp_path)
+
+
+def test_each_layer_has_its_own_window(tmp_path):
+    network = random_network([20, 9, 9, 9, 9, 4], time_bits=6)
+    *hidden, readout = network.nodes
+    hidden = [
+        replace(node, window=window, biases=node.biases // 8, slopes=node.slopes // shrink + 1)
+        for node, window, shrink in zip(hidden, (200, 11, 16, 1), (4, 1, 8, 1), strict=True)
+    ]
+    network = replace(network, nodes=(*hidden, readout))
+    check(TtfsCapacity.holding([network], lanes=4, banks=2), network, tmp_path)
+
+
+@pytest.mark.parametrize(("weight_bits", "time_bits"), [(2, 1), (3, 4), (8, 5)])
+def test_a_smaller_network_on_a_larger_core(weight_bits, time_bits, tmp_path):
+    large = random_network([100, 30, 20, 12], weight_bits=8, time_bits=7)
+    small = random_network([11, 6, 3], weight_bits=weight_bits, time_bits=time_bits)
+    check(TtfsCapacity.holding([large], lanes=8, banks=2), small, tmp_path)
+
+
+def extreme(node, time_bits):
+    """Each neuron pairs all-lowest or all-highest weights with an extreme bias and slope, or with
+    the bias that leaves it in mid-window when every input is at its largest."""
+    top, reach = 1 << node.weight_bits - 1, 1 << bias_bits(node.weight_bits, time_bits) - 1
+    window, steepest = 2**time_bits - 1, 2 ** slope_bits(node.weight_bits) - 1
+    weight, bias, slope = np.transpose(
+        [
+            (weight, bias, slope)
+            for weight in (-top, top - 1)
+            for slope in (1, steepest)
+            for bias in (-reach, reach - 1, 0, slope * window - 1 - weight * window * node.fan_in)
+        ]
+    )
+    weights = np.repeat(weight[:, np.newaxis], node.fan_in, axis=1)
+    slopes = {"slopes": slope} if isinstance(node, Dense) else {}
+    return replace(node, weights=weights, biases=bias, **slopes)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize(
+    ("weight_bits", "time_bits", "fan_in", "banks"), [(2, 1, 32, 1), (4, 4, 64, 4), (8, 8, 64, 8)]
+)
+def test_worst_case_weights_fill_the_accumulators(
+    weight_bits, time_bits, fan_in, banks, layers, tmp_path
+):
+    network = random_network([fan_in, *[16] * layers], weight_bits=weight_bits, time_bits=time_bits)
+    network = replace(network, nodes=tuple(extreme(node, time_bits) for node in network.nodes))
+    capacity = TtfsCapacity.holding([network], lanes=8, banks=banks)
+    assert capacity.fan_in == fan_in
+    # The first samples are the ones whose hidden layers are read back.
+    x = np.repeat([[2.0**time_bits - 1], [1]], fan_in, axis=1)
+    check(capacity, network, tmp_path, x)
+
+
+def test_the_bundled_model_on_real_images(tmp_path):
+    bundled = files("spikefold.bundled")
+    model = load_model(f"{bundled / 'model.py'}:Model", bundled / "weights.safetensors")
+    calibration = load_data(bundled / "calibration.npz").x
+    network = convert(model, calibration, weight_bits=4, time_bits=4)
+    capacity = TtfsCapacity.holding([network], lanes=64, banks=4)
+    check(capacity, network, tmp_path, load_data(bundled / "test.npz", 4).x)
