@@ -10,12 +10,16 @@ from spikefold.network.node import Integers
 _FLOAT32_EXACT = 2**24
 
 
-class ExactMatrix:
-    """Multiplies by ``[outputs, inputs]`` integer weights in a float type that cannot round.
+def exact_type(bound: int) -> type[np.floating]:
+    """A float type that sums integers exactly, in any order, if Σ|term| is at most ``bound``.
 
-    NumPy has no fast integer product. Every partial sum is at most Σ|w|·max|x|, so below 2²⁴
-    float32 is exact in any order of summation, and float64 covers the rest.
+    NumPy has no fast integer product.
     """
+    return np.float32 if bound <= _FLOAT32_EXACT else np.float64
+
+
+class ExactMatrix:
+    """Multiplies by ``[outputs, inputs]`` integer weights in a float type that cannot round."""
 
     def __init__(self, weights: Integers) -> None:
         self._weights = weights
@@ -31,5 +35,5 @@ class ExactMatrix:
 
     def __call__(self, values: Integers) -> NDArray[np.int64]:
         largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
-        matrix = self._single if self._gain * largest <= _FLOAT32_EXACT else self._double
+        matrix = self._single if exact_type(self._gain * largest) is np.float32 else self._double
         return (values.astype(matrix.dtype) @ matrix).astype(np.int64)

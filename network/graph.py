@@ -12,10 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from spikefold.network.encoding import Encoding, Floats
 from spikefold.network.errors import ModelError, OptionError
-from spikefold.network.node import Integers, Node, Span
-
-INPUT = "input"
-"""The name by which nodes refer to the encoded sample."""
+from spikefold.network.node import INPUT, Integers, Node, Span
 
 _CHUNK_VALUES = 1 << 17  # A chunk's widest layer stays in the processor's cache.
 
@@ -142,16 +139,23 @@ class Network:
         parts = [self.evaluate(codes) for codes in self.chunks(x)]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.spans}
 
-    def spikes_per_neuron(self, x: ArrayLike) -> dict[str, float]:
-        """The share of the input, and of each spiking layer, that fires on an average sample."""
-        spikes = dict.fromkeys([INPUT, *(node.name for node in self.nodes if node.spiking)], 0)
-        samples = 0
+    def count_spikes(self, x: ArrayLike) -> dict[str, tuple[int, int]]:
+        """For the input and each spiking layer, before pooling: the spikes that ``x`` causes, and
+        the neurons times the samples."""
+        spiking = [node for node in self.nodes if node.spiking]
+        counts = np.zeros((1 + len(spiking), 2), np.int64)
         for codes in self.chunks(x):
             values = self.evaluate(codes)
-            samples += len(codes)
-            for name in spikes:
-                spikes[name] += int(np.count_nonzero(values[name]))
-        return {name: n / max(samples * self.spans[name].size, 1) for name, n in spikes.items()}
+            counts += [(np.count_nonzero(codes), codes.size)] + [
+                node.count_spikes(values[node.name], *(values[name] for name in node.inputs))
+                for node in spiking
+            ]
+        names = [INPUT, *(node.name for node in spiking)]
+        return {name: (int(n), int(of)) for name, (n, of) in zip(names, counts, strict=True)}
+
+    def spikes_per_neuron(self, x: ArrayLike) -> dict[str, float]:
+        """The share of the input, and of each spiking layer, that fires on an average sample."""
+        return {name: n / max(of, 1) for name, (n, of) in self.count_spikes(x).items()}
 
     def until(self, layer: str) -> "Network":
         """The network cut after ``layer``, so that any device gives that layer's integers."""

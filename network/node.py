@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from spikefold.network.errors import ModelError
 
 Integers = NDArray[np.integer[Any]]
+
+INPUT = "input"
+"""The name by which nodes refer to the encoded sample."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Span:
 class Node(ABC):
     """One typed step of the golden model.
 
-    A subclass is a dataclass whose fields are integer arrays or JSON values, which is all that
-    the ``.spk`` format needs to know about it.
+    A subclass is a dataclass whose fields are integer arrays, JSON values or more such
+    dataclasses, which is all that the ``.spk`` format needs to know about it.
     """
 
     kind: ClassVar[str]
@@ -56,13 +59,23 @@ class Node(ABC):
     def describe(self) -> dict[str, int]:
         """The widths and counts that a user wants to see, such as ``weights``."""
 
+    def count_spikes(self, result: Integers, *inputs: Integers) -> tuple[int, int]:
+        """The spikes behind a ``result``, before any pooling, and how many there could be."""
+        return int(np.count_nonzero(result)), result.size
+
     def require(self, condition: object, problem: str) -> None:
         if not condition:
             raise ModelError(f"layer {self.name!r} {problem}.")
 
     def freeze(self, field: str, dtype: type, *, dimensions: int, low: int, high: int) -> None:
         """Check an array field, and replace it with a read-only copy of ``dtype``."""
-        values = np.asarray(getattr(self, field))
+        values = self.frozen(getattr(self, field), field, dtype, dimensions, low=low, high=high)
+        object.__setattr__(self, field, values)
+
+    def frozen(
+        self, array: ArrayLike, field: str, dtype: type, dimensions: int, *, low: int, high: int
+    ) -> NDArray[Any]:
+        values = np.asarray(array)
         self.require(
             values.dtype.kind in "iu" and values.ndim == dimensions and values.size,
             f"needs its {field} as a {dimensions}-dimensional array of integers",
@@ -72,4 +85,4 @@ class Node(ABC):
         )
         values = values.astype(dtype, order="C")
         values.flags.writeable = False
-        object.__setattr__(self, field, values)
+        return values

@@ -2,17 +2,18 @@
 
 import hashlib
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from spikefold.network.encoding import Encoding, Preprocessing
+from spikefold.network.conv import Conv, ConvReadout
+from spikefold.network.encoding import Encoding
 from spikefold.network.errors import FormatError, OutputError
 from spikefold.network.files import write_atomically
 from spikefold.network.folded import InputLayer, LoopLayer, OutputLayer
@@ -22,7 +23,8 @@ from spikefold.network.ttfs import Dense, Readout
 
 VERSION = 1
 NODE_TYPES: dict[str, type[Node]] = {
-    node.kind: node for node in (Dense, Readout, InputLayer, LoopLayer, OutputLayer)
+    node.kind: node
+    for node in (Dense, Readout, Conv, ConvReadout, InputLayer, LoopLayer, OutputLayer)
 }
 
 _KEY = "spikefold"  # One key, because safetensors orders several differently on each run.
@@ -37,8 +39,7 @@ def serialize(network: Network) -> bytes:
     arrays: Arrays = {}
     graph = {
         "version": VERSION,
-        "encoding": _split(network.encoding, "encoding", arrays)
-        | {"preprocessing": asdict(network.encoding.preprocessing)},
+        "encoding": _split(network.encoding, "encoding", arrays),
         "nodes": [
             {"kind": node.kind} | _split(node, f"nodes.{index}", arrays)
             for index, node in enumerate(network.nodes)
@@ -107,39 +108,49 @@ def _assemble(path: object, graph: dict[str, Any], arrays: Arrays) -> Network:
     for index, entry in enumerate(graph["nodes"]):
         if (kind := entry.pop("kind")) not in NODE_TYPES:
             raise FormatError(f"{path} has a layer of the unknown type {kind!r}. {_UPGRADE}")
-        nodes.append(NODE_TYPES[kind](**_join(entry, f"nodes.{index}", arrays)))
-    encoding = _join(graph["encoding"], "encoding", arrays)
-    encoding["preprocessing"] = Preprocessing(**encoding["preprocessing"])
+        nodes.append(_join(NODE_TYPES[kind], entry, f"nodes.{index}", arrays))
     return Network(
-        encoding=Encoding(**encoding),
+        encoding=_join(Encoding, graph["encoding"], "encoding", arrays),
         nodes=tuple(nodes),
-        output=Output(**_join(graph["output"], "output", arrays)),
+        output=_join(Output, graph["output"], "output", arrays),
         activity={name: tuple(shares) for name, shares in graph["activity"].items()},
         report=graph["report"],
     )
 
 
-def _split(record: Node | Encoding, prefix: str, arrays: Arrays) -> dict[str, Any]:
-    """Move a dataclass's array fields into ``arrays``, and return its other fields."""
+def _split(value: Any, key: str, arrays: Arrays) -> Any:
+    """A value as JSON, less the array fields of its dataclasses, which move into ``arrays``."""
+    if isinstance(value, tuple):
+        return [_split(item, f"{key}.{index}", arrays) for index, item in enumerate(value)]
+    if not is_dataclass(value):
+        return value
     others = {}
-    for field in fields(record):
-        value = getattr(record, field.name)
-        if isinstance(value, np.ndarray):
-            arrays[f"{prefix}.{field.name}"] = value
+    for field in fields(value):
+        member = getattr(value, field.name)
+        if isinstance(member, np.ndarray):
+            arrays[f"{key}.{field.name}"] = member
         else:
-            others[field.name] = value
+            others[field.name] = _split(member, f"{key}.{field.name}", arrays)
     return others
 
 
-def _join(others: dict[str, Any], prefix: str, arrays: Arrays) -> dict[str, Any]:
-    joined: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in others.items()
-    }
-    for key, array in arrays.items():
-        owner, _, name = key.rpartition(".")
-        if owner == prefix:
-            joined[name] = array
-    return joined
+def _join(annotation: Any, value: Any, key: str, arrays: Arrays) -> Any:
+    """Undo :func:`_split`. The code's annotations say which class to make, never the file."""
+    if isinstance(value, list):
+        return tuple(_join(annotation, item, f"{key}.{n}", arrays) for n, item in enumerate(value))
+    if not isinstance(value, dict):
+        return value
+    (record,) = [kind for kind in (annotation, *get_args(annotation)) if is_dataclass(kind)]
+    members = {}
+    for field in fields(record):
+        path = f"{key}.{field.name}"
+        if path in arrays:
+            members[field.name] = arrays[path]
+        elif field.name in value:
+            members[field.name] = _join(field.type, value[field.name], path, arrays)
+    if unknown := value.keys() - members.keys():
+        raise FormatError(f"the network has the unknown setting {min(unknown)!r}. {_UPGRADE}")
+    return cast(Any, record)(**members)
 
 
 def _to_json(graph: dict[str, Any]) -> str:

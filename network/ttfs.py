@@ -62,7 +62,7 @@ class Neurons(Node):
         """Check the inputs and the biases, and bound V + D."""
         spiking = all(source.low == 0 and source.high < 256 for source in inputs)
         self.require(spiking, "needs spike times as its input")
-        window = max(source.high for source in inputs)
+        window = int(max(source.high for source in inputs))
         top = 1 << bias_bits(self.weight_bits, window.bit_length()) - 1
         self.require(
             -top <= self.biases.min() and self.biases.max() < top,
@@ -101,7 +101,7 @@ class Firing(Neurons):
     def fire(self, charges: NDArray[Any]) -> NDArray[np.uint8]:
         """The spike times of ``[samples, size]`` values of V + D."""
         slopes = np.repeat(self.slopes, charges.shape[1] // self.channels).astype(np.float32)
-        # Clamped charges are below 2²⁴, and there float32 division floors exactly, and quickly.
+        # Clamped charges are below 2²², and there float32 division floors exactly, and quickly.
         clamped = np.clip(charges.astype(np.float32), 0, slopes * self.window)
         return (clamped / slopes).astype(np.uint8)
 
