@@ -29,14 +29,13 @@ class Inference:
 
 def on_golden(network: Network, data: Data) -> Inference:
     outputs = network.run(data.x)
-    shares = network.spikes_per_neuron(data.x)
-    sizes = {name: network.spans[name].size for name in shares}
-    input_spikes = shares.pop(INPUT) * sizes.pop(INPUT)
-    spikes = sum(share * sizes[name] for name, share in shares.items())
+    counts = network.count_spikes(data.x)
+    input_spikes, _ = counts.pop(INPUT)
+    neurons = sum(possible for _, possible in counts.values())
     figures = {
-        "spikes_per_neuron": spikes / sum(sizes.values()) if sizes else None,
-        "spikes_by_layer": shares,
-        "input_spikes": input_spikes,
+        "spikes_per_neuron": sum(n for n, _ in counts.values()) / neurons if neurons else None,
+        "spikes_by_layer": {name: n / possible for name, (n, possible) in counts.items()},
+        "input_spikes": input_spikes / len(outputs),
     }
     return Inference(outputs, _scores(outputs, data) | figures)
 
