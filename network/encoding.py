@@ -162,9 +162,9 @@ def _scale_advice(
             return "Scale it as the calibration data was: pass pixels of 0 to 255 as uint8."
     if raw[0].size < 64:
         return None  # Too few values in a sample to tell another scale from an odd sample.
-    if least < low - width / 4 and greatest > high - width / 4:
-        if 2 * np.count_nonzero(values < low - width / 4) > values.size:
-            return "It looks normalised: pass it raw, as the calibration data was."
+    stretched = least < low - width / 4 and greatest > high - width / 4
+    if stretched and 2 * np.count_nonzero(values < low - width / 4) > values.size:
+        return "It looks normalised: pass it raw, as the calibration data was."
     if 0 < greatest - least < width / 200 and least <= low + width / 200:
         if raw.dtype.kind == "f" and raw.min() >= 0 and 0.5 < raw.max() <= 1:
             return "It looks divided by 255: pass it raw, as the calibration data was."

@@ -130,6 +130,13 @@ def test_a_spike_time_rounds_down_and_saturates():
     assert times.tolist() == [[0, 0, 0, 1, 1, 2, 14, 15, 15, 15]]
 
 
+def test_the_steepest_slopes_round_down_on_both_sides_of_every_tick():
+    slopes, times = (grid.ravel() for grid in np.mgrid[2**14 - 200 : 2**14, 1:256])
+    fields = {"weights": np.ones((len(slopes), 1), int), "weight_bits": 8, "window": 255}
+    node = dense(**fields, biases=slopes * times - 1, slopes=slopes)
+    assert np.array_equal(node.evaluate(np.array([[0], [1]], np.uint8)), [times - 1, times])
+
+
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
