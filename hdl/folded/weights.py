@@ -85,7 +85,7 @@ class Weights(wiring.Component):
             m.submodules[f"section{section}"] = memory
             write, read = memory.write_port(), memory.read_port()
             m.d.comb += [
-                write.addr.eq(word if shape.spram else load.addr),
+                write.addr.eq(read.addr if shape.spram else load.addr),
                 write.data.eq(load.data),
                 write.en.eq(load.en & (load.addr[word_bits:] == section)),
                 read.addr.eq(word),
