@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from spikefold.host.channel import Channel, ContactLost, Request
 from spikefold.host.transport import Transport
 from spikefold.network import INPUT, Network
+from spikefold.network.batches import Samples
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import LinkError, OptionError, VerificationError
 from spikefold.network.node import Integers
@@ -130,7 +131,7 @@ class Device:
             )
         self._program = program
 
-    def run(self, x: ArrayLike) -> Floats:
+    def run(self, x: Samples) -> Floats:
         """The same as ``run`` of the loaded network."""
         program = self._loaded()
         network = program.network

@@ -5,25 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from spikefold.network.batches import Samples, gather
 from spikefold.network.errors import DataError, ModelError, OptionError
 
 Floats = NDArray[np.float32]
-
-
-def as_array(samples: Any) -> NDArray[Any]:
-    """View an array, a tensor or nested lists as a NumPy array of real numbers."""
-    if hasattr(samples, "detach"):
-        samples = samples.detach().cpu()
-        samples = (samples.float() if samples.is_floating_point() else samples).numpy()
-    try:
-        array = np.asarray(samples)
-    except ValueError as error:
-        raise DataError("the samples differ in shape. Pass one rectangular array.") from error
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"the samples hold {array.dtype} values. Pass an array of real numbers.")
-    return array
 
 
 def same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
@@ -111,9 +98,9 @@ class Encoding:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def batch(self, samples: ArrayLike) -> NDArray[Any]:
-        """Check the shape, and give the array a leading axis of samples. Nothing is copied."""
-        array = as_array(samples)
+    def batch(self, samples: Samples) -> NDArray[Any]:
+        """Check the shape, and give the array a leading axis of samples. No array is copied."""
+        array, _ = gather(samples)
         if array.ndim and same_layout(array.shape[1:], self.shape):
             return array
         if same_layout(array.shape, self.shape):
@@ -124,7 +111,7 @@ class Encoding:
             "Reshape or transpose it to match."
         )
 
-    def encode(self, samples: ArrayLike) -> NDArray[np.uint8]:
+    def encode(self, samples: Samples) -> NDArray[np.uint8]:
         """The codes of raw samples, as ``[samples, size]``."""
         raw = self.batch(samples)
         if not len(raw):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from spikefold.network.batches import Samples
 from spikefold.network.encoding import Encoding, Floats
 from spikefold.network.errors import ModelError, OptionError
 from spikefold.network.node import INPUT, Integers, Node, Span
@@ -118,12 +119,12 @@ class Network:
             values[node.name] = node.evaluate(*(values[name] for name in node.inputs))
         return values
 
-    def run(self, x: ArrayLike) -> Floats:
+    def run(self, x: Samples) -> Floats:
         """The model's own inputs in, its own units out."""
         last = self.nodes[-1].name
         return self.collect(x, lambda codes: self.evaluate(codes)[last])
 
-    def collect(self, x: ArrayLike, compute: Callable[[NDArray[np.uint8]], Integers]) -> Floats:
+    def collect(self, x: Samples, compute: Callable[[NDArray[np.uint8]], Integers]) -> Floats:
         """Encode ``x`` chunk by chunk, let ``compute`` find the output integers, and decode."""
         batch = self.encoding.batch(x)
         shape = (self.outputs,) if self.output.shape is None else self.output.shape

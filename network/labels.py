@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spikefold.network.encoding import as_array
+from spikefold.network.batches import as_array
 
 
 def class_labels(y: ArrayLike, outputs: int) -> NDArray[np.int64] | None:

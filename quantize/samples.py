@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from torch.utils.data import DataLoader, SequentialSampler, Subset
 
 from spikefold.network import Preprocessing
-from spikefold.network.encoding import Floats, as_array
+from spikefold.network.batches import Labelled, Samples, as_array, gather, is_data_set, is_stream
+from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
 from spikefold.quantize.quality import ENOUGH_SAMPLES
 
@@ -27,20 +29,42 @@ def checked_labels(labels: ArrayLike | None, samples: int, role: str) -> NDArray
     return y
 
 
-def draw_calibration(
-    calibration: ArrayLike, labels: ArrayLike | None
-) -> tuple[NDArray[Any], NDArray[Any] | None]:
+def draw_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled:
     """A seeded shuffle of the raw samples, since data sets are often sorted by class."""
-    raw = np.atleast_1d(as_array(calibration))
+    if labels is not None and is_stream(calibration):
+        raise DataError(
+            "labels= goes with an array of samples. Let a data set or loader yield (x, y) pairs."
+        )
+    raw, own_labels = gather(_shuffled(calibration), _most_samples)
+    raw, labels = np.atleast_1d(raw), own_labels if labels is None else labels
     if len(raw) < 2 or not raw.size:
         raise DataError(
             f"the calibration data is shaped {raw.shape}. "
             "Pass a few hundred real samples, as (samples, ...)."
         )
     y = checked_labels(labels, len(raw), "calibration")
-    count = min(len(raw), MAX_SAMPLES, max(MAX_VALUES // raw[0].size, ENOUGH_SAMPLES))
+    count = min(len(raw), _most_samples(raw[0].size))
     drawn = np.random.default_rng(0).choice(len(raw), count, replace=False)
     return raw[drawn], None if y is None else y[drawn]
+
+
+def _most_samples(size: int) -> int:
+    return min(MAX_SAMPLES, max(MAX_VALUES // max(size, 1), ENOUGH_SAMPLES))
+
+
+def _shuffled(data: Any) -> Any:
+    """A stream is left when it has given enough, so what comes first must be a fair sample."""
+    if is_stream(data) and is_data_set(data):
+        return Subset(data, _draw(len(data)))
+    in_order = type(data) is DataLoader and type(data.sampler) is SequentialSampler
+    if in_order and data.batch_size:  # A custom batch sampler may choose among the samples.
+        drawn = _draw(len(data.dataset))
+        return DataLoader(data.dataset, data.batch_size, sampler=drawn, collate_fn=data.collate_fn)
+    return data
+
+
+def _draw(count: int) -> list[int]:
+    return np.random.default_rng(0).choice(count, min(count, MAX_SAMPLES), replace=False).tolist()
 
 
 def model_inputs(raw: NDArray[Any], shape: tuple[int, ...], preprocessing: Preprocessing) -> Floats:

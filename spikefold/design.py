@@ -12,6 +12,7 @@ from spikefold.boards.bitstream import Build, BuildFolder
 from spikefold.boards.board import Board
 from spikefold.boards.programmer import program_board
 from spikefold.network import Network, load
+from spikefold.network.batches import Samples, gather
 from spikefold.network.errors import DataError, FormatError, VerificationError
 from spikefold.program.manifest import FILE_NAME, Manifest
 
@@ -70,13 +71,14 @@ class Design:
             clock_hz=self.manifest.clock_hz,
         )
 
-    def verify(self, x: ArrayLike, *, simulator: str = "icarus") -> "dict[str, Verification]":
+    def verify(self, x: Samples, *, simulator: str = "icarus") -> "dict[str, Verification]":
         """Compare the core with the golden model, for each network that takes the samples ``x``.
 
         Raises ``VerificationError`` on any difference.
         """
         from spikefold.sim.verify import verify  # cocotb is slow to import, and only needed here.
 
+        x, _ = gather(x)  # A loader may give other samples each time.
         results = {}
         for name, network in self._networks_for(x).items():
             results[name] = verify(

@@ -60,17 +60,19 @@ def generate(
 def verify(
     folder: options.Folder,
     data: options.Data,
-    limit: Annotated[int, Option(metavar="N", min=1, help="Use the first N samples.")] = 100,
+    limit: Annotated[int, Option(metavar="N", min=1, help=options.LIMIT)] = 100,
     simulator: options.Simulator = "icarus",
     as_json: options.AsJson = False,
 ) -> None:
     """Compare the Verilog with the golden model, under cocotb."""
-    from spikefold.data import load_data
+    from spikefold.data import Wanted, load_data
     from spikefold.design import Design, MismatchError
 
     try:
         with progress():
-            results = Design(folder).verify(load_data(data, limit).x, simulator=simulator)
+            design = Design(folder)
+            samples = load_data(data, limit, Wanted.by(*design.networks.values()))
+            results = design.verify(samples.x, simulator=simulator)
     except MismatchError as error:
         if as_json:
             show(verification_result(error.results), as_json=True)

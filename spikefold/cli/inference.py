@@ -20,16 +20,14 @@ def infer(
     baud: Annotated[
         int | None, Option(metavar="N", min=1, help="A port's rate. Unset, the usual are tried.")
     ] = None,
-    limit: Annotated[
-        int | None, Option(metavar="N", min=1, help="Use the first N samples.")
-    ] = None,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help=options.LIMIT)] = None,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="OUT.npy", help="Save the outputs.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Run data through a network."""
-    from spikefold.data import load_data
+    from spikefold.data import Wanted, load_data
     from spikefold.inference import on_device, on_golden
     from spikefold.network import load
     from spikefold.network.errors import OptionError
@@ -40,7 +38,8 @@ def infer(
     with progress():
         if out:
             check_array_path(out, reading=data)
-        network, samples = load(net), load_data(data, limit)
+        network = load(net)
+        samples = load_data(data, limit, Wanted.by(network))
         if device == _GOLDEN:
             inference = on_golden(network, samples)
         else:

@@ -43,8 +43,9 @@ Clock = Annotated[float | None, _option("MHZ", "Overrides the board's core clock
 Baud = Annotated[int | None, _option("N", "Overrides the board's baud rate.", min=1)]
 
 Data = Annotated[
-    Path, _option("DATA", "An .npz file with samples x, and labels y if any.", "--data")
+    Path, _option("DATA", "An .npz, .npy, IDX or CSV file, or a folder of images.", "--data")
 ]
+LIMIT = "Use a file's first N samples, or N spread over a folder's classes."
 Simulator = Annotated[str, _option("S", "icarus or verilator.")]
 Seed = Annotated[
     int | None, _option("N", "The placement seed. Unset, a few are tried.", min=0, max=2**31 - 1)

@@ -1,0 +1,152 @@
+"""Samples as a program holds them: arrays, tensors, pairs with labels, data sets and loaders.
+
+They are told apart by what they can do, so that a host needs no torch.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from spikefold.network.errors import DataError
+
+MAX_BYTES = 4 << 30
+"""The most that samples may take in memory, when they are read from a file or a loader."""
+
+
+class DataSet(Protocol):
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+Samples: TypeAlias = ArrayLike | Iterable[Any] | DataSet
+Labelled: TypeAlias = tuple[NDArray[Any], NDArray[Any] | None]
+
+
+def check_size(what: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise DataError(
+            f"{what} takes {size / 2**30:.1f} GiB, and the limit is {MAX_BYTES >> 30} GiB. "
+            "Give fewer samples at a time; `infer` and `verify` have --limit."
+        )
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """View an array, a tensor or nested lists as a NumPy array of real numbers."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() else values).numpy()
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise DataError("the samples differ in shape. Pass one rectangular array.") from error
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"the samples hold {array.dtype} values. Pass an array of real numbers.")
+    return array
+
+
+def is_stream(data: Any) -> bool:
+    """Whether the samples come one after another, and not as a whole."""
+    if isinstance(data, list | tuple):
+        return bool(data) and _is_labelled(data[0])
+    iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    return iterable and not _is_array(data) and not isinstance(data, str | bytes | range | Mapping)
+
+
+def is_data_set(data: Any) -> bool:
+    """Whether a stream's samples can be taken in any order, as those of torch's Dataset can."""
+    indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    return indexed and (not hasattr(data, "__iter__") or isinstance(data, Sequence))
+
+
+def gather(data: Samples, enough: Callable[[int], int] | None = None) -> Labelled:
+    """The samples as one array, and their labels if they come with any.
+
+    ``enough`` says, from the values in one sample, after how many samples to leave a stream.
+    """
+    if isinstance(data, str | PathLike):
+        raise DataError(f"{str(data)!r} is a path. Read it with spikefold.data.load_data first.")
+    if not is_stream(data):
+        x, y = _split(data) if _is_labelled(data) else (data, None)
+        return as_array(_unless_mapping(x)), _labels(y)
+    xs: list[NDArray[Any]] = []
+    ys: list[NDArray[Any] | None] = []
+    count = size = 0
+    for x, y in _batches(data):
+        if xs and (x.shape[1:], x.dtype == np.uint8) != (xs[0].shape[1:], xs[0].dtype == np.uint8):
+            raise DataError(
+                f"sample {count} is {x.dtype} shaped {x.shape[1:]}, and the first is {xs[0].dtype} "
+                f"shaped {xs[0].shape[1:]}. Make them all alike."
+            )
+        if not xs and not enough:
+            check_size("the data", x.nbytes * (operator.length_hint(data) - 1))
+        xs.append(x)
+        ys.append(y)
+        count, size = count + len(x), size + x.nbytes
+        check_size("the data", size)
+        if enough and len(x) and count >= enough(x[0].size):
+            break
+    if not xs:
+        raise DataError("the data yields no samples. An iterator can be used only once.")
+    labels = [y for y in ys if y is not None and y.shape[1:] == np.shape(ys[0])[1:]]
+    return np.concatenate(xs), np.concatenate(labels) if len(labels) == len(xs) else None
+
+
+def _batches(data: Any) -> Iterator[Labelled]:
+    # A data set yields samples and a loader batches. Of any other stream, the items must tell.
+    batched = None
+    if hasattr(data, "batch_sampler") and data.batch_sampler is not None:
+        batched = True
+    elif hasattr(data, "__getitem__") and not isinstance(data, list | tuple):
+        batched = False
+    for item in (data[i] for i in range(len(data))) if is_data_set(data) else data:
+        sample, label = _split(item) if _is_pair(item) else (item, None)
+        x, y = as_array(_unless_mapping(sample)), _labels(label)
+        if batched is None:
+            batched = x.ndim > 1 and (y is None or y.shape[:1] == x.shape[:1])
+        # Copied, since a generator may fill the same buffer again.
+        x, y = x.copy(), None if y is None else y.copy()
+        yield (x, y) if batched else (x[np.newaxis], None if y is None else y[np.newaxis])
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+
+
+def _is_pair(item: Any) -> bool:
+    """An array with whatever goes with it, as opposed to a row of numbers."""
+    return (
+        isinstance(item, list | tuple)
+        and bool(item)
+        and _is_array(item[0])
+        and getattr(item[0], "ndim", 1) > 0
+    )
+
+
+def _is_labelled(item: Any) -> bool:
+    """``(x, y)``, as opposed to two samples or two channels."""
+    if not _is_pair(item) or len(item) != 2:
+        return False
+    x, y = (tuple(getattr(part, "shape", ())) for part in item)
+    return not _is_array(item[1]) or len(x) != len(y) or (x[:1] == y[:1] and x != y)
+
+
+def _split(item: Any) -> tuple[Any, Any]:
+    return item[0], item[1] if len(item) > 1 else None
+
+
+def _unless_mapping(x: Any) -> Any:
+    if isinstance(x, Mapping):
+        keys = ", ".join(map(repr, list(x)[:8]))
+        raise DataError(f"the data has the keys {keys}. Pass the samples, or (samples, labels).")
+    return x
+
+
+def _labels(y: Any) -> NDArray[Any] | None:
+    """Data sets also pair samples with names or boxes, which are of no use here."""
+    try:
+        return None if y is None else as_array(y)
+    except DataError:
+        return None

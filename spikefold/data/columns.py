@@ -1,0 +1,160 @@
+"""Which rows of a table are samples, and which of its columns are inputs and the label."""
+
+import logging
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from spikefold.data.cells import Row, number
+from spikefold.data.reading import Wanted
+from spikefold.network.errors import DataError
+
+_log = logging.getLogger(__name__)
+
+IMAGE_PIXELS = 64
+"""Fewer columns than this are not taken for an image."""
+
+_LABEL_NAMES = ("label", "labels", "class", "target", "y")
+_INDEX_NAMES = re.compile(r"|id|index|unnamed: 0")
+_MOST_CLASSES = 128
+_NAME_IT = 'Add or change the header line, so that the label\'s column is called "label".'
+
+
+@dataclass(frozen=True)
+class Columns:
+    titles: list[str]
+    """Every column, as a message calls it."""
+    inputs: list[int]
+    label: int | None
+    first_row: int
+    """The rows before it are titles and the header."""
+
+
+def find_columns(path: Path, head: list[Row], wanted: Wanted) -> Columns:
+    """``head`` is the first rows of the file."""
+    names, first_row, width = _header(path, head)
+    rows = [row.cells for row in head[first_row:] if len(row.cells) == width]
+    if first_row == len(head):
+        raise DataError(f"{path} holds no samples. Write one a line, as numbers.")
+    titles = [
+        f"column {names[i]!r}" if names and names[i] else f"column {i + 1}" for i in range(width)
+    ]
+    cells = {i: [row[i] for row in rows] for i in range(width)}
+    keys = [name.lower() for name in names]
+    for i, key in enumerate(keys):
+        # A first column with no name is the index that pandas and R write.
+        if _INDEX_NAMES.fullmatch(key) and (key or i == 0) and width > 1:
+            _log.warning("%s: %s is taken to name the rows, and is left out.", path, titles[i])
+            del cells[i]
+    label = _named_label(path, keys, cells, wanted)
+    if label is None:
+        label = _unnamed_label(path, titles, cells, wanted)
+        if label is not None:
+            _log.warning("%s: %s is taken as the label.", path, titles[label])
+    inputs = [i for i in cells if i != label]
+    if not inputs:
+        raise DataError(f"{path} has no columns of numbers to use as inputs. Save it as CSV.")
+    return Columns(titles, inputs, label, first_row)
+
+
+def _header(path: Path, head: list[Row]) -> tuple[list[str], int, int]:
+    """The columns' names if there are any, the first row of samples, and the table's width."""
+    widths = Counter(len(row.cells) for row in head)
+    width = max(widths, key=lambda n: (widths[n], n), default=0)
+    start = 0
+    while start < len(head) and _is_title(head[start].cells, width):
+        start += 1
+    if start == len(head) or len(head[start].cells) < width:
+        return [], start, width
+    names = [cell.strip() for cell in head[start].cells]
+    names[0] = names[0].lstrip("# ")  # As numpy.savetxt writes a header.
+    below = [row.cells for row in head[start + 1 :] if len(row.cells) == width]
+    numbers = [name for name in names if number(name) is not None]
+    over_numbers = [
+        name for i, name in enumerate(names[:width]) if not _is_text([row[i] for row in below])
+    ]
+    worded = [name for name in over_numbers if name and number(name) is None]
+    if len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]:
+        _log.warning("%s: line %d counts from 0, so it is the header.", path, head[start].line)
+    elif 2 * len(worded) <= len(over_numbers) and not any(n.lower() in _LABEL_NAMES for n in names):
+        return [], start, width  # A word or two among numbers is a fault in a sample.
+    return names, start + 1, len(names)
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    if cells[0].startswith("#"):
+        return len(cells) != width
+    filled = [cell for cell in cells if cell.strip()]
+    return len(filled) <= max(1, width // 2) < width and number(filled[0]) is None
+
+
+def _is_text(cells: list[str]) -> bool:
+    return 2 * sum(number(cell) is None and bool(cell.strip()) for cell in cells[:32]) > len(
+        cells[:32]
+    )
+
+
+def _named_label(
+    path: Path, keys: list[str], cells: dict[int, list[str]], wanted: Wanted
+) -> int | None:
+    named = [i for i, key in enumerate(keys) if key in _LABEL_NAMES]
+    if "y" in keys and (
+        len(named) > 1 or "z" in keys or ("x" in keys and not wanted.takes((len(cells) - 1,)))
+    ):
+        named.remove(keys.index("y"))  # A coordinate.
+    if len(named) > 1:
+        found = " and ".join(repr(keys[i]) for i in named)
+        raise DataError(f"{path} has the columns {found}. Keep just one as the label.")
+    return named[0] if named else None
+
+
+def _unnamed_label(
+    path: Path, titles: list[str], cells: dict[int, list[str]], wanted: Wanted
+) -> int | None:
+    texts = [i for i in cells if _is_text(cells[i])]
+    if len(texts) > 1:
+        raise DataError(
+            f"{path}: {titles[texts[0]]} and {titles[texts[1]]} both hold text, and only the label "
+            "may. Remove the others, or save them as plain numbers."
+        )
+    count = len(cells)
+    if texts or count < 2:
+        return texts[0] if texts else None
+    whole, less_one = wanted.takes((count,)), wanted.takes((count - 1,))
+    if not less_one or (whole and _is_image_size(count)):
+        return None
+    first, last = min(cells), max(cells)
+    likely = [i for i in (first, last) if _look_like_classes(cells[i])]
+    if not whole or _is_image_size(count - 1):
+        if len(likely) == 1:
+            return likely[0]
+        if not likely and _is_image_size(count - 1) and _class_numbers(cells[first]):
+            return first  # MNIST's usual layout, with too few rows or classes to tell by.
+        raise DataError(
+            f"{path} has {count} columns for {count - 1} inputs, and it is not clear which one "
+            f"is the label. {_NAME_IT}"
+        )
+    if likely:
+        raise DataError(
+            f"{path}: {titles[likely[-1]]} may be an input or the label. {_NAME_IT} "
+            "If there is no label, save an .npy file."
+        )
+    return None
+
+
+def _is_image_size(count: int) -> bool:
+    squares = (math.isqrt(count) ** 2, 3 * math.isqrt(count // 3) ** 2)
+    return count >= IMAGE_PIXELS and count in squares
+
+
+def _class_numbers(cells: list[str]) -> bool:
+    return all(number(cell) in range(_MOST_CLASSES) for cell in set(cells))
+
+
+def _look_like_classes(cells: list[str]) -> bool:
+    """Unlike an image's corner, which is mostly one value, and a row's number, which is unique."""
+    commonest = max(Counter(cells).values(), default=0)
+    repeats = commonest > 1 or len(cells) <= 10
+    return _class_numbers(cells) and repeats and commonest <= 0.8 * len(cells)

@@ -1,0 +1,221 @@
+"""A folder of images, with a subfolder for each class or with none."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from spikefold.data.reading import Data, Wanted, number_classes
+from spikefold.network.batches import check_size
+from spikefold.network.errors import DataError
+
+_log = logging.getLogger(__name__)
+
+MAX_PIXELS = 1 << 24
+"""In one image."""
+MAX_FILES = 1 << 22
+
+# Pillow reads many more, and starts another program for some.
+_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
+_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".pbm",
+    ".pgm",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".gif",
+}
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+
+Pixels = NDArray[np.uint8]
+
+
+def read_images(folder: Path, limit: int | None, wanted: Wanted) -> Data:
+    classes, files = _list_images(folder)
+    if limit is not None and limit < len(files):
+        # The files are sorted by class, so even steps take each class in proportion.
+        files = [files[(2 * i + 1) * len(files) // (2 * limit)] for i in range(limit)]
+    x = _arrange(folder, _Stack(folder, files).read(), wanted)
+    if not classes:
+        return Data(x, None)
+    labels = [file.relative_to(folder).parts[0] for file in files]
+    remedy = "Add a folder for each missing class; it may be empty."
+    return Data(x, number_classes(folder, labels, classes, wanted, remedy))
+
+
+def _list_images(folder: Path) -> tuple[list[str], list[Path]]:
+    """The classes and their images, in the order of torchvision's ImageFolder."""
+    top, subfolders = _entries(folder)
+    classes = [subfolder.name for subfolder in subfolders]
+    if len(splits := [name for name in classes if name.lower() in _SPLITS]) > 1 or (
+        splits and splits == classes
+    ):
+        raise DataError(
+            f"{folder} holds the parts of a data set, and not its classes. "
+            f"Name one of them, such as {folder / splits[-1]}."
+        )
+    seen, files, strays = {folder.resolve()}, [], []
+    for subfolder in subfolders:
+        found = sorted(_walk(subfolder, seen), key=lambda file: (str(file.parent), file.name))
+        for file in found:
+            (files if file.suffix.lower() in _SUFFIXES else strays).append(file)
+        if len(files) + len(strays) > MAX_FILES:
+            raise DataError(f"{folder} holds over {MAX_FILES:,} files. Name a smaller folder.")
+    if files:
+        strays += top
+    else:
+        classes, files = [], [file for file in top if file.suffix.lower() in _SUFFIXES]
+        strays += [file for file in top if file.suffix.lower() not in _SUFFIXES]
+    if not files:
+        raise DataError(
+            f"{folder} is a folder with no PNG, JPEG, BMP, PNM, TIFF, WebP or GIF images. "
+            "Name a folder with a subfolder of them for each class, or one data file."
+        )
+    if strays:
+        _log.warning("Left out, as not images in a class's folder: %s.", _some(strays))
+    return classes, files
+
+
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files and the subfolders, without what systems and tools leave behind."""
+    files: list[Path] = []
+    folders: list[Path] = []
+    with os.scandir(folder) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if not entry.name.startswith(".") and entry.name.lower() not in _LITTER:
+                (folders if entry.is_dir() else files).append(Path(entry))
+    return files, folders
+
+
+def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) not in above:  # A link may lead back up.
+        files, folders = _entries(folder)
+        yield from files
+        for subfolder in folders:
+            yield from _walk(subfolder, above | {real})
+
+
+def _some(files: list[Path]) -> str:
+    return f"{files[0]}" + f" and {len(files) - 1:,} more" * (len(files) > 1)
+
+
+class _Stack:
+    """Decodes images into one array, and tells the user of whatever it had to change."""
+
+    def __init__(self, folder: Path, files: list[Path]) -> None:
+        self._folder, self._files = folder, files
+        self._grey: list[Path] = []
+        self._colour: list[Path] = []
+        self._transparent: list[Path] = []
+        self._deep: list[Path] = []
+        self._deepest = 0
+
+    def read(self) -> Pixels:
+        """``[samples, height, width, channels]``, with one channel if every image is grey."""
+        x = np.empty((0, 0, 0, 0), np.uint8)
+        for index, file in enumerate(self._files):
+            pixels = self._decode(file)
+            if not index:
+                check_size(str(self._folder), len(self._files) * pixels.size)
+                x = np.zeros((len(self._files), *pixels.shape), np.uint8)
+            if pixels.shape[:2] != x.shape[1:3]:
+                raise DataError(
+                    f"{file} is {pixels.shape[1]}×{pixels.shape[0]} pixels, and {self._files[0]} "
+                    f"is {x.shape[2]}×{x.shape[1]}. Resize the images as they were in training."
+                )
+            if pixels.shape[2] > x.shape[3]:
+                check_size(str(self._folder), 3 * x.size)
+                x = x.repeat(3, axis=3)
+            x[index] = pixels
+        self._report()
+        return x
+
+    def _decode(self, file: Path) -> Pixels:
+        try:
+            with (
+                warnings.catch_warnings(action="ignore"),
+                Image.open(file, formats=_FORMATS) as image,
+            ):
+                if image.width * image.height > MAX_PIXELS:
+                    raise Image.DecompressionBombError
+                ImageOps.exif_transpose(image, in_place=True)
+                if image.mode[0] in "IF":
+                    return self._reduce(file, np.asarray(image))
+                rgba = np.asarray(image.convert("RGBA"))
+        except DataError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise DataError(
+                f"{file} has over {MAX_PIXELS:,} pixels, which is the limit. "
+                "Resize the images as they were in training."
+            ) from error
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            reason = getattr(error, "strerror", None) or "it is damaged, or not an image"
+            raise DataError(f"cannot read {file}: {reason}. Replace it, or remove it.") from error
+        if rgba[..., 3].min() < 255:
+            self._transparent.append(file)
+        grey = (rgba[..., 1:3] == rgba[..., :1]).all()
+        (self._grey if grey else self._colour).append(file)
+        return rgba[..., : 1 if grey else 3]
+
+    def _reduce(self, file: Path, values: NDArray[np.integer]) -> Pixels:
+        if values.dtype.kind == "f" or values.min() < 0 or values.max() > 0xFFFF:
+            raise DataError(
+                f"{file} has 32-bit pixels, whose scale is unknown. "
+                "Save 8-bit images, or the values themselves in an .npz file."
+            )
+        self._grey.append(file)
+        self._deep.append(file)
+        self._deepest = max(self._deepest, int(values.max()))
+        return np.rint(values / 257).astype(np.uint8)[..., np.newaxis]
+
+    def _report(self) -> None:
+        if 0 < self._deepest < 1 << 12:
+            raise DataError(
+                f"the 16-bit images ({_some(self._deep)}) reach only {self._deepest} of 65,535, "
+                "so their scale is in doubt. Save the values themselves in an .npz file."
+            )
+        if self._deep:
+            _log.warning("16-bit pixels are reduced to 8 bits in %s.", _some(self._deep))
+        if self._transparent:
+            _log.warning(
+                "Transparency is dropped, leaving the colours beneath it, in %s.",
+                _some(self._transparent),
+            )
+        if self._grey and self._colour:
+            fewer, kind = min(
+                (self._grey, "grey"), (self._colour, "colour"), key=lambda p: len(p[0])
+            )
+            _log.warning("Unlike the other images, these are in %s: %s.", kind, _some(fewer))
+
+
+def _arrange(folder: Path, x: Pixels, wanted: Wanted) -> Pixels:
+    """Give the images the channels that the network takes, where it takes them."""
+    count, height, width, stored = x.shape
+    options = [(channels, first) for channels in (stored, 4 - stored) for first in (True, False)]
+    for channels, first in options:
+        if wanted.takes((channels, height, width) if first else (height, width, channels)):
+            break
+    else:
+        channels, first = options[0]  # What is given the data says what it takes instead.
+    if channels < stored:
+        _log.warning("The colour images in %s are made grey, for a network of one channel.", folder)
+        rows = Image.fromarray(x.reshape(count * height, width, 3))
+        x = np.array(rows.convert("L")).reshape(count, height, width, 1)
+    elif channels > stored:
+        check_size(str(folder), 3 * x.size)
+        x = x.repeat(3, axis=3)
+    if channels > 1:
+        _log.info("Reading %s as RGB, channels %s", folder, "first" if first else "last")
+    return np.moveaxis(x, 3, 1) if first else x

@@ -1,0 +1,90 @@
+"""What the readers share: their result, what they know of the network, and named classes."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.network import Network
+from spikefold.network.encoding import same_layout
+
+_log = logging.getLogger(__name__)
+
+_CLASSES_SHOWN = 20
+
+Shape = tuple[int, ...]
+
+
+class Data(NamedTuple):
+    x: NDArray[Any]
+    """``[samples, ...]``"""
+    y: NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is known of the data's destination. It settles what a CSV file or an image leaves open:
+    which column is the label, the scale of whole numbers, and the number and place of channels."""
+
+    takes: Callable[[Shape], bool] = lambda shape: True
+    """Whether a sample of this shape will do."""
+    unit_range: bool | None = None
+    """Whether the calibration data was 8-bit pixels, or otherwise lay between 0 and 1."""
+    classes: int | None = None
+    """There are at least this many."""
+
+    @classmethod
+    def by(cls, *networks: Network) -> "Wanted":
+        """Data for any one of these networks."""
+        ranges = {_unit_range(network) for network in networks}
+        return cls(
+            lambda shape: any(same_layout(shape, net.encoding.shape) for net in networks),
+            ranges.pop() if len(ranges) == 1 else None,
+            networks[0].outputs if len(networks) == 1 else None,
+        )
+
+    @classmethod
+    def like(cls, calibration: Data) -> "Wanted":
+        """Data that is to be read as the calibration data was."""
+        x, y = calibration
+        numbered = y is not None and y.ndim == 1 and y.dtype.kind in "iu"
+        return cls(
+            lambda shape: same_layout(shape, x.shape[1:]),
+            bool(x.dtype == np.uint8 or (x.min() >= 0 and x.max() <= 1)),
+            len(np.unique(y)) if y is not None and numbered else None,
+        )
+
+
+def _unit_range(network: Network) -> bool | None:
+    steps, calibrated = network.encoding.preprocessing, network.encoding.calibrated
+    if calibrated is None or steps.scale is not None:
+        return None
+    mean, std = np.array(steps.mean), np.array(steps.std)
+    if len(mean) != len(std) and min(len(mean), len(std)) > 1:
+        return None
+    slack = 1e-3
+    low, high = ((-slack - mean) / std).min(), ((1 + slack - mean) / std).max()
+    return bool(low <= calibrated[0] and calibrated[1] <= high)
+
+
+def number_classes(
+    path: Path, labels: Sequence[str], names: list[str], wanted: Wanted, remedy: str
+) -> NDArray[np.int64] | None:
+    """Each label's place among the sorted ``names``, which is how torchvision, Keras and
+    scikit-learn number classes. None if a class is missing, as that shifts those after it."""
+    numbers = {name: number for number, name in enumerate(sorted(names))}
+    listed = ", ".join(f"{n} = {name!r}" for name, n in list(numbers.items())[:_CLASSES_SHOWN])
+    listed += f" and {len(names) - _CLASSES_SHOWN:,} more" * (len(names) > _CLASSES_SHOWN)
+    if wanted.classes is not None and len(names) < wanted.classes:
+        _log.warning(
+            "%s has %d of the %d classes (%s), so their numbers are unknown and its labels are "
+            "not used. %s",
+            *(path, len(names), wanted.classes, ", ".join(map(repr, list(numbers)[:5])), remedy),
+        )
+        return None
+    _log.warning("The classes of %s are numbered in the order of their names: %s.", path, listed)
+    return np.array([numbers[label] for label in labels], np.int64)

@@ -1,0 +1,112 @@
+"""CSV files: one sample a row, with or without a header and a label."""
+
+import logging
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.data.cells import Numbers, Row, number, open_rows
+from spikefold.data.columns import IMAGE_PIXELS, Columns, find_columns
+from spikefold.data.reading import Data, Wanted, number_classes
+from spikefold.network.batches import check_size
+from spikefold.network.errors import DataError
+
+_log = logging.getLogger(__name__)
+
+_HEAD_ROWS = 200  # The columns are judged by these, whatever the limit.
+_HEAD_CELLS = 1 << 21
+_NO_CLASS = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-", "total", "sum"}
+
+
+def read_table(path: Path, limit: int | None, wanted: Wanted) -> Data:
+    if limit is None:
+        check_size(str(path), path.stat().st_size)
+    with open_rows(path) as rows:
+        head = list(_head(rows))
+        columns = find_columns(path, head, wanted)
+        samples = _whole_rows(path, chain(head[columns.first_row :], rows), columns)
+        numbers, values = Numbers(path), array("f")
+        titles = [columns.titles[i] for i in columns.inputs]
+        labels: list[tuple[int, str]] = []
+        for line, cells in islice(samples, limit):
+            with np.errstate(over="ignore"):  # The encoding refuses what is infinite.
+                sample = numbers.read(line, [cells[i] for i in columns.inputs], titles)
+                values.frombytes(sample.astype(np.float32).tobytes())
+            check_size(str(path), len(values) * values.itemsize)
+            if columns.label is not None:
+                labels.append((line, cells[columns.label].strip()))
+        y = None
+        if (label := columns.label) is not None:
+            if number(labels[0][1]) is None:
+                # A class's number depends on all the others, so these are read past the limit.
+                rest = ((line, cells[label].strip()) for line, cells in samples)
+                names = _class_names(path, chain(labels, rest))
+                remedy = "Write the classes' numbers in place of their names."
+                y = number_classes(path, [name for _, name in labels], names, wanted, remedy)
+            else:
+                title = [columns.titles[label]]
+                y = np.concatenate([numbers.read(line, [cell], title) for line, cell in labels])
+                y = y.astype(np.int64) if (y == y.round()).all() and abs(y).max() < 2**53 else y
+    numbers.check_marks()
+    x = np.frombuffer(values, np.float32).reshape(-1, len(titles))
+    return Data(x.astype(np.uint8) if _are_pixels(path, x, wanted) else x, y)
+
+
+def _head(rows: Iterator[Row]) -> Iterator[Row]:
+    cells = 0
+    for count, row in enumerate(islice(rows, _HEAD_ROWS)):
+        yield row
+        cells += len(row.cells)
+        if cells > _HEAD_CELLS and count > 3:
+            return
+
+
+def _whole_rows(path: Path, rows: Iterable[Row], columns: Columns) -> Iterator[Row]:
+    width = len(columns.titles)
+    for row in rows:
+        if len(row.cells) != width:
+            raise DataError(
+                f"{path}, line {row.line}: there are {len(row.cells)} values, and the table has "
+                f"{width} columns. Complete the row, or remove it."
+            )
+        yield row
+
+
+def _class_names(path: Path, labels: Iterable[tuple[int, str]]) -> list[str]:
+    spellings: dict[str, str] = {}
+    for line, name in labels:
+        key = " ".join(name.casefold().split())
+        if key in _NO_CLASS or number(name) is not None:
+            raise DataError(
+                f"{path}, line {line}: the label is {name!r}, which is not the name of a class. "
+                "Label every row with a name, or every row with a plain number."
+            )
+        if spellings.setdefault(key, name) != name:
+            raise DataError(
+                f"{path}, line {line}: the label {name!r} is spelt {spellings[key]!r} above. "
+                "Spell each class one way."
+            )
+    return list(spellings.values())
+
+
+def _are_pixels(path: Path, x: NDArray[Any], wanted: Wanted) -> bool:
+    """Text has no type, so whole numbers to 255 may be 8-bit pixels or may mean what they say."""
+    greatest = x.max()
+    if not 1 < greatest <= 255 or x.min() < 0 or (x != x.astype(np.uint8)).any():
+        return False
+    wide = x.shape[1] >= IMAGE_PIXELS
+    if wide and (greatest > 127 if wanted.unit_range is None else wanted.unit_range):
+        _log.warning("%s holds whole numbers to 255, which are read as uint8 pixels.", path)
+        return True
+    if wanted.unit_range is None:
+        _log.warning(
+            "%s holds whole numbers to %d, which are read as they stand. "
+            "If they are 8-bit pixels, convert with --scale 1/255.",
+            *(path, greatest),
+        )
+    return False
