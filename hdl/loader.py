@@ -67,9 +67,9 @@ class Loader(wiring.Component):
         with m.If(valid):
             m.d.sync += [in_packet.eq(~last), shifter.eq(Cat(shifter[width:], beat))]
             with m.If(in_packet):
-                # A mask, because Yosys 0.71 can crash on an ECP5 counter that resets itself.
-                going_on = (~ends_row.any()).replicate(len(taken))
-                m.d.sync += [writing.eq(ends_row), taken.eq((taken + 1) & going_on)]
+                m.d.sync += [writing.eq(ends_row), taken.eq(taken + 1)]
+                with m.If(ends_row.any()):
+                    m.d.sync += taken.eq(0)
             with m.Else():
                 m.d.sync += [
                     selected.eq(Cat(header.memory == number for number in beats)),

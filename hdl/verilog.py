@@ -11,6 +11,8 @@ from amaranth.lib import wiring
 _MEMORY_CONTENTS = re.compile(
     r"^  initial begin\n(?:    \S+ ?\[\d+\] = .*\n)+  end\n", re.MULTILINE
 )
+# Amaranth calls an array's element `a[3]`. Yosys 0.71 can take that for a bit of `a`, and crash.
+_ELEMENT_NAME = re.compile(r"\\\S*\[\S*")
 
 
 def _ports(component: wiring.Component) -> Iterator[tuple[str, Value, bool]]:
@@ -32,6 +34,7 @@ def to_verilog(component: wiring.Component, name: str) -> str:
     text = verilog.convert(
         component, name=name, ports=ports, emit_src=False, strip_internal_attrs=True
     )
+    text = _ELEMENT_NAME.sub(lambda found: found[0].replace("[", ".").replace("]", ""), text)
     return _MEMORY_CONTENTS.sub("", text)
 
 
