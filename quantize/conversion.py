@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from spikefold.network import Network, Preprocessing
-from spikefold.network.errors import DataError
+from spikefold.network.errors import DataError, OptionError
 from spikefold.quantize.float_graph import FloatGraph
+from spikefold.quantize.folded import quantize_folded
+from spikefold.quantize.folded_graph import folded_part, import_folded
 from spikefold.quantize.quality import Quality, Standard, choose_standard
 from spikefold.quantize.report import format_report, make_report, measure_activity
 from spikefold.quantize.samples import checked_labels, draw_calibration, model_inputs
@@ -24,7 +26,10 @@ from spikefold.quantize.widths import Widths, allowed_widths
 
 _log = logging.getLogger(__name__)
 
-_DEFAULT_WIDTHS = Widths(weight_bits=4, time_bits=4)
+_CORES = {  # Each one's quantizer, and the widths to try first.
+    "ttfs": (quantize_ttfs, Widths(weight_bits=4, time_bits=4)),
+    "folded": (quantize_folded, Widths(weight_bits=6, time_bits=8)),
+}
 _TEST_CHUNK = 1024
 
 Labelled = tuple[ArrayLike, ArrayLike | None]
@@ -34,6 +39,7 @@ def convert(
     model: nn.Module,
     calibration: ArrayLike,
     *,
+    core: str | None = None,
     weight_bits: int | None = None,
     time_bits: int | None = None,
     labels: ArrayLike | None = None,
@@ -42,19 +48,21 @@ def convert(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
 ) -> Network:
-    """Turn a trained ReLU model into an integer network, and print how the two compare.
+    """Turn a trained model into an integer network, and print how the two compare.
 
     Args:
-        model: It is copied, and left as it is.
+        model: A dense ReLU network or a ``FoldedNet``. It is copied, and left as it is.
         calibration: A few hundred raw samples, as an array or a tensor.
-        weight_bits: 2 to 8. Unset, it is 4, or more if the result would be poor.
+        core: ``"ttfs"`` or ``"folded"``. Unset, it is the model's own: TTFS for a ReLU network.
+        weight_bits: 2 to 8. Unset, it is the core's default, or more if the result would be poor.
         time_bits: 1 to 8, and likewise.
         labels: Classes or regression targets for ``calibration``. They only judge the widths.
         test: ``(x, y or None)``, which is reported on and decides nothing.
         scale, mean, std: The model's input is ``(raw·scale − mean) / std``. With no ``scale``,
             unsigned 8-bit data is divided by 255.
     """
-    narrowest, widest = allowed_widths(weight_bits, time_bits, _DEFAULT_WIDTHS)
+    quantize, default_widths = _CORES[core := _chosen_core(model, core)]
+    narrowest, widest = allowed_widths(weight_bits, time_bits, default_widths)
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
     if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
         raise DataError("test must be a pair: (samples, labels), or (samples, None).")
@@ -63,11 +71,11 @@ def convert(
     _log.info("Tracing the model.")
     source = TorchModel.taking(model, raw.shape[1:])
     x = model_inputs(raw, source.shape, preprocessing)
-    graph = import_torch(source, x)
+    graph = import_folded(source, x) if core == "folded" else import_torch(source, x)
 
     expected = graph.run(x)
     standard = choose_standard(x, expected, graph.function, y)
-    trials = Trials(partial(quantize_ttfs, graph), standard, x, expected, y)
+    trials = Trials(partial(quantize, graph), standard, x, expected, y)
     widths, warning = trials.settle(narrowest, widest)
     network = trials.network(widths)
 
@@ -81,7 +89,17 @@ def convert(
     print(format_report(report), file=sys.stderr)
     if warning:
         _log.warning("%s", warning)
-    return replace(network, report=report)
+    return replace(network, report={**report, **network.report})
+
+
+def _chosen_core(model: nn.Module, core: str | None) -> str:
+    if core not in (None, *_CORES):
+        raise OptionError(f"the core must be {' or '.join(_CORES)}, not {core!r}.")
+    if folded_part(model) is None:
+        return core or "ttfs"
+    if core == "ttfs":
+        raise OptionError("a FoldedNet runs only on the folded core. Leave out --core.")
+    return "folded"
 
 
 def _per_channel(values: float | Sequence[float] | None, unset: float) -> tuple[float, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from spikefold.network import Encoding
 from spikefold.quantize.float_graph import Reals
 from spikefold.quantize.rounding import Inputs
 
@@ -28,6 +29,10 @@ class Grid:
         """Each column's mean squared error from rounding and clipping."""
         codes = np.clip(np.rint((values - self.low) / self.step), 0, self.window)
         return np.mean((codes * self.step + self.low - values) ** 2, axis=0)
+
+    def encoding(self, shape: tuple[int, ...]) -> Encoding:
+        low, step = self.low.astype(np.float32), self.step.astype(np.float32)
+        return Encoding(shape=shape, window=self.window, low=low, step=step)
 
 
 def input_grid(x: Reals, window: int, gains: Reals) -> Grid:

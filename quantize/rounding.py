@@ -1,6 +1,7 @@
 """Rounding a layer's weights so that its outputs, and not its weights, change least."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,12 @@ class Inputs:
     """``[choices, inputs]``: the mean squared error that coding ``values`` so would add."""
     usual: Reals
     """``[inputs]``: a good step, before the weights have had their say."""
+
+    @classmethod
+    def fixed(cls, values: Reals, step: Reals) -> Self:
+        """Values that are already coded, in one ``step`` or in one for each input."""
+        step = np.broadcast_to(step.astype(np.float64), values.shape[1])
+        return cls(values, step[None], np.zeros((1, len(step))), step)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,16 @@ def import_torch(model: TorchModel, x: Floats) -> FloatGraph:
     """The model's folded graph, checked against the model's own outputs on samples of ``x``."""
     with np.errstate(invalid="ignore", divide="ignore"):  # The builder reports what comes of it.
         graph = _translate(_export(model), model)
+    if difference := differs_by(graph, model, x):
+        raise ModelError(
+            f"the traced model differs from the model itself by up to {difference:.3g}. "
+            "Remove from forward() whatever is random, keeps state between calls or bypasses torch."
+        )
+    return graph
+
+
+def differs_by(graph: FloatGraph, model: TorchModel, x: Floats) -> float:
+    """The largest difference between the two on samples of ``x``, or 0 if rounding explains it."""
     x = x[:_CHECKED_SAMPLES]
     expected = model.run(x)
     if not np.isfinite(expected).all():
@@ -37,12 +47,8 @@ def import_torch(model: TorchModel, x: Floats) -> FloatGraph:
         )
     # The model rounds to its own type at each step, and the graph is exact.
     tolerance = max(1e-3, 16 * torch.finfo(model.dtype).eps) * np.abs(expected).max()
-    if (difference := np.abs(graph.run(x) - expected).max()) > tolerance:
-        raise ModelError(
-            f"the traced model differs from the model itself by up to {difference:.3g}. "
-            "Remove from forward() whatever is random, keeps state between calls or bypasses torch."
-        )
-    return graph
+    difference = float(np.abs(graph.run(x) - expected).max())
+    return difference if difference > tolerance else 0.0
 
 
 @contextmanager

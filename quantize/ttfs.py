@@ -49,8 +49,7 @@ class _Encoded:
     def __init__(self, encoding: Encoding, x: Floats) -> None:
         self.window = encoding.window
         self._codes = encoding.encode(x)
-        step = np.broadcast_to(encoding.step.astype(np.float64), encoding.size)
-        self.inputs = Inputs(self._codes * step, step[None], np.zeros((1, len(step))), step)
+        self.inputs = Inputs.fixed(self._codes * encoding.step.astype(np.float64), encoding.step)
 
     def codes(self, choices: NDArray[np.intp]) -> Integers:
         return self._codes
@@ -103,12 +102,7 @@ def quantize_ttfs(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     """Fit each layer to the float model's values on ``x``, from the spikes that really reach it."""
     values = graph.evaluate(x)
     grid = input_grid(values[INPUT], (1 << widths.time_bits) - 1, _gains(graph, INPUT))
-    encoding = Encoding(
-        shape=graph.input_shape,
-        window=grid.window,
-        low=grid.low.astype(np.float32),
-        step=grid.step.astype(np.float32),
-    )
+    encoding = grid.encoding(graph.input_shape)
     sources: dict[str, _Source] = {INPUT: _Encoded(encoding, x)}
     *hidden, last = (op for op in graph.ops if isinstance(op, Linear))
     for op in hidden:

@@ -1,0 +1,177 @@
+"""From the float graph of a folded network to its integers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from spikefold.network import INPUT, Network, Output
+from spikefold.network.encoding import Floats
+from spikefold.network.folded import (
+    BIAS_BITS,
+    DECAY_SHIFT,
+    GAIN_SHIFT,
+    STATE_EXTRA_BITS,
+    TABLE_ROWS,
+    TABLE_SHIFT,
+    UNIT_GAIN,
+    InputLayer,
+    LoopLayer,
+    OutputLayer,
+    loop_sources,
+    table_limits,
+)
+from spikefold.network.node import Integers, Node
+from spikefold.program.folded.cycles import SILENT_GROUPS, silent_groups
+from spikefold.quantize.float_graph import FloatGraph, Linear, Reals
+from spikefold.quantize.folded_graph import Solve
+from spikefold.quantize.grids import input_grid
+from spikefold.quantize.rounding import Inputs, round_weights, weight_units
+from spikefold.quantize.widths import Widths
+
+_MARGIN = 0.2  # Of the drives' range in calibration, added at each end.
+_FLAT = 1e-3  # Of the nonlinearity's range. A tail that stays within this needs no rows.
+_BIAS_LIMIT = (1 << BIAS_BITS - 1) - 1
+_ROW = 1 << TABLE_SHIFT
+
+
+@dataclass(frozen=True)
+class _Page:
+    """One page of the table. Its rows stand for drives ``step`` apart, from ``low`` up."""
+
+    solve: Solve
+    low: float
+    step: float
+    ends: Reals
+    """What a slot adds for a drive far below the table, and for one far above."""
+
+    @classmethod
+    def covering(cls, solve: Solve, drives: list[Reals]) -> Self:
+        least, greatest = min(part.min() for part in drives), max(part.max() for part in drives)
+        margin = _MARGIN * (greatest - least or 1)
+        grid = np.linspace(least - margin, greatest + margin, 32 * TABLE_ROWS)
+        added = solve.added(grid)
+        ends = added[[0, -1]]
+        from_low, from_high = np.abs(added - ends[:, None]) > _FLAT * np.ptp(added)
+        low, high = grid[from_low.argmax()], grid[::-1][from_high[::-1].argmax()]
+        return cls(solve, low, max(high - low, grid[1] - grid[0]) / (TABLE_ROWS - 1), ends)
+
+    @property
+    def added(self) -> Reals:
+        inner = self.solve.added(self.low + self.step * np.arange(1, TABLE_ROWS - 1))
+        return np.concatenate([self.ends[:1], inner, self.ends[1:]])
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A layer's weights, the float drives that they should give, and its sources' ``step``."""
+
+    op: Linear
+    drives: Reals
+    step: Reals
+    bits: int
+    units: Reals
+    """What one unit of each node's sum should be worth."""
+    finest: float
+    """The least that a unit of drive can be worth, for the gains and the biases to fit."""
+
+    @classmethod
+    def of(cls, op: Linear, sources: Reals, drives: Reals, step: Reals, bits: int) -> Self:
+        step = np.broadcast_to(step, sources.shape[1])
+        units = weight_units(op.weights, Inputs.fixed(sources, step), bits, shared=False)
+        biases = np.abs(drives.mean(axis=0) - op.weights @ sources.mean(axis=0))
+        return cls(
+            op, drives, step, bits, units, max(units.max(), biases.max() / _BIAS_LIMIT / 0.8)
+        )
+
+    def fit(self, codes: Integers, unit: float, zero: float, *, sparse: bool) -> dict[str, Any]:
+        """A node's fields, for drives in ``unit``s above ``zero``. ``sparse`` keeps zeros zero."""
+        gains = np.clip(np.ceil(self.units / unit * UNIT_GAIN), 1, UNIT_GAIN).astype(np.int64)
+        units = gains * unit / UNIT_GAIN
+        connected = (self.op.weights != 0) | (not sparse)
+        patterns, groups = np.unique(connected, axis=0, return_inverse=True)
+        weights = np.zeros(connected.shape, np.int8)
+        for group, sources in enumerate(patterns):
+            if sources.any():
+                nodes = groups.ravel() == group
+                block, step = np.ix_(nodes, sources), self.step[sources]
+                inputs = Inputs.fixed(codes[:, sources] * step, step)
+                weights[block] = round_weights(
+                    self.op.weights[block], inputs, self.drives[:, nodes], units[nodes], self.bits
+                ).weights
+        sums = (codes.astype(np.float64) @ weights.T).astype(np.int64)
+        biases = np.mean((self.drives - zero) / unit - (sums * gains >> GAIN_SHIFT), axis=0)
+        return {
+            "name": self.op.name,
+            "weight_bits": self.bits,
+            "weights": weights,
+            "gains": gains,
+            "biases": np.clip(np.rint(biases), -_BIAS_LIMIT, _BIAS_LIMIT).astype(np.int32),
+        }
+
+
+def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
+    """Fit each layer to the float model's drives on ``x``, from the integers that reach it."""
+    values = graph.evaluate(x)
+    ops = [op for op in graph.ops if isinstance(op, Linear)]
+    solves = [op for op in graph.ops if isinstance(op, Solve)]
+    sizes = np.linalg.norm(ops[0].weights, axis=0)
+    grid = input_grid(values[INPUT], (1 << widths.time_bits) - 1, sizes)
+    encoding = grid.encoding(graph.input_shape)
+    codes = encoding.encode(x)
+    report = {SILENT_GROUPS: silent_groups(codes)}
+
+    # The first layer has a page of the table to itself, and all later ones share the other.
+    drives = [values[op.name] for op in ops[:-1]]
+    pages = [
+        _Page.covering(solve, part)
+        for solve, part in zip(solves, (drives[:1], drives[1:]), strict=False)
+    ]
+    state_bits = widths.time_bits + STATE_EXTRA_BITS
+    decay = min(round(solves[0].decay * 2**DECAY_SHIFT), 2**DECAY_SHIFT - 1) if solves else 0
+    limits = table_limits(state_bits, decay)
+    state_step = _state_step(pages, limits)
+
+    step = encoding.step.astype(np.float64)
+    layers = [_Layer.of(ops[0], codes * step, values[ops[0].name], step, widths.weight_bits)]
+    layers += [
+        _Layer.of(op, values[op.inputs[0]], values[op.name], state_step, widths.weight_bits)
+        for op in ops[1:]
+    ]
+    *hidden, last = layers
+    nodes: list[Node] = []
+    for page, sharing in zip(pages, (hidden[:1], hidden[1:]), strict=False):
+        unit = max(page.step / _ROW, *(layer.finest for layer in sharing))
+        # The leak's product is rounded down, which half a unit in the table makes up for.
+        table = replace(page, step=unit * _ROW).added / state_step + (decay > 0) / 2
+        table = np.clip(np.rint(table), *limits).astype(np.int16)
+        neuron = {"state_bits": state_bits, "decay": decay, "table": table}
+        for layer in sharing:
+            # A row is found by rounding down, so the drives start half a row below the first.
+            fields = layer.fit(codes, unit, page.low - unit * (_ROW - 1) / 2, sparse=bool(nodes))
+            if nodes:
+                loops = _as_loops(fields.pop("weights"))
+                nodes.append(LoopLayer(inputs=(nodes[-1].name,), **fields, **loops, **neuron))
+            else:
+                nodes.append(InputLayer(inputs=(INPUT,), **fields, **neuron))
+            codes = nodes[-1].evaluate(codes)
+    fields = last.fit(codes, last.finest, 0, sparse=False)
+    nodes.append(OutputLayer(inputs=(nodes[-1].name if nodes else INPUT,), **fields))
+    output = Output(scale=float(last.finest), function=graph.function, shape=graph.output_shape)
+    return Network(encoding=encoding, nodes=tuple(nodes), output=output, report=report)
+
+
+def _state_step(pages: list[_Page], limits: tuple[int, int]) -> Reals:
+    """What one unit of state is worth: the least at which every table entry is within limits."""
+    largest = max((np.abs(page.added).max() for page in pages), default=0)
+    return np.array((largest or 1.0) / max(min(-limits[0], limits[1]) - 1, 1))
+
+
+def _as_loops(weights: Integers) -> dict[str, Any]:
+    """A ``[nodes, sources]`` matrix as a loop for each diagonal that holds a weight."""
+    nodes, sources = weights.shape
+    targets, origins = weights.nonzero()
+    delays = np.unique(sources + targets - origins) if len(targets) else np.array([sources])
+    carried, inside = loop_sources(sources, nodes, delays)
+    modulations = np.take_along_axis(weights, carried * inside, axis=1) * inside
+    return {"weights": modulations, "sources": sources, "delays": delays}
