@@ -17,6 +17,7 @@ class Conversion:
     model: str
     calibrate: Path
     weights: Path | None = None
+    core: str | None = None
     weight_bits: int | None = None
     time_bits: int | None = None
     test: Path | None = None
@@ -39,6 +40,7 @@ class Conversion:
         network = convert(
             load_model(self.model, self.weights),
             calibration.x,
+            core=self.core,
             weight_bits=self.weight_bits,
             time_bits=self.time_bits,
             labels=calibration.y,

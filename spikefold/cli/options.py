@@ -21,8 +21,15 @@ Model = Annotated[
 ]
 Calibrate = Annotated[Path, _option("DATA", "Typical inputs: a few hundred are enough.")]
 Weights = Annotated[Path | None, _option("FILE", "A state_dict to load into the model.")]
-WeightBits = Annotated[int | None, _option("N", "2 to 8. Unset, it is 4, raised if need be.")]
-TimeBits = Annotated[int | None, _option("N", "1 to 8. Unset, it is 4, raised if need be.")]
+Core = Annotated[
+    str | None, _option("C", "ttfs or folded. Unset, it is folded only for a FoldedNet.", "--core")
+]
+WeightBits = Annotated[
+    int | None, _option("N", "2 to 8. Unset, it is 4 (folded: 6), raised if need be.")
+]
+TimeBits = Annotated[
+    int | None, _option("N", "1 to 8. Unset, it is 4 (folded: 8), raised if need be.")
+]
 Test = Annotated[Path | None, _option("DATA", "Data to measure accuracy on. It tunes nothing.")]
 Scale = Annotated[
     str | None, _option("X", "Multiplies raw data. Unset, it is 1/255 for uint8 and otherwise 1.")
