@@ -72,7 +72,11 @@ SIMULATORS = {
         oldest=(5, 36),
         advice="Verilator 5.036 or later: `conda install -c conda-forge verilator`",
         product="{top}",
-        build_args=("-Wno-fatal", "-Wno-lint", "--x-initial", "unique"),
+        build_args=(
+            *("-Wno-fatal", "-Wno-lint", "--x-initial", "unique"),
+            # With only the top module's signals open to cocotb, the rest can be optimised.
+            *("--no-public-flat-rw", "--public-depth", "1"),
+        ),
         recording_args=(),
         # Verilator has no X, so what was never written starts as seeded noise.
         run_args=("+verilator+rand+reset+2", "+verilator+seed+1"),

@@ -11,7 +11,7 @@ from spikefold.sim.verify import verify
 _UNCHECKED_MEMORY = re.compile(
     r"""\(\*\ no_rw_check .*?
         if\ \((?P<writing>[^\n]+)\)\n\ +(?P<memory>\S+\ ?)\[(?P<written>[^\n]+)\]\ <=.*?
-        <=\ (?P<value>(?P=memory)\[(?P<read>[^\n]+)\]);""",
+        \ (?P<clocked><)?=\ (?P<value>(?P=memory)\[(?P<read>[^\n]+)\]);""",
     re.DOTALL | re.VERBOSE,
 )
 
@@ -22,9 +22,11 @@ def core_text(capacity):
 
 
 def with_collisions(text):
-    """Garble each read of a row that is being written, as the real block RAMs are free to do."""
+    """Garble each clocked read of a row that is being written, as block RAMs are free to do."""
 
     def garble(found):
+        if not found["clocked"]:
+            return found[0]
         collides = f"({found['writing']}) && ({found['written']}) == ({found['read']})"
         return (
             found.string[found.start() : found.start("value")]

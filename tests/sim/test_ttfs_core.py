@@ -12,6 +12,8 @@ from spikefold.models import load_model
 from spikefold.network.ttfs import Dense, bias_bits, slope_bits
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.quantize import convert
+from spikefold.sim.rig import Rig
+from spikefold.sim.scoreboard import Trial, score
 from spikefold.sim.stimulus import random_codes
 from tests.networks import random_network
 from tests.sim.cores import core_text, verify_text, with_collisions
@@ -49,7 +51,7 @@ def test_random_networks_on_random_cores(seed, tmp_path):
         ([16, 8, 8], 8, 4),
         ([17, 9, 19], 4, 2),
         ([3, 70, 1], 32, 1),
-        ([9, 33, 33], 32, 16),
+        ([9, 17, 17], 16, 16),
     ],
     ids=str,
 )
@@ -80,6 +82,25 @@ def test_a_smaller_network_on_a_larger_core(weight_bits, time_bits, tmp_path):
     large = random_network([100, 30, 20, 12], weight_bits=8, time_bits=7)
     small = random_network([11, 6, 3], weight_bits=weight_bits, time_bits=time_bits)
     check(TtfsCapacity.holding([large], lanes=8, banks=2), small, tmp_path)
+
+
+@pytest.mark.parametrize(("time_bits", "banks"), [(3, 2), (5, 1)])
+def test_a_reset_in_any_cycle_and_many_stall_patterns(time_bits, banks, tmp_path):
+    network = random_network([9, 3, 3], time_bits=time_bits)
+    capacity = TtfsCapacity.holding([network], lanes=2, banks=banks, port_bits=32)
+    source = tmp_path / "core.v"
+    source.write_text(with_collisions(core_text(capacity)))
+    rig, codes = Rig(source, capacity, tmp_path, "icarus"), random_codes(network.encoding, 9)
+    trials = [Trial("plain", network, codes[:1])]
+    latency = rig.run(trials).answers[0][0].latency
+    for cycle in range(1, latency + 5):
+        trials.append(
+            Trial(f"reset in cycle {cycle}", network, codes[:1], reset_at=cycle / latency)
+        )
+    trials += [Trial(f"stalls {seed}", network, codes, seed=seed) for seed in range(5)]
+    journal = rig.run(trials)
+    assert [str(finding.mismatch) for finding in score(trials, journal)] == []
+    assert len(journal.answers[-1]) == len(codes)
 
 
 def extreme(node, time_bits):

@@ -15,12 +15,14 @@ from spikefold.network.errors import (
     ToolError,
     VerificationError,
 )
+from spikefold.program.folded import FoldedCapacity
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.sim import rig
 from spikefold.sim.stimulus import random_codes
 from spikefold.sim.verify import simulator_available, verify
+from tests.folded_networks import random_folded
 from tests.networks import random_network
-from tests.sim.cores import core_text, verify_text, with_wrapper
+from tests.sim.cores import core_text, verify_text, with_collisions, with_wrapper
 
 _FULL = random_network([20, 8, 8, 4], seed=3)
 NETWORK = replace(_FULL, nodes=(_FULL.nodes[0], replace(_FULL.nodes[1], window=14), _FULL.nodes[2]))
@@ -70,6 +72,20 @@ def test_a_sound_core_passes_and_leaves_no_waveform(tmp_path, capfd):
     assert "equals the golden model on 8 samples" in str(result)
     assert not list(folder.rglob("*.vcd"))
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_folded_core_passes_and_its_signed_states_are_read_back(tmp_path):
+    network = random_folded([11, 7, 6, 3])
+    capacity = FoldedCapacity.holding([network], lanes=2)
+    x = random_codes(network.encoding, 3).astype(float)
+    text = with_collisions(core_text(capacity))
+    result = verify_text(text, capacity, network, x, tmp_path)
+    assert (result.samples, result.mismatches) == (3, 0), str(result)
+
+    unsigned = with_wrapper(text, result_tdata="core_result_tdata[30:0]")
+    first = verify_text(unsigned, capacity, network, x, tmp_path).first
+    assert first.layer == network.nodes[0].name
+    assert first.got - 2**31 == first.expected < 0
 
 
 def test_one_sample_has_a_latency_and_no_interval(tmp_path):
