@@ -5,7 +5,7 @@ import gzip
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -23,7 +23,7 @@ _DELIMITERS = "\t;,| "  # The first wins a tie, as "1,5;2,5" must be two numbers
 _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 2000
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -39,12 +39,16 @@ def number(cell: str) -> float | None:
 
 
 @contextmanager
-def open_rows(path: Path) -> Iterator[Iterator[Row]]:
-    """The rows that hold anything, each without the empty cells at its end."""
+def open_rows(path: Path) -> Iterator[tuple[Iterator[Row], "Numbers"]]:
+    """The rows that hold anything, without the empty cells at their ends, and their reader."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     # Text in another code page stands only in names, which need do no more than stay distinct.
     with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        yield _rows(path, _lines(path, file))
+        lines = _lines(path, file)
+        head = list(islice(lines, _SNIFFED_LINES))
+        starts = [line[:_SNIFFED_CHARACTERS] for line in head]
+        delimiter = max(_DELIMITERS, key=partial(_count_numbers, starts))
+        yield _rows(path, chain(head, lines), delimiter), Numbers(path, delimiter)
 
 
 def _lines(path: Path, file: IO[str]) -> Iterator[str]:
@@ -59,11 +63,8 @@ def _lines(path: Path, file: IO[str]) -> Iterator[str]:
         yield line
 
 
-def _rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
-    head = list(islice(lines, _SNIFFED_LINES))
-    starts = [line[:_SNIFFED_CHARACTERS] for line in head]
-    delimiter = max(_DELIMITERS, key=partial(_count_numbers, starts))
-    reader = csv.reader(chain(head, lines), delimiter=delimiter, skipinitialspace=True)
+def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
             while cells and not cells[-1].strip():
@@ -87,26 +88,34 @@ def _count_numbers(lines: Iterable[str], delimiter: str) -> int:
 class Numbers:
     """Reads the cells of one file, and sees to it that their decimal mark is not in doubt."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, delimiter: str) -> None:
         self._path = path
-        self._point = self._comma = ""
-        self._comma_is_decimal = False
+        self._first: dict[str, str] = {}  # Where each mark is first seen.
+        # Semicolons part the cells in the countries where a point marks thousands.
+        self._decimal = set() if delimiter == ";" else {"."}
 
     def read(self, line: int, cells: list[str], columns: list[str]) -> NDArray[np.float64]:
-        with suppress(ValueError):
+        try:
             values = np.array(cells, np.float64)
-            if np.isfinite(values).all():
-                if not self._point and "." in "".join(cells):
-                    self._point = f"{next(c for c in cells if '.' in c)!r} on line {line}"
-                return values
-        return np.array([self._cell(line, *pair) for pair in zip(cells, columns, strict=True)])
+        except ValueError:
+            values = np.full(1, np.nan)
+        if not np.isfinite(values).all():
+            values = np.array([self._cell(line, *at) for at in zip(cells, columns, strict=True)])
+        text = "".join(cells)
+        for mark in ".,":
+            if mark in text and not (mark in self._first and mark in self._decimal):
+                marked = [cell.strip() for cell in cells if mark in cell]
+                self._first.setdefault(mark, f"{marked[0]!r} on line {line}")
+                if not all(map(_THOUSANDS.fullmatch, marked)):
+                    self._decimal.add(mark)
+        return values
 
     def check_marks(self) -> None:
-        if self._comma and (self._point or not self._comma_is_decimal):
-            other = f", beside {self._point}," if self._point else ""
+        if len(self._first) > 1 or self._first.keys() - self._decimal:
             raise DataError(
-                f"{self._path}: {self._comma}{other} may have a mark for thousands or for "
-                "decimals. Save the numbers with a decimal point and no other mark."
+                f"{self._path}: in {' and '.join(self._first.values())}, a mark may stand for "
+                "thousands or for decimals. Save the file with commas between the cells, decimal "
+                "points, and no mark for thousands."
             )
 
     def _cell(self, line: int, cell: str, column: str) -> float:
@@ -117,9 +126,4 @@ class Numbers:
                 f"{self._path}, line {line}: {column} {problem}, and a plain number is needed. "
                 "Put one there, or remove the row or the column."
             )
-        if "," in cell:
-            self._comma = self._comma or f"{cell!r} on line {line}"
-            self._comma_is_decimal |= not _THOUSANDS.fullmatch(cell.strip())
-        elif "." in cell:
-            self._point = self._point or f"{cell!r} on line {line}"
         return value

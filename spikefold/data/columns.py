@@ -18,6 +18,8 @@ IMAGE_PIXELS = 64
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _INDEX_NAMES = re.compile(r"|id|index|unnamed: 0")
+_SUMMARIES = {"total", "totals", "grand total", "sum"}
+_JUDGED_CELLS = 16
 _MOST_CLASSES = 128
 _NAME_IT = 'Add or change the header line, so that the label\'s column is called "label".'
 
@@ -28,6 +30,8 @@ class Columns:
     """Every column, as a message calls it."""
     inputs: list[int]
     label: int | None
+    named_classes: bool
+    """Whether the labels are text."""
     first_row: int
     """The rows before it are titles and the header."""
 
@@ -38,6 +42,8 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted) -> Columns:
     rows = [row.cells for row in head[first_row:] if len(row.cells) == width]
     if first_row == len(head):
         raise DataError(f"{path} holds no samples. Write one a line, as numbers.")
+    if not rows:
+        check_row(path, head[first_row], width)
     titles = [
         f"column {names[i]!r}" if names and names[i] else f"column {i + 1}" for i in range(width)
     ]
@@ -54,9 +60,24 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted) -> Columns:
         if label is not None:
             _log.warning("%s: %s is taken as the label.", path, titles[label])
     inputs = [i for i in cells if i != label]
+    remarks = [i for i in inputs if _is_text(cells[i]) or not "".join(cells[i]).strip()]
+    if remarks and wanted.takes((len(inputs) - len(remarks),)):
+        for i in remarks:
+            _log.warning("%s: %s holds no numbers, and is left out.", path, titles[i])
+            inputs.remove(i)
     if not inputs:
         raise DataError(f"{path} has no columns of numbers to use as inputs. Save it as CSV.")
-    return Columns(titles, inputs, label, first_row)
+    return Columns(titles, inputs, label, label is not None and _is_text(cells[label]), first_row)
+
+
+def check_row(path: Path, row: Row, width: int) -> None:
+    if len(row.cells) != width:
+        raise DataError(
+            f"{path}, line {row.line}: the table has {width} columns, and this row fills "
+            f"{len(row.cells)}. Complete the row, or remove it."
+        )
+    if row.cells[0].strip().lower() in _SUMMARIES:
+        raise DataError(f"{path}, line {row.line}: this row sums up the others. Remove it.")
 
 
 def _header(path: Path, head: list[Row]) -> tuple[list[str], int, int]:
@@ -91,9 +112,8 @@ def _is_title(cells: list[str], width: int) -> bool:
 
 
 def _is_text(cells: list[str]) -> bool:
-    return 2 * sum(number(cell) is None and bool(cell.strip()) for cell in cells[:32]) > len(
-        cells[:32]
-    )
+    filled = [cell for cell in cells[:_JUDGED_CELLS] if cell.strip()]
+    return 2 * sum(number(cell) is None for cell in filled) > len(filled)
 
 
 def _named_label(
@@ -150,7 +170,8 @@ def _is_image_size(count: int) -> bool:
 
 
 def _class_numbers(cells: list[str]) -> bool:
-    return all(number(cell) in range(_MOST_CLASSES) for cell in set(cells))
+    numbers = set(map(number, set(cells))) - {None}  # A stray word is reported when it is read.
+    return numbers <= set(range(_MOST_CLASSES))
 
 
 def _look_like_classes(cells: list[str]) -> bool:

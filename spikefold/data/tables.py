@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.data.cells import Numbers, Row, number, open_rows
-from spikefold.data.columns import IMAGE_PIXELS, Columns, find_columns
+from spikefold.data.cells import Row, number, open_rows
+from spikefold.data.columns import IMAGE_PIXELS, Columns, check_row, find_columns
 from spikefold.data.reading import Data, Wanted, number_classes
 from spikefold.network.batches import check_size
 from spikefold.network.errors import DataError
@@ -20,17 +20,17 @@ _log = logging.getLogger(__name__)
 
 _HEAD_ROWS = 200  # The columns are judged by these, whatever the limit.
 _HEAD_CELLS = 1 << 21
-_NO_CLASS = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-", "total", "sum"}
+_NO_CLASS = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-"}
 
 
 def read_table(path: Path, limit: int | None, wanted: Wanted) -> Data:
     if limit is None:
         check_size(str(path), path.stat().st_size)
-    with open_rows(path) as rows:
+    with open_rows(path) as (rows, numbers):
         head = list(_head(rows))
         columns = find_columns(path, head, wanted)
         samples = _whole_rows(path, chain(head[columns.first_row :], rows), columns)
-        numbers, values = Numbers(path), array("f")
+        values = array("f")
         titles = [columns.titles[i] for i in columns.inputs]
         labels: list[tuple[int, str]] = []
         for line, cells in islice(samples, limit):
@@ -42,7 +42,7 @@ def read_table(path: Path, limit: int | None, wanted: Wanted) -> Data:
                 labels.append((line, cells[columns.label].strip()))
         y = None
         if (label := columns.label) is not None:
-            if number(labels[0][1]) is None:
+            if columns.named_classes:
                 # A class's number depends on all the others, so these are read past the limit.
                 rest = ((line, cells[label].strip()) for line, cells in samples)
                 names = _class_names(path, chain(labels, rest))
@@ -67,13 +67,8 @@ def _head(rows: Iterator[Row]) -> Iterator[Row]:
 
 
 def _whole_rows(path: Path, rows: Iterable[Row], columns: Columns) -> Iterator[Row]:
-    width = len(columns.titles)
     for row in rows:
-        if len(row.cells) != width:
-            raise DataError(
-                f"{path}, line {row.line}: there are {len(row.cells)} values, and the table has "
-                f"{width} columns. Complete the row, or remove it."
-            )
+        check_row(path, row, len(columns.titles))
         yield row
 
 
