@@ -1,30 +1,36 @@
-"""Builds a float graph from a model's tensor operations, for any front end."""
+"""Builds a float graph from a model's tensor operations, for any front end.
+
+Convolutions and pools take ``[samples, channels, length]`` or ``[samples, channels, rows,
+columns]``. A channels-last model transposes first, which costs nothing.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from spikefold.network import INPUT
 from spikefold.network.errors import ModelError
-from spikefold.quantize.float_graph import Activation, Affine, FloatGraph, Linear, Op, Reals, Select
-from spikefold.quantize.simplify import check_weight_count, fold_graph
+from spikefold.quantize.float_graph import FloatGraph, Reals
+from spikefold.quantize.kernels import ABSENT, Indices, Kernel, Shape
+from spikefold.quantize.limits import check_model_weights, check_value_count, check_weight_count
+from spikefold.quantize.lowering import Lowering, Unsupported
+from spikefold.quantize.simplify import simplest_ops
+from spikefold.quantize.stencils import Padding, Sizes, adaptive_taps, stencil, tap_counts
+from spikefold.quantize.sums import Sum
 
-Indices = NDArray[np.int64]
+__all__ = ["GraphBuilder", "Traced", "Unsupported"]
 
 _MIXES_SAMPLES = "treats the samples of a batch unequally, or mixes them"
 _SUPPORTED = (
-    "Supported: Linear layers, ReLU, batch norm, dropout, reshaping, arithmetic with constants, "
-    "and one final softmax, log_softmax, sigmoid or tanh."
+    "Supported: Linear layers, 1-D and 2-D convolution and pooling, ReLU, batch norm, dropout, "
+    "adding, joining, padding, reshaping, arithmetic with constants, and one final softmax, "
+    "log_softmax, sigmoid or tanh."
 )
-
-
-class Unsupported(Exception):
-    """Raised inside ``GraphBuilder.operation``, with the reason if there is more to say."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,33 +38,58 @@ class Traced:
     """A tensor that depends on the input.
 
     ``layout`` has the tensor's shape, and holds each element's place in the ``[samples, size]``
-    result of the operation ``source``. Any reshaping is thus done by reshaping the layout.
+    values of ``source``. Any reshaping is thus done by reshaping the layout.
     """
 
-    source: str
-    size: int
+    source: Sum
     layout: Indices
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def samples(self) -> Indices:
+        """The sample that each element belongs to."""
+        return self.layout // len(self.source)
 
     def viewed(self, layout: Indices) -> "Traced":
         return replace(self, layout=layout)
+
+    def reshape(self, shape: Sequence[int]) -> "Traced":
+        return self.viewed(self.layout.reshape(shape))
+
+    def transpose(self, axes: Sequence[int]) -> "Traced":
+        return self.viewed(self.layout.transpose(axes))
+
+
+@dataclass(frozen=True)
+class _Function:
+    """An activation, which is left to the host if it comes last."""
+
+    name: str
+    argument: Sum
+    what: str
 
 
 class GraphBuilder:
     """Collects operations, and every reason why the model cannot be represented."""
 
     def __init__(self, input_shape: tuple[int, ...], batch: int) -> None:
-        self._input_shape = input_shape
-        self._batch = batch
-        self._ops: dict[str, Op] = {}
+        size = math.prod(input_shape)
+        check_value_count(INPUT, size)
+        self._input_shape, self._batch = input_shape, batch
+        self._lowering = Lowering(input_shape)
+        self._functions: dict[Sum, _Function] = {}
         self._problems: list[str] = []
-        self._final_only: dict[str, str] = {}
-        self._layer = self._what = ""
-        self.input = self._in_order(INPUT, (batch, *input_shape))
+        self._what = ""
+        self._weights = self._values = 0
+        self.input = self._in_order(Sum.of(INPUT, size), (batch, *input_shape))
 
     @contextmanager
     def operation(self, layer: str, what: str) -> Iterator[None]:
         """Name the operations added inside, and note an ``Unsupported`` instead of stopping."""
-        self._layer, self._what = layer, what
+        self._lowering.name, self._what = layer, what
         try:
             yield
         except Unsupported as reason:
@@ -66,31 +97,164 @@ class GraphBuilder:
 
     def unknown(self, shape: tuple[int, ...]) -> Traced:
         """A stand-in for the result of a refused operation, so that later ones are checked too."""
-        return self._in_order("", shape)
+        size = self._count(max(math.prod(shape) // self._batch, 1))
+        return self._in_order(Sum((), np.zeros(size)), shape)
 
     def linear(self, x: Traced, weights: Reals) -> Traced:
         """``x @ weights.T``, along the last axis."""
-        _require_finite(weights)
-        samples = x.layout // x.size
+        samples = x.samples
         if (samples != samples[..., :1]).any():
             raise Unsupported(_MIXES_SAMPLES)
-        source, order = self._settle(x)
-        rows = order.shape[1] // weights.shape[1]
-        check_weight_count(self._layer, rows * len(weights), order.shape[1])
+        source, _ = self._settle(x)
+        rows = len(source) // weights.shape[1]
+        if rows > 1 and self._is_maps(x) and self._lowering.is_spatial(source):
+            ones = [1] * (samples.ndim - 2)
+            maps = x.viewed(np.moveaxis(x.layout, -1, 1))
+            y = self.conv(maps, weights.reshape(*weights.shape, *ones))
+            return y.viewed(np.moveaxis(y.layout, 1, -1))
+        self._check_weights(weights)
+        check_weight_count(self._lowering.name, self._count(rows * len(weights)), len(source))
         matrix = weights if rows == 1 else np.kron(np.eye(rows), weights)
-        name = self._add(Linear, source, weights=matrix, biases=np.zeros(len(matrix)))
-        return self._result(name, samples[..., :1].repeat(len(weights), axis=-1))
+        product = self._lowering.linear(source, matrix)
+        return self._result(product, samples[..., :1].repeat(len(weights), axis=-1))
+
+    def conv(
+        self,
+        x: Traced,
+        weights: Reals,
+        bias: Reals | None = None,
+        *,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Traced:
+        """``weights`` is ``[channels, input channels / groups, *kernel]``."""
+        self._check_weights(weights)
+        taps = stencil(x.shape[2:], weights.shape[2:], stride, padding, dilation)
+        if groups < 1 or weights.shape[1] * groups != x.shape[1] or len(weights) % groups:
+            raise Unsupported("has weights that do not suit its input's channels and its groups")
+        y = self._convolve(x, asdict(taps), weights.reshape(*weights.shape[:2], *taps.kernel))
+        return y if bias is None else self.affine(y, shift=_along_channels(bias, y))
+
+    def avg_pool(
+        self,
+        x: Traced,
+        kernel: Sizes,
+        *,
+        stride: Sizes,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor: int | None = None,
+    ) -> Traced:
+        taps = stencil(x.shape[2:], kernel, stride, padding, dilation, ceil_mode)
+        counts = tap_counts(taps, x.shape[2:], padding if count_include_pad else 0)
+        total = self._convolve(x, asdict(taps), np.ones((x.shape[1], 1, 1, 1)))
+        return self.affine(total, 1 / (divisor or counts.reshape(total.shape[2:])))
+
+    def max_pool(
+        self,
+        x: Traced,
+        kernel: Sizes,
+        *,
+        stride: Sizes,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+    ) -> Traced:
+        pool = stencil(x.shape[2:], kernel, stride, padding, dilation, ceil_mode)
+        tap_counts(pool, x.shape[2:])
+        self._count(x.shape[1] * math.prod(pool.size))
+        pooled = self._lowering.max_pool(*self._maps(x), pool)
+        return self._in_order(pooled, (*x.shape[:2], *pool.size[4 - len(x.shape) :]))
+
+    def adaptive_pool(self, x: Traced, size: Sizes, kind: str) -> Traced:
+        """``kind`` is ``max`` or ``mean``. A ``size`` of 1 pools globally."""
+        lengths = x.shape[2:]
+        size = np.broadcast_to(size, len(lengths)).tolist()
+        # A lone value is repeated, as when a network made for large images is given small ones.
+        counts = [1 if length == 1 else n for length, n in zip(lengths, size, strict=True)]
+        kernel, stride = zip(*map(adaptive_taps, lengths, counts), strict=True)
+        if max(kernel) > 1:
+            x = (self.max_pool if kind == "max" else self.avg_pool)(x, kernel, stride=stride)
+        return x.viewed(np.broadcast_to(x.layout, (*x.shape[:2], *size)))
+
+    def reduce(self, x: Traced, axes: Sequence[int], kind: str, keepdims: bool = False) -> Traced:
+        """The ``max``, ``mean`` or ``sum`` along ``axes``, with the channels first or last."""
+        rank = len(x.shape)
+        axes = sorted({axis % rank for axis in axes})
+        if np.ptp(x.samples, axis=tuple(axes)).any():
+            raise Unsupported(_MIXES_SAMPLES)
+        kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
+        count = math.prod(x.shape[axis] for axis in axes)
+        if count == 1:
+            y = x
+        elif self._is_maps(x) and not {1, rank - 1} <= set(axes) and self._has_maps(x, kind):
+            order = [0, rank - 1, *range(1, rank - 1)] if 1 in axes else list(range(rank))
+            kernel = [x.shape[axis] if axis in axes else 1 for axis in order[2:]]
+            pool = self.max_pool if kind == "max" else self.avg_pool
+            y = pool(x.transpose(order), kernel, stride=1).transpose(np.argsort(order).tolist())
+        elif kind == "max":
+            raise Unsupported("is supported only over the rows and columns of feature maps")
+        else:
+            rows = np.moveaxis(x.layout, axes, range(-len(axes), 0)).reshape(-1, count)
+            y = self.linear(x.viewed(rows), np.full((1, count), 1 / count))
+        y = self.affine(y, count) if kind == "sum" else y
+        return y.reshape(kept if keepdims else [n for i, n in enumerate(kept) if i not in axes])
+
+    def pad(
+        self, x: Traced, widths: Sequence[Sequence[int]], value: float = 0, mode: str = "constant"
+    ) -> Traced:
+        """``widths`` is (before, after) for every axis, negative to crop. ``mode`` is NumPy's."""
+        _require_finite(value)
+        self._lowering.note_shape(x.shape[1:])
+        crops = [
+            slice(max(-before, 0), length + min(after, 0))
+            for (before, after), length in zip(widths, x.shape, strict=True)
+        ]
+        x, grown = x.viewed(x.layout[*crops]), np.maximum(widths, 0)
+        self._count(math.prod((x.shape + grown.sum(axis=1)).tolist()) // self._batch)
+        if mode != "constant":
+            return x.viewed(np.pad(x.layout, grown, mode))  # type: ignore[call-overload]
+        if grown[0].any() or not self._batch_first(x):
+            raise Unsupported(_MIXES_SAMPLES)
+        source, _ = self._settle(x)
+        places = np.arange(len(source)).reshape(x.shape[1:])
+        indices = np.pad(places, grown[1:], constant_values=ABSENT)
+        shifts = value * (indices == ABSENT).ravel()
+        padded = source.select(indices.ravel()).affine(np.ones(1), shifts)
+        return self._in_order(padded, (self._batch, *indices.shape))
+
+    def add(self, left: Traced, right: Traced) -> Traced:
+        """The sum of two tensors that both depend on the input, with broadcasting."""
+        layouts = np.broadcast_arrays(left.layout, right.layout)
+        left, right = left.viewed(layouts[0]), right.viewed(layouts[1])
+        if (left.samples != right.samples).any():
+            raise Unsupported(_MIXES_SAMPLES)
+        return self._result(self._operand(left) + self._operand(right), left.samples)
+
+    def concat(self, parts: Sequence[Traced], axis: int) -> Traced:
+        sources = [self._operand(part) for part in parts]
+        joined, layouts, start = Sum.joining(sources), [], 0
+        self._count(len(joined))
+        for part, source in zip(parts, sources, strict=True):
+            samples, places = np.divmod(self._result(source, part.samples).layout, len(source))
+            layouts.append(samples * len(joined) + start + places)
+            start += len(source)
+        return Traced(joined, np.concatenate(layouts, axis))
 
     def affine(self, x: Traced, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Traced:
         """``x · scale + shift``, with broadcasting."""
         _require_finite(scale, shift)
         layout, *constants = np.broadcast_arrays(x.layout, scale, shift)
-        source, order = self._settle(x.viewed(layout))
+        x = x.viewed(layout)
+        source, order = self._settle(x)
         scales, shifts = (values.ravel()[order].astype(np.float64) for values in constants)
         if (scales != scales[0]).any() or (shifts != shifts[0]).any():
             raise Unsupported(_MIXES_SAMPLES)
-        name = self._add(Affine, source, scales=scales[0], shifts=shifts[0])
-        return self._result(name, layout // x.size)
+        return self._result(source.affine(scales[0], shifts[0]), x.samples)
 
     def batch_norm(
         self, x: Traced, mean: Reals, variance: Reals, eps: float, gain: Any, bias: Any
@@ -98,63 +262,102 @@ class GraphBuilder:
         """Fixed statistics along axis 1. ``gain`` and ``bias`` may be None."""
         scale = (1.0 if gain is None else gain) / np.sqrt(variance + eps)
         shift = (0.0 if bias is None else bias) - mean * scale
-        channels = (-1, *[1] * (x.layout.ndim - 2))
-        return self.affine(x, scale.reshape(channels), shift.reshape(channels))
+        return self.affine(x, _along_channels(scale, x), _along_channels(shift, x))
 
     def activation(self, x: Traced, function: str, axis: int | None = None) -> Traced:
         """One of ``FINAL_FUNCTIONS``; ``axis`` is the one that a softmax sums over."""
-        source, order = self._settle(x)
-        samples = x.layout // x.size
+        source, _ = self._settle(x)
+        samples = x.samples
         if axis is not None and (
-            samples.shape[axis] != order.shape[1] or np.ptp(samples, axis=axis).any()
+            samples.shape[axis] != len(source) or np.ptp(samples, axis=axis).any()
         ):
             raise Unsupported(f"runs along dim {axis}, and not over each sample's outputs")
-        name = self._add(Activation, source, function=function)
-        if function != "relu":
-            self._final_only[name] = self._what
-        return self._result(name, samples)
+        result = Sum((), np.zeros(len(source)))
+        if function == "relu" and source.terms:
+            result = self._lowering.relu(source, x.shape[1:] if self._batch_first(x) else ())
+        if result is not source:
+            self._functions[result] = _Function(function, source, self._what)
+        return self._result(result, samples)
 
     def finish(self, output: Traced) -> FloatGraph:
         """The folded graph, or one error that lists every problem."""
-        last = output.source
+        shape = output.shape[1:] if output.shape[:1] == (self._batch,) else output.shape
+        last, function = "", "identity"
         with self.operation("output", "the model's output"):
-            last, _ = self._settle(self._function_last(output))
+            final = self._functions.get(output.source)
+            # A function can be moved behind any slicing after it, unless it sums over the rest.
+            kept = np.unique(output.layout).size == self._batch * len(output.source)
+            whole = kept and output.layout.size == self._batch * len(output.source)
+            if final and (whole or not final.name.endswith("softmax")):
+                del self._functions[output.source]
+                function, output = final.name, replace(output, source=final.argument)
+            if (source := self._settle(output)[0]).terms:
+                last = self._lowering.output(source, shape)
         self._problems += [
-            f"{what} is supported only as the model's last step"
-            for name, what in self._final_only.items()
-            if name != last
+            f"{early.what} is supported only as the model's last step"
+            for early in self._functions.values()
+            if early.name != "relu"
         ]
         if self._problems:
             listed = "".join(f"\n  - {problem}" for problem in dict.fromkeys(self._problems))
             raise ModelError(f"the model cannot be converted:{listed}\n{_SUPPORTED}")
-        if not any(isinstance(op, Linear) for op in self._ops.values()):
-            raise ModelError("the model has no Linear layer, so there is nothing to convert.")
-        shape = output.layout.shape
-        return fold_graph(
-            FloatGraph(
-                input_shape=self._input_shape,
-                ops=tuple(self._ops.values()),
-                output_shape=shape[1:] if shape[:1] == (self._batch,) else shape,
-            )
+        if not self._weights:
+            raise ModelError("the model has no Linear layer or convolution: nothing to convert.")
+        return FloatGraph(
+            input_shape=self._input_shape,
+            ops=simplest_ops(self._lowering.layers, last, self._lowering.input_view),
+            output_shape=shape,
+            function=function,
         )
 
-    def _function_last(self, x: Traced) -> Traced:
-        """Move an elementwise function behind any slicing after it to leave it to the host."""
-        op = self._ops.get(x.source)
-        if not isinstance(op, Activation) or op.function.endswith("softmax"):
-            return x
-        del self._ops[op.name]
-        self._final_only.pop(op.name, None)
-        return self.activation(replace(x, source=op.inputs[0]), op.function)
+    def _convolve(self, x: Traced, taps: dict[str, Any], weights: Reals) -> Traced:
+        source, view = self._maps(x)
+        kernel = Kernel(**taps, view=view, groups=view[0] // weights.shape[1], weights=weights)
+        self._count(math.prod(kernel.shape))
+        shape = (self._batch, len(weights), *kernel.size[4 - len(x.shape) :])
+        return self._in_order(self._lowering.convolve(source, kernel), shape)
 
-    def _in_order(self, source: str, shape: tuple[int, ...]) -> Traced:
-        count = math.prod(shape)
-        return Traced(source, max(count // self._batch, 1), np.arange(count).reshape(shape))
+    def _maps(self, x: Traced) -> tuple[Sum, Shape]:
+        if not self._is_maps(x):
+            raise Unsupported(_MIXES_SAMPLES)
+        rows, columns = (1, *x.shape[2:])[-2:]
+        return self._settle(x)[0], (x.shape[1], rows, columns)
 
-    def _settle(self, x: Traced) -> tuple[str, Indices]:
-        """An operation that gives each sample's elements in the tensor's order, and where in the
-        flattened tensor they lie, as ``[samples, size]``."""
-        samples, elements = np.divmod(x.layout.ravel(), x.size)
+    def _is_maps(self, x: Traced) -> bool:
+        return len(x.shape) in (3, 4) and self._batch_first(x)
+
+    def _has_maps(self, x: Traced, kind: str) -> bool:
+        """Whether to pool ``x``. The mean of a dense layer's values is only a matrix."""
+        return kind == "max" or not x.source.terms or self._lowering.is_spatial(x.source)
+
+    def _batch_first(self, x: Traced) -> bool:
+        if x.shape[:1] != (self._batch,):
+            return False
+        return bool((np.arange(self._batch) == x.samples.reshape(self._batch, -1).T).all())
+
+    def _operand(self, x: Traced) -> Sum:
+        return self._lowering.operand(self._settle(x)[0], x.shape[1:] if self._is_maps(x) else ())
+
+    def _check_weights(self, weights: Reals) -> None:
+        check_weight_count(self._lowering.name, len(weights), weights[0].size)
+        self._weights += weights.size
+        check_model_weights(self._weights)
+        _require_finite(weights)
+
+    def _count(self, size: int) -> int:
+        """Check the size of one sample's result, before anything that large is made."""
+        self._values += size
+        check_value_count(self._lowering.name, size, self._values)
+        return size
+
+    def _in_order(self, source: Sum, shape: tuple[int, ...]) -> Traced:
+        return Traced(source, np.arange(math.prod(shape)).reshape(shape))
+
+    def _settle(self, x: Traced) -> tuple[Sum, Indices]:
+        """Each sample's elements in the tensor's order, and where in the flattened tensor they
+        lie, as ``[samples, size]``."""
+        check_value_count(self._lowering.name, x.layout.size // self._batch)
+        samples, elements = np.divmod(x.layout.ravel(), len(x.source))
         counts = np.bincount(samples, minlength=self._batch)
         if len(counts) != self._batch or np.ptp(counts) or not counts[0]:
             raise Unsupported(_MIXES_SAMPLES)
@@ -162,24 +365,18 @@ class GraphBuilder:
         indices = elements[order]
         if (indices != indices[0]).any():
             raise Unsupported(_MIXES_SAMPLES)
-        if np.array_equal(indices[0], np.arange(x.size)):
+        if np.array_equal(indices[0], np.arange(len(x.source))):
             return x.source, order
-        return self._add(Select, x.source, indices=indices[0], size=x.size), order
+        return x.source.select(indices[0]), order
 
-    def _result(self, source: str, samples: Indices) -> Traced:
-        """The result of ``source`` as a tensor whose elements belong to ``samples``."""
-        places = np.argsort(np.argsort(samples.ravel(), kind="stable"))
-        return Traced(source, samples.size // self._batch, places.reshape(samples.shape))
+    def _result(self, source: Sum, samples: Indices) -> Traced:
+        """``source`` as a tensor whose elements belong to ``samples``."""
+        places = np.argsort(np.argsort(samples.ravel(), kind="stable"), kind="stable")
+        return Traced(source, places.reshape(samples.shape))
 
-    def _add(self, kind: type[Op], source: str, **fields: Any) -> str:
-        # Linear operations outlive the foldings, so they alone take the plain name of the layer.
-        name = stem = self._layer if kind is Linear else f"{self._layer}.{kind.__name__.lower()}"
-        uses = 1
-        while name in self._ops or name == INPUT:
-            uses += 1
-            name = f"{stem}_{uses}"
-        self._ops[name] = kind(name=name, inputs=(source,), **fields)
-        return name
+
+def _along_channels(values: Reals, x: Traced) -> Reals:
+    return values.reshape(-1, *[1] * (len(x.shape) - 2))
 
 
 def _require_finite(*constants: ArrayLike) -> None:

@@ -1,19 +1,31 @@
 """The float model as a graph of typed operations: what every front end builds, and every
 quantizer reads. Values are ``[samples, size]``, each sample flattened in row-major order."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT
+from spikefold.network.conv import Pool
 from spikefold.network.encoding import Floats
 from spikefold.network.graph import FINAL_FUNCTIONS
+from spikefold.quantize.kernels import Kernel, Shape
 
 Reals = NDArray[np.float64]
 
-_CHUNK_SAMPLES = 256
+_CHUNK_VALUES = 1 << 20
+
+
+def chunks(samples: int, size: int) -> Iterator[slice]:
+    """A few samples of ``size`` values at a time, which keeps memory bounded."""
+    stride = max(1, _CHUNK_VALUES // size)
+    return (slice(start, start + stride) for start in range(0, samples, stride))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,27 +46,39 @@ class Linear(Op):
     def evaluate(self, *inputs: Reals) -> Reals:
         return inputs[0] @ self.weights.T + self.biases
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Affine(Op):
-    """A scale and a shift for each value: batch norm, a bias, or normalising constants."""
-
-    scales: Reals
-    shifts: Reals
-
-    def evaluate(self, *inputs: Reals) -> Reals:
-        return inputs[0] * self.scales + self.shifts
+    def as_convolution(self) -> "Convolution":
+        kernels, biases = (Kernel.dense(self.weights),), self.biases[:, None, None]
+        return Convolution(name=self.name, inputs=self.inputs, kernels=kernels, biases=biases)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Select(Op):
-    """Some of the input's ``size`` values, in any order: a transposition or a slice."""
+class Convolution(Op):
+    """One kernel for each input, summed with the biases and then max-pooled."""
 
-    indices: NDArray[np.int64]
-    size: int
+    kernels: tuple[Kernel, ...]
+    biases: Reals
+    """``[channels, rows or 1, columns or 1]``"""
+    pool: Pool | None = None
 
-    def evaluate(self, *inputs: Reals) -> Reals:
-        return inputs[0][:, self.indices]
+    @property
+    def unpooled_shape(self) -> Shape:
+        return self.kernels[0].shape
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.biases), *self.pool.size) if self.pool else self.unpooled_shape
+
+    def evaluate(self, *inputs: NDArray[Any]) -> Reals:
+        result = np.empty((len(inputs[0]), math.prod(self.shape)))
+        for chunk in chunks(len(result), math.prod(self.unpooled_shape)):
+            total = self.biases[..., None]
+            for kernel, values in zip(self.kernels, inputs, strict=True):
+                total = total + kernel.potentials(values[chunk], kernel.size, np.float64)
+            if self.pool:
+                taps = self.pool.unfold(total, self.pool.size, -math.inf, np.float64)
+                total = reduce(np.maximum, (taps[:, *tap] for tap in np.ndindex(self.pool.kernel)))
+            result[chunk] = total.reshape(result.shape[1], -1).T
+        return result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,7 +92,11 @@ class Activation(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FloatGraph:
-    """Operations in running order. The last, and then ``function``, give the output."""
+    """Operations in running order. The last, and then ``function``, give the output.
+
+    Each ``Linear`` and ``Convolution`` becomes one node. Others read it through its ReLU or, if it
+    has none, directly.
+    """
 
     input_shape: tuple[int, ...]
     ops: tuple[Op, ...]
@@ -77,6 +105,13 @@ class FloatGraph:
 
     def readers(self, name: str) -> list[Op]:
         return [op for op in self.ops if name in op.inputs]
+
+    @property
+    def widest(self) -> int:
+        """The most values that one sample has in any result."""
+        sizes = [math.prod(op.shape) for op in self.ops if isinstance(op, Convolution)]
+        sizes += [len(op.weights) for op in self.ops if isinstance(op, Linear)]
+        return max(math.prod(self.input_shape), *sizes)
 
     def evaluate(self, x: Floats) -> dict[str, Reals]:
         """The value of the input and of every operation, by name."""
@@ -87,6 +122,5 @@ class FloatGraph:
 
     def run(self, x: Floats) -> Reals:
         """The model's outputs, as ``[samples, size]``."""
-        chunks = (x[start : start + _CHUNK_SAMPLES] for start in range(0, len(x), _CHUNK_SAMPLES))
-        outputs = np.concatenate([self.evaluate(chunk)[self.ops[-1].name] for chunk in chunks])
-        return FINAL_FUNCTIONS[self.function](outputs)
+        parts = [self.evaluate(x[part])[self.ops[-1].name] for part in chunks(len(x), self.widest)]
+        return FINAL_FUNCTIONS[self.function](np.concatenate(parts))

@@ -1,120 +1,92 @@
-"""The foldings, which leave a graph of Linear operations with a ReLU after all but the last."""
+"""From every layer that the lowering made to the fewest that give the model's output."""
 
-from collections.abc import Callable
+import math
+from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from spikefold.network import INPUT
-from spikefold.network.errors import ModelError
-from spikefold.quantize.float_graph import Activation, Affine, FloatGraph, Linear, Op, Select
+from spikefold.quantize.float_graph import Activation, Convolution, Linear, Op, Reals
+from spikefold.quantize.kernels import Kernel, Shape
+from spikefold.quantize.limits import check_model_weights, check_weight_count
 
-MAX_WEIGHTS = 1 << 26
-"""The most weights in one layer."""
-
-
-def check_weight_count(name: str, outputs: int, inputs: int) -> None:
-    if outputs * inputs > MAX_WEIGHTS:
-        raise ModelError(
-            f"layer {name!r} needs {outputs:,} × {inputs:,} weights, and the limit for a layer is "
-            f"{MAX_WEIGHTS:,}, far more than any board holds. Make it narrower."
-        )
+View = tuple[Shape, bool]
+"""Channels, rows and columns, and whether the channels are stored last."""
 
 
-def _linear_linear(first: Linear, second: Linear) -> Op:
-    check_weight_count(second.name, len(second.weights), first.weights.shape[1])
-    weights = second.weights @ first.weights
-    return replace(second, weights=weights, biases=second.evaluate(first.biases))
+class Layer(NamedTuple):
+    op: Convolution
+    rectified: bool
 
 
-def _linear_affine(first: Linear, second: Affine) -> Op:
-    weights = first.weights * second.scales[:, None]
-    return replace(first, weights=weights, biases=second.evaluate(first.biases))
+def narrow_biases(biases: Reals) -> Reals:
+    """Keep one row, or one column, where the others differ from it by no more than rounding."""
+    tolerance = 1e-12 * np.abs(biases).max(axis=(1, 2), keepdims=True)
+    for axis in (1, 2):
+        first = biases.take([0], axis)
+        if (np.abs(biases - first) <= tolerance).all():
+            biases = first
+    return biases
 
 
-def _affine_linear(first: Affine, second: Linear) -> Op:
-    weights = second.weights * first.scales
-    return replace(second, weights=weights, biases=second.evaluate(first.shifts))
-
-
-def _linear_select(first: Linear, second: Select) -> Op:
-    rows = second.indices
-    return replace(first, weights=first.weights[rows], biases=first.biases[rows])
-
-
-def _select_linear(first: Select, second: Linear) -> Op:
-    check_weight_count(second.name, len(second.weights), first.size)
-    columns = np.zeros((first.size, len(second.weights)))
-    np.add.at(columns, first.indices, second.weights.T)
-    return replace(second, weights=columns.T)
-
-
-def _activation_activation(first: Activation, second: Activation) -> Op | None:
-    return first if second.function == "relu" else None
-
-
-_FOLDINGS: dict[tuple[type[Op], type[Op]], Callable[[Any, Any], Op | None]] = {
-    (Linear, Linear): _linear_linear,
-    (Linear, Affine): _linear_affine,
-    (Affine, Linear): _affine_linear,
-    (Linear, Select): _linear_select,
-    (Select, Linear): _select_linear,
-    (Activation, Activation): _activation_activation,
-}
-"""For an operation and its only reader, the one operation that does the work of both."""
-
-
-def fold_graph(graph: FloatGraph) -> FloatGraph:
-    """The same function in layers that a core can run. A final activation is left to the host."""
-    graph = _fold_pairs(graph)
-    if isinstance(last := graph.ops[-1], Activation):
-        graph = replace(graph, ops=graph.ops[:-1], function=last.function)
-    return _fold_pairs(_with_missing_layers(graph))
-
-
-def _fold_pairs(graph: FloatGraph) -> FloatGraph:
-    while folded := next(filter(None, (_fold_reader(graph, op) for op in graph.ops)), None):
-        graph = folded
-    return graph
-
-
-def _fold_reader(graph: FloatGraph, first: Op) -> FloatGraph | None:
-    if len(readers := graph.readers(first.name)) != 1:
-        return None
-    (second,) = readers
-    folding = _FOLDINGS.get((type(first), type(second)))
-    if not folding or not (merged := folding(first, second)):
-        return None
-    ops = [
-        replace(merged, inputs=first.inputs) if op is second else _reading(op, second, merged)
-        for op in graph.ops
-        if op is not first
-    ]
-    return replace(graph, ops=tuple(ops))
-
-
-def _reading(op: Op, old: Op, new: Op) -> Op:
-    return replace(op, inputs=tuple(new.name if name == old.name else name for name in op.inputs))
-
-
-def _with_missing_layers(graph: FloatGraph) -> FloatGraph:
-    """Add an identity layer wherever a ReLU, or the output, has no weights in front of it."""
-    values = graph.evaluate(np.zeros((1, *graph.input_shape), np.float32))
-    weighted = {op.name for op in graph.ops if isinstance(op, Linear)}
-
-    def identity(source: str) -> Linear:
-        size = values[source].size
-        name = f"{source}.copy"
-        check_weight_count(name, size, size)
-        return Linear(name=name, inputs=(source,), weights=np.eye(size), biases=np.zeros(size))
+def simplest_ops(layers: dict[str, Layer], last: str, input_view: View | None) -> tuple[Op, ...]:
+    """The operations that give layer ``last`` before any ReLU, from ``layers`` in running order."""
+    readers = Counter([last])
+    for name, layer in reversed(layers.items()):
+        if readers[name]:
+            readers.update(layer.op.inputs)
+    kept: dict[str, Layer] = {}
+    for name in filter(readers.__getitem__, layers):
+        layer = layers[name]._replace(rectified=False) if name == last else layers[name]
+        source = layer.op.inputs[0]
+        fused = source != INPUT and readers[source] == 1 and _fuse(kept[source], layer)
+        if fused and not (name == last and fused.rectified):
+            layer = fused
+            del kept[source]
+        kept[name] = layer
+    check_model_weights(sum(k.weights.size for op, _ in kept.values() for k in op.kernels))
 
     ops: list[Op] = []
-    for op in graph.ops:
-        if isinstance(op, Activation) and op.inputs[0] not in weighted:
-            ops.append(identity(op.inputs[0]))
-            op = replace(op, inputs=(ops[-1].name,))
-        ops.append(op)
-    if (last := ops[-1].name if ops else INPUT) not in weighted:
-        ops.append(identity(last))
-    return replace(graph, ops=tuple(ops))
+    results, views = {INPUT: INPUT}, {INPUT: input_view}
+    for name, (op, rectified) in kept.items():
+        ops.append(_finished(op, [results[i] for i in op.inputs], [views[i] for i in op.inputs]))
+        if rectified:
+            ops.append(Activation(name=f"{op.name}:relu", inputs=(op.name,), function="relu"))
+        results[name], views[name] = ops[-1].name, (op.shape, False)
+    return tuple(ops)
+
+
+def _fuse(first: Layer, second: Layer) -> Layer | None:
+    """One layer for both, if the second only rescales, pools or rectifies the first."""
+    (kernel, *others), shifts = second.op.kernels, second.op.biases
+    if others or not kernel.scales_only or kernel.shape != first.op.shape:
+        return None
+    scales = kernel.weights.ravel()
+    if first.op.pool and (second.op.pool or shifts.size > len(shifts)):
+        return None
+    if ((first.rectified or first.op.pool) and scales.min() < 0) or (
+        first.rectified and shifts.any()
+    ):
+        return None
+    op = replace(
+        first.op,
+        kernels=tuple(kernel.scaled(scales) for kernel in first.op.kernels),
+        biases=first.op.biases * scales[:, None, None] + shifts,
+        pool=first.op.pool or second.op.pool,
+    )
+    return Layer(op, first.rectified or second.rectified)
+
+
+def _finished(op: Convolution, inputs: list[str], views: list[View | None]) -> Op:
+    """A ``Linear`` if the layer is one matrix. If not, each kernel sees its input's own shape."""
+    if len(set(inputs)) == 1 and not op.pool and all(kernel.flat for kernel in op.kernels):
+        check_weight_count(op.name, math.prod(op.shape), op.kernels[0].view[0])
+        weights = np.sum([kernel.matrix() for kernel in op.kernels], axis=0)
+        return Linear(name=op.name, inputs=(inputs[0],), weights=weights, biases=op.biases.ravel())
+    kernels: list[Kernel] = [
+        kernel.covering(*view) if view and kernel.view != view[0] else kernel
+        for kernel, view in zip(op.kernels, views, strict=True)
+    ]
+    return replace(op, inputs=tuple(inputs), kernels=tuple(kernels))

@@ -121,6 +121,8 @@ def _apply(builder: GraphBuilder, node: fx.Node, args: Any, kwargs: Any) -> Any:
         example = node.all_input_nodes[0].meta["val"]
         args = (torch.zeros(example.shape, dtype=example.dtype), *args[1:])
     traced = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Traced)]
+    if target is operator.getitem and isinstance(item := args[0][args[1]], Unsupported):
+        raise item
     if not traced or target is operator.getitem:
         with torch.no_grad():
             return target(*args, **kwargs)
@@ -148,11 +150,11 @@ def _module(node: fx.Node) -> tuple[str, str]:
 def _layer_name(node: fx.Node, stored: dict[str, str]) -> str:
     """The user's name for a layer: its module's or, in a function, that of its weights."""
     path, kind = _module(node)
-    if kind != "Linear":
+    if kind not in ("Linear", "Conv1d", "Conv2d"):
         for source in node.all_input_nodes:
             while _operation_name(source) in VIEWS and source.all_input_nodes:
                 source = source.all_input_nodes[0]
-            if source.name in stored and source.meta["val"].ndim == 2:
+            if source.name in stored and source.meta["val"].ndim >= 2:
                 return stored[source.name].removesuffix(".weight")
     return path or node.name
 

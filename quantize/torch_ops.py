@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
+from spikefold.quantize.torch_spatial import SPATIAL_HANDLERS
 
 VIEWS = frozenset(
     {
         *("view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"),
         *("t", "transpose", "permute", "expand", "flip", "slice", "select", "narrow"),
-        *("index", "index_select", "split", "split_with_sizes", "unbind"),
+        *("index", "index_select", "split", "split_with_sizes", "unbind", "chunk"),
+        *("movedim", "channel_shuffle", "pixel_unshuffle", "pixel_shuffle", "repeat", "roll"),
         *("clone", "alias", "detach", "contiguous"),
     }
 )
@@ -25,7 +27,7 @@ VIEWS = frozenset(
 
 def _one_traced(*operands: Any) -> None:
     if sum(isinstance(operand, Traced) for operand in operands) > 1:
-        raise Unsupported("joins two branches of the network, which is not supported")
+        raise Unsupported("multiplies two branches of the network, which is not supported")
 
 
 def _transposed(x: Traced) -> Traced:
@@ -53,14 +55,14 @@ def _linear(graph: GraphBuilder, x: Any, weights: Any, bias: Any = None) -> Trac
 def _addmm(
     graph: GraphBuilder, bias: Any, left: Any, right: Any, beta: float = 1, alpha: float = 1
 ) -> Traced:
-    _one_traced(bias, left, right)
-    if isinstance(bias, Traced):
+    if not isinstance(left, Traced) and not isinstance(right, Traced):
         return graph.affine(bias, beta, alpha * left @ right)
-    return graph.affine(_matmul(graph, left, right), alpha, beta * bias)
+    return _add(graph, graph.affine(_matmul(graph, left, right), alpha), bias, beta)
 
 
 def _add(graph: GraphBuilder, left: Any, right: Any, alpha: float = 1) -> Traced:
-    _one_traced(left, right)
+    if isinstance(left, Traced) and isinstance(right, Traced):
+        return graph.add(left, right if alpha == 1 else graph.affine(right, alpha))
     if isinstance(left, Traced):
         return graph.affine(left, shift=alpha * right)
     return graph.affine(right, alpha, left)
@@ -91,7 +93,6 @@ def _batch_statistics(graph: GraphBuilder, *_: Any) -> Traced:
 
 
 def _clamp(graph: GraphBuilder, x: Any, low: Any = None, high: Any = None) -> Traced:
-    _one_traced(x, low, high)
     if isinstance(x, Traced) and np.all(low == 0):
         if high is None:
             return graph.activation(x, "relu")
@@ -153,5 +154,6 @@ HANDLERS: dict[str, Callable[..., Any]] = {
     "softmax": partial(_softmax, "softmax"),
     "log_softmax": partial(_softmax, "log_softmax"),
     "_to_copy": _cast,
+    **SPATIAL_HANDLERS,
 }
 """By the operation's name, or by ``name.overload`` where its overloads differ in meaning."""

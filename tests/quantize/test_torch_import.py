@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
 
 from spikefold.network.errors import DataError, ModelError
-from spikefold.quantize import simplify
+from spikefold.quantize import limits
 from spikefold.quantize.float_graph import Linear
 from tests.quantize.models import Net, imported, mlp, outputs, samples
 
@@ -168,7 +168,7 @@ def test_data_of_the_wrong_shape():
 
 def test_every_problem_is_listed_at_once():
     model = Net(
-        lambda s, x: s.fc2(s.squash(s.norm(s.act(s.fc1(x)) + x[:, :8])).sin()).softmax(0),
+        lambda s, x: s.fc2(s.squash(s.norm(s.act(s.fc1(x)) * x[:, :8])).sin()).softmax(0),
         act=nn.GELU(),
         norm=nn.LayerNorm(8),
         squash=nn.Tanh(),
@@ -178,7 +178,7 @@ def test_every_problem_is_listed_at_once():
         imported(model, samples(9, 12))
     for problem in (
         "gelu in layer 'act' (GELU) is not supported",
-        "add in Net.forward(), after layer 'act', joins two branches",
+        "mul in Net.forward(), after layer 'act', multiplies two",
         "layer 'norm' (LayerNorm)",
         "layer 'squash' (Tanh) is supported only as the model's last step",
         "sin in Net.forward(), after layer 'squash'",
@@ -214,6 +214,6 @@ def test_refusals(model, message, capfd):
 
 
 def test_a_layer_past_the_limit(monkeypatch):
-    monkeypatch.setattr(simplify, "MAX_WEIGHTS", 90)
+    monkeypatch.setattr(limits, "MAX_WEIGHTS", 90)
     with pytest.raises(ModelError, match="'fc1' needs 8 × 12 weights"):
         imported(Net(plain), samples(9, 12))

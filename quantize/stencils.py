@@ -1,0 +1,77 @@
+"""From the sizes that frameworks give a convolution or a pool to the core's stencils."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spikefold.network.conv import Pool
+from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.lowering import Unsupported
+
+Sizes = int | Sequence[int]
+"""One number for all spatial axes, or one for each."""
+Padding = int | Sequence[int] | Sequence[Sequence[int]]
+"""Likewise, or for each axis a pair: before and after."""
+
+
+def stencil(
+    lengths: Sequence[int],
+    kernel: Sizes,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Pool:
+    """The taps, and the size of the result, over one or two axes of these ``lengths``."""
+    taps, steps, gaps = (_pair(sizes, len(lengths), 1) for sizes in (kernel, stride, dilation))
+    before, after = _sides(padding, len(lengths))
+    padded = _pair(lengths, len(lengths), 1) + before
+    if min(*taps, *steps, *gaps) < 1:
+        raise Unsupported("has a kernel, stride or dilation below 1")
+    room = padded + after - (taps - 1) * gaps - 1
+    size = room // steps + 1
+    if ceil_mode:  # One more, if it starts before the far padding does.
+        size = -(-room // steps) + 1
+        size -= (size - 1) * steps >= padded
+    if size.min() < 1:
+        raise Unsupported("has a kernel larger than its input")
+    fields = {"kernel": taps, "stride": steps, "dilation": gaps, "padding": before, "size": size}
+    return Pool(**{name: tuple(pair.tolist()) for name, pair in fields.items()})
+
+
+def tap_counts(pool: Pool, lengths: Sequence[int], padding: Padding = 0) -> Reals:
+    """``[rows, columns]``: the taps of each output that fall in the input or in this padding."""
+    before, after = _sides(padding, len(lengths))
+    ends = _pair(lengths, len(lengths), 1) + after
+    counts = []
+    for axis in (0, 1):
+        taps = pool.positions(axis, np.arange(pool.size[axis]))
+        counts.append(np.count_nonzero((taps >= -before[axis]) & (taps < ends[axis]), axis=1))
+    if not all(count.all() for count in counts):
+        raise Unsupported("has a pool that holds nothing but padding")
+    return np.outer(*counts).astype(np.float64)
+
+
+def adaptive_taps(length: int, outputs: int) -> tuple[int, int]:
+    """The kernel and stride that cut ``length`` values into ``outputs`` adaptive pools."""
+    starts = np.arange(outputs) * length // outputs
+    taps = -(-np.arange(1, outputs + 1) * length // outputs) - starts
+    stride = int(starts[1]) if outputs > 1 else 1
+    if np.ptp(taps) or (np.diff(starts) != stride).any() or not stride:
+        raise Unsupported(
+            f"pools {length} values to {outputs} unevenly: use an output size that divides {length}"
+        )
+    return int(taps[0]), stride
+
+
+def _pair(sizes: Any, axes: int, fill: int) -> Any:
+    if axes not in (1, 2):
+        raise Unsupported(f"runs over {axes} axes, and only 1-D and 2-D are supported")
+    return np.concatenate([[fill] * (2 - axes), np.broadcast_to(sizes, axes)]).astype(np.int64)
+
+
+def _sides(padding: Padding, axes: int) -> tuple[Any, Any]:
+    sides = np.asarray(padding)
+    before, after = sides.T if sides.ndim == 2 else (sides, sides)
+    return _pair(before, axes, 0), _pair(after, axes, 0)

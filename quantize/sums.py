@@ -1,0 +1,82 @@
+"""Values that are linear in the stored layers, and so need no layer of their own yet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from spikefold.quantize.kernels import ABSENT, Indices, Kernel, Reals
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """``scale · kernel(source)[index]``, where ``source`` names a layer or the input."""
+
+    source: str
+    kernel: Kernel | None
+    index: Indices
+    scale: Reals
+    name: str = ""
+    """The user's layer that holds the kernel."""
+
+    @classmethod
+    def whole(cls, source: str, size: int, kernel: Kernel | None = None, name: str = "") -> Self:
+        return cls(source, kernel, np.arange(size), np.broadcast_to(1.0, size), name)
+
+    def select(self, indices: Indices) -> Self:
+        index = np.append(self.index, ABSENT)[indices]
+        return replace(self, index=index, scale=np.append(self.scale, 0)[indices])
+
+    def through(self, matrix: Reals, size: int) -> Reals:
+        """``matrix``, made to read the ``size`` values that ``index`` chooses from."""
+        columns = np.zeros((size + 1, len(matrix)))
+        np.add.at(columns, self.index, (matrix * self.scale).T)
+        return columns[:-1].T
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """One sample's values, flat. With no terms, it stands in for a refused operation's result."""
+
+    terms: tuple[Term, ...]
+    constant: Reals
+
+    @classmethod
+    def of(cls, source: str, size: int) -> Self:
+        return cls((Term.whole(source, size),), np.zeros(size))
+
+    @classmethod
+    def joining(cls, parts: Sequence["Sum"]) -> Self:
+        """The parts, one after another."""
+        constant = np.concatenate([part.constant for part in parts])
+        terms, start = [], 0
+        for part in parts:
+            indices = np.full(len(constant), ABSENT)
+            indices[start : start + len(part)] = np.arange(len(part))
+            terms += [term.select(indices) for term in part.terms]
+            start += len(part)
+        return cls(tuple(terms), constant)
+
+    def __len__(self) -> int:
+        return len(self.constant)
+
+    def __add__(self, other: "Sum") -> "Sum":
+        return Sum(self.terms + other.terms, self.constant + other.constant)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether any value has more than one term in it."""
+        return sum(np.count_nonzero(term.index != ABSENT) for term in self.terms) > len(self)
+
+    def affine(self, scales: Reals, shifts: Reals) -> "Sum":
+        terms = self.terms
+        if (scales != 1).any():
+            terms = tuple(replace(term, scale=term.scale * scales) for term in terms)
+        return Sum(terms, self.constant * scales + shifts)
+
+    def select(self, indices: Indices) -> "Sum":
+        """These values in this order, with a zero for each ``ABSENT``."""
+        terms = tuple(term.select(indices) for term in self.terms)
+        present = tuple(term for term in terms if (term.index != ABSENT).any())
+        return Sum(present or terms[:1], np.append(self.constant, 0)[indices])
