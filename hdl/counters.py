@@ -17,14 +17,10 @@ class Counters(wiring.Component):
     samples need no timestamps.
     """
 
-    offered: In(1)
-    taken: In(1)
-    taken_last: In(1)
-    finished: In(1)
-    abandon: In(1)
-    clear: In(1)
-    latency: Out(COUNTER_BITS)
-    interval: Out(COUNTER_BITS)
+    def __init__(self) -> None:
+        events = ("offered", "taken", "taken_last", "finished", "abandon", "clear")
+        totals = ("latency", "interval")
+        super().__init__(dict.fromkeys(events, In(1)) | dict.fromkeys(totals, Out(COUNTER_BITS)))
 
     def watch(self, m: Module, core: wiring.Component) -> None:
         """Wire these counters to a component with the members of a core."""

@@ -6,13 +6,11 @@ import numpy as np
 
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.ttfs import Dense, Readout, slope_bits
+from spikefold.sim import stimulus
 
 
 def random_codes(network, samples, seed=0, density=0.5):
-    rng = np.random.default_rng(seed)
-    shape = (samples, network.encoding.size)
-    codes = rng.integers(1, network.encoding.window + 1, shape)
-    return (codes * (rng.random(shape) < density)).astype(np.uint8)
+    return stimulus.random_codes(network.encoding, samples, seed, density)
 
 
 def random_network(sizes, *, weight_bits=4, time_bits=4, seed=0):
