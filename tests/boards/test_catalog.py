@@ -66,7 +66,7 @@ def test_a_users_file_reads_the_same_however_it_is_saved(tmp_path, content):
         ("speed_grade: 6\n", "", "speed_grade: it must be one of 6, 7, 8"),
         ("oscillator_mhz: 25", "oscillator_mhz: 25000000", "line 5: oscillator_mhz: .*10 to 400"),
         ("oscillator_mhz: 25", "oscillator_mhz: 25 MHz", "line 5: oscillator_mhz: .*number"),
-        ("clock_mhz: 100", "clock_mhz: 101", "line 6: clock_mhz: .*100 or 101.786"),
+        ("clock_mhz:", "clock_mhz: 101 #", "line 6: clock_mhz: .*100 or 101.786"),
         ("baud:", "bauds:", "line 7: bauds: there is no such key"),
         ("baud: 3000000", "baud: 9600\nbaud: 115200", "line 8: baud: this key is given twice"),
         ("  uart_tx: L4\n", "", "line 9: pins.uart_tx: this key is missing"),

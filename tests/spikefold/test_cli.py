@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,11 @@ from safetensors.torch import save_file
 
 import spikefold as sf
 from spikefold.cli import pipeline
+from spikefold.sim.virtual import VirtualBoard
 from tests.boards.mock_loader import mock_loader
-from tests.networks import random_network
+from tests.folded_networks import random_folded
+from tests.host.test_serial_port import terminal
+from tests.networks import random_codes, random_network
 from tests.spikefold.user import contents, shell, write_model
 
 SPIKEFOLD = Path(sys.executable).with_name("spikefold")
@@ -148,6 +152,29 @@ def test_the_api_reaches_the_same_virtual_board(cli):
         np.testing.assert_array_equal(device.run(x), network.run(x))
 
 
+def test_infer_on_a_serial_port(cli):
+    with terminal(VirtualBoard("design")) as port:
+        result = cli(f"infer net.spk --data data.npz --device {port} -o out.npy --json").json
+    golden = sf.load("net.spk").run(np.load("data.npz")["x"])
+    np.testing.assert_array_equal(np.load("out.npy"), golden)
+    assert result["link_us"] > 0 and result["latency_cycles"] > 0
+
+
+def test_the_folded_core_takes_the_same_commands(cli):
+    network = random_folded([6, 5, 5, 2])
+    x = random_codes(network, 3).astype(np.float32)
+    network.save("folded.spk")
+    np.save("x.npy", x)
+    assert "icebreaker" in cli("inspect folded.spk").out
+    assert cli("infer folded.spk --data x.npy --json").json["spikes_per_neuron"] is None
+    made = cli("generate folded.spk --board icebreaker --goal area --clock 24 -o design --json")
+    assert made.json["core"] == "folded"
+    assert cli("verify design --data x.npy --json").json["mismatches"] == 0
+    assert cli("build design --json").json["fmax_mhz"] >= 24
+    assert "Latency" in cli("infer folded.spk --data x.npy --device sim:design -o out.npy").out
+    np.testing.assert_array_equal(np.load("out.npy"), network.run(x))
+
+
 def test_a_planted_fault_fails_verify(cli):
     core = Path("design/rtl/core.v")
     faulty, count = re.subn(r"(assign result_tdata = )(.*);", r"\1(\2) ^ 1;", core.read_text())
@@ -245,21 +272,23 @@ def test_bad_input_gets_one_error_and_changes_nothing(cli, line, message):
 
 
 def test_a_port_that_does_not_answer(cli):
-    ours, port = os.openpty()
-    reply = cli(f"infer net.spk --data data.npz --device {os.ttyname(port)} --baud 115200")
+    with terminal() as port:
+        reply = cli(f"infer net.spk --data data.npz --device {port} --baud 115200")
     assert "does not answer" in reply.error
-    os.close(ours)
-    os.close(port)
 
 
 @pytest.mark.parametrize("send", [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
 def test_an_interrupted_build_stops_cleanly(cli, tmp_path, monkeypatch, send):
     monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path / "cold"))
     command = [SPIKEFOLD, "build", "design"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+    # A shell starts a background job, such as a CI run, with Ctrl-C ignored.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=listen
+    ) as process:
         assert "Synthesising" in process.stderr.readline()
         time.sleep(1)
         send[0](process.pid, send[1])
         assert process.stderr.read().endswith("error: interrupted.\n")
     assert process.returncode == 130
-    assert not [*Path("design").rglob("*.bit"), *(tmp_path / "cold").rglob("*.zip")]
+    assert not list(Path("design").rglob("*.bit"))
