@@ -3,13 +3,17 @@
 import logging
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from spikefold.data import Data, load_data
+from spikefold.data import Data, Wanted, load_data
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
 
 logger = logging.getLogger(__name__)
+
+_CALIBRATION_IMAGES = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,16 +33,16 @@ class Conversion:
         """The network, and the data to try it on: the test set, or else the calibration set."""
         scale = None if self.scale is None else _number("--scale", self.scale)
         mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
-        calibration = load_data(self.calibrate)
-        test = load_data(self.test) if self.test else None
+        # More images than this would be decoded only to be left out of the draw.
+        limit = _CALIBRATION_IMAGES if self.calibrate.is_dir() else None
+        calibration = load_data(self.calibrate, limit, Wanted(self._takes))
+        test = load_data(self.test, None, Wanted.like(calibration)) if self.test else None
 
         logger.info("Converting %s", self.model)
-        # torch takes seconds to import, so a slip in the options or the data is reported first.
-        from spikefold.models import load_model
         from spikefold.quantize import convert
 
         network = convert(
-            load_model(self.model, self.weights),
+            self._source,
             calibration.x,
             core=self.core,
             weight_bits=self.weight_bits,
@@ -50,6 +54,18 @@ class Conversion:
             std=std,
         )
         return network, calibration if test is None else test
+
+    @cached_property
+    def _source(self) -> Any:
+        # torch takes seconds to import, so a slip in the options or the data is reported first.
+        from spikefold.models import open_model
+
+        return open_model(self.model, self.weights)
+
+    def _takes(self, shape: tuple[int, ...]) -> bool:
+        from spikefold.quantize.front_ends import takes
+
+        return takes(self._source, shape)
 
 
 def _number(option: str, text: str) -> float:

@@ -16,7 +16,8 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="path/to/file.py:name, where name is a module, or a class or function that makes one.",
+        help="An .onnx file, or path/to/file.py:name, where name is a torch module, or a class "
+        "or function that makes one.",
     ),
 ]
 Calibrate = Annotated[Path, _option("DATA", "Typical inputs: a few hundred are enough.")]
