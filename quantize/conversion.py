@@ -8,18 +8,17 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import nn
 
 from spikefold.network import Network, Preprocessing
+from spikefold.network.batches import Samples, gather
 from spikefold.network.errors import DataError, OptionError
 from spikefold.quantize.float_graph import FloatGraph
 from spikefold.quantize.folded import quantize_folded
-from spikefold.quantize.folded_graph import folded_part, import_folded
+from spikefold.quantize.folded_graph import folded_part
+from spikefold.quantize.front_ends import Model, import_model
 from spikefold.quantize.quality import Quality, Standard, choose_standard
 from spikefold.quantize.report import format_report, make_report, measure_activity
-from spikefold.quantize.samples import checked_labels, draw_calibration, model_inputs
-from spikefold.quantize.torch_import import import_torch
-from spikefold.quantize.torch_model import TorchModel
+from spikefold.quantize.samples import checked_labels, draw_calibration
 from spikefold.quantize.trials import Trials
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths, allowed_widths
@@ -32,18 +31,16 @@ _CORES = {  # Each one's quantizer, and the widths to try first.
 }
 _TEST_CHUNK = 1024
 
-Labelled = tuple[ArrayLike, ArrayLike | None]
-
 
 def convert(
-    model: nn.Module,
-    calibration: ArrayLike,
+    model: Model,
+    calibration: Samples,
     *,
     core: str | None = None,
     weight_bits: int | None = None,
     time_bits: int | None = None,
     labels: ArrayLike | None = None,
-    test: Labelled | None = None,
+    test: Samples | None = None,
     scale: float | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -51,27 +48,25 @@ def convert(
     """Turn a trained model into an integer network, and print how the two compare.
 
     Args:
-        model: A dense ReLU network or a ``FoldedNet``. It is copied, and left as it is.
-        calibration: A few hundred raw samples, as an array or a tensor.
+        model: A ReLU network, as a torch module, an ONNX file's path or a ``ModelProto``; or a
+            ``FoldedNet``. It is left as it is.
+        calibration: A few hundred raw samples: an array, a tensor, ``(x, y)``, a Dataset or a
+            DataLoader.
         core: ``"ttfs"`` or ``"folded"``. Unset, it is the model's own: TTFS for a ReLU network.
         weight_bits: 2 to 8. Unset, it is the core's default, or more if the result would be poor.
         time_bits: 1 to 8, and likewise.
         labels: Classes or regression targets for ``calibration``. They only judge the widths.
-        test: ``(x, y or None)``, which is reported on and decides nothing.
+        test: Samples in any of those forms, which are reported on and decide nothing.
         scale, mean, std: The model's input is ``(raw·scale − mean) / std``. With no ``scale``,
             unsigned 8-bit data is divided by 255.
     """
     quantize, default_widths = _CORES[core := _chosen_core(model, core)]
     narrowest, widest = allowed_widths(weight_bits, time_bits, default_widths)
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
-    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
-        raise DataError("test must be a pair: (samples, labels), or (samples, None).")
     raw, y = draw_calibration(calibration, labels)
 
     _log.info("Tracing the model.")
-    source = TorchModel.taking(model, raw.shape[1:])
-    x = model_inputs(raw, source.shape, preprocessing)
-    graph = import_folded(source, x) if core == "folded" else import_torch(source, x)
+    graph, x = import_model(model, raw, preprocessing, core)
 
     expected = graph.run(x)
     standard = choose_standard(x, expected, graph.function, y)
@@ -92,7 +87,7 @@ def convert(
     return replace(network, report={**report, **network.report})
 
 
-def _chosen_core(model: nn.Module, core: str | None) -> str:
+def _chosen_core(model: Model, core: str | None) -> str:
     if core not in (None, *_CORES):
         raise OptionError(f"the core must be {' or '.join(_CORES)}, not {core!r}.")
     if folded_part(model) is None:
@@ -106,12 +101,13 @@ def _per_channel(values: float | Sequence[float] | None, unset: float) -> tuple[
     return tuple(np.ravel(unset if values is None else values))
 
 
-def _test(graph: FloatGraph, network: Network, standard: Standard, test: Labelled) -> Quality:
+def _test(graph: FloatGraph, network: Network, standard: Standard, test: Samples) -> Quality:
     encoding = network.encoding
-    raw = encoding.batch(test[0])
+    samples, labels = gather(test)
+    raw = encoding.batch(samples)
     if not len(raw):
         raise DataError("the test data holds no samples.")
-    y = checked_labels(test[1], len(raw), "test")
+    y = checked_labels(labels, len(raw), "test")
     got = network.run(raw)
     chunks = np.split(raw.reshape(-1, *encoding.shape), range(_TEST_CHUNK, len(raw), _TEST_CHUNK))
     expected = np.concatenate([graph.run(encoding.preprocessing.apply(part)) for part in chunks])

@@ -1,5 +1,6 @@
 """Choosing the evenly spaced values that spike times stand for."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from spikefold.quantize.rounding import Inputs
 
 _CLIPS = np.geomspace(1, 0.2, 16)
 _SEARCHED_VALUES = 1 << 17
+_CHANNEL_VALUES = 1 << 13
+_LAYER_VALUES = 1 << 19
 _BACKGROUND_SHARE = 0.1
 _HEADROOM = 0.4  # At 255 ticks.
 _TAIL = 0.5  # In standard deviations.
@@ -33,6 +36,18 @@ class Grid:
     def encoding(self, shape: tuple[int, ...]) -> Encoding:
         low, step = self.low.astype(np.float32), self.step.astype(np.float32)
         return Encoding(shape=shape, window=self.window, low=low, step=step)
+
+
+def by_channel(values: Reals, channels: int) -> Reals:
+    """``[samples, size]`` as a column for each channel, with a seeded draw of its positions."""
+    maps = values.reshape(len(values), channels, -1)
+    grid = (len(values), maps.shape[2])
+    count = max(len(values), min(_CHANNEL_VALUES, _LAYER_VALUES // channels))
+    if count >= math.prod(grid):
+        return maps.swapaxes(1, 2).reshape(-1, channels)
+    drawn = np.random.default_rng(0).choice(math.prod(grid), count, replace=False)
+    samples, positions = np.unravel_index(np.sort(drawn), grid)
+    return maps[samples, :, positions]
 
 
 def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
@@ -60,6 +75,12 @@ def activation_range(potentials: Reals, gains: Reals) -> tuple[Reals, Reals]:
     # A neuron that is always far above zero would spend its window on a constant.
     low = np.maximum(least - (greatest - least) / 2, 0)
     return low, _with_stand_ins(np.maximum(greatest - low, potentials.std(axis=0)), gains)
+
+
+def signed_range(values: Reals, window: int, gains: Reals) -> tuple[Reals, Reals]:
+    """The same for neurons with no ReLU, whose silence stands for a value below zero."""
+    grid = _fit_range(values, window, gains)
+    return grid.low, grid.step * window
 
 
 def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals) -> Inputs:

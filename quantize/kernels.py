@@ -53,6 +53,14 @@ class Kernel(Branch):
         """``[samples, size]`` in, and out."""
         return self.potentials(values, self.size, np.float64).reshape(-1, len(values)).T
 
+    def energies(self) -> Reals:
+        """The sum of the squared weights on each input, averaged over a channel's positions."""
+        squares = (self.weights**2).sum(axis=(2, 3)) * (self.taps if self.tied else 1)
+        channels = squares.reshape(self.groups, -1, squares.shape[1]).sum(axis=1).ravel()
+        positions = math.prod(self.view[1:])
+        channels *= math.prod(self.size) / positions
+        return np.tile(channels, positions) if self.channels_last else channels.repeat(positions)
+
     def rounded(self, weights: NDArray[np.int8], shift: int) -> Branch:
         geometry = {field.name: getattr(self, field.name) for field in fields(Branch)}
         return Branch(**geometry | {"weights": weights, "shift": shift})

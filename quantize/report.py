@@ -22,12 +22,12 @@ _COLUMNS = {
 
 def measure_activity(network: Network, x: Floats) -> dict[str, tuple[float, ...]]:
     """For the input and each spiking layer, the share of its values at each code."""
-    trace = network.trace(x)
-    activity = {}
-    for name in (INPUT, *(node.name for node in network.nodes if node.spiking)):
-        counts = np.bincount(trace[name].ravel(), minlength=network.spans[name].high + 1)
-        activity[name] = tuple((counts / counts.sum()).tolist())
-    return activity
+    names = (INPUT, *(node.name for node in network.nodes if node.spiking))
+    counts = {name: np.zeros(network.spans[name].high + 1, np.int64) for name in names}
+    for values in map(network.evaluate, network.chunks(x)):
+        for name, count in counts.items():
+            count += np.bincount(values[name].ravel(), minlength=len(count))
+    return {name: tuple((count / count.sum()).tolist()) for name, count in counts.items()}
 
 
 def make_report(

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.float_graph import Reals, chunks
 
 _CLIPS = np.geomspace(1, 0.25, 16)
 _BLOCK = 1024  # Inputs rounded together. It keeps time and memory linear in the fan-in.
@@ -32,6 +32,11 @@ class Inputs:
         step = np.broadcast_to(step.astype(np.float64), values.shape[1])
         return cls(values, step[None], np.zeros((1, len(step))), step)
 
+    @property
+    def variances(self) -> Reals:
+        """Of each input's code, at its usual step."""
+        return self.values.var(axis=0) / self.usual**2
+
 
 @dataclass(frozen=True)
 class Rounded:
@@ -47,19 +52,35 @@ def _nearest(values: Reals, bits: int) -> Reals:
 
 
 def weight_units(weights: Reals, inputs: Inputs, bits: int, *, shared: bool) -> Reals:
-    """What one unit of potential is worth, for each neuron or ``shared`` by all: the clipping
-    range with the least squared error, where inputs that vary more count for more."""
-    weights, variances = weights * inputs.usual, inputs.values.var(axis=0) / inputs.usual**2
-    importance = variances + 0.01 * (variances.mean() or 1)
+    """What one unit of potential is worth, for each neuron or ``shared`` by all."""
+    return clipping_units(weights * inputs.usual, inputs.variances, bits, shared=shared)
+
+
+def full_range(weights: Reals, bits: int) -> Reals:
+    """For each neuron, the finest unit that clips none of its weights."""
     top = 1 << bits - 1
-    full = np.maximum(weights.max(axis=1) / (top - 1), weights.min(axis=1) / -top)
+    return np.maximum(weights.max(axis=1) / (top - 1), weights.min(axis=1) / -top)
+
+
+def clipping_units(
+    weights: Reals, variances: Reals, bits: int, *, shared: bool, exact: Reals | None = None
+) -> Reals:
+    """The unit with the least squared error, where inputs whose codes vary more count for more.
+
+    ``exact`` is a weight of each neuron that should be a whole number of units.
+    """
+    importance = np.broadcast_to(variances + 0.01 * (variances.mean() or 1), weights.shape)
+    full = full_range(weights, bits)
     candidates = np.where(shared | (full == 0), full.max() or 1.0, full) * _CLIPS[:, None]
-    errors = np.array(
-        [
-            (_nearest(weights / units, bits) * units - weights) ** 2 @ importance
-            for units in candidates[:, :, None]
-        ]
-    )
+    if exact is not None:
+        whole = _nearest(exact / candidates, bits)
+        np.divide(exact, whole, out=candidates, where=whole > 0)
+    errors = np.empty(candidates.shape)
+    for rows in chunks(len(weights), 16 * weights.shape[1]):  # Few enough to stay in the cache.
+        scaled = weights[rows] / candidates[:, rows, None]
+        scaled -= _nearest(scaled, bits)
+        errors[:, rows] = np.einsum("knw,knw,nw->kn", scaled, scaled, importance[rows])
+    errors *= candidates**2
     best = errors.sum(axis=1).argmin() if shared else errors.argmin(axis=0)
     return candidates[best, np.arange(len(weights))]
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,11 +17,20 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
 from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
-from spikefold.quantize.float_graph import FloatGraph
+from spikefold.quantize.float_graph import FloatGraph, Reals
 from spikefold.quantize.torch_model import TorchModel, inference, summarise
 from spikefold.quantize.torch_ops import HANDLERS, VIEWS
 
 _CHECKED_SAMPLES = 64
+
+
+class Source(Protocol):
+    """A model that can give its own outputs, rounded to ``dtype``."""
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    def run(self, x: Floats) -> Reals: ...
 
 
 def import_torch(model: TorchModel, x: Floats) -> FloatGraph:
@@ -36,7 +45,7 @@ def import_torch(model: TorchModel, x: Floats) -> FloatGraph:
     return graph
 
 
-def differs_by(graph: FloatGraph, model: TorchModel, x: Floats) -> float:
+def differs_by(graph: FloatGraph, model: Source, x: Floats) -> float:
     """The largest difference between the two on samples of ``x``, or 0 if rounding explains it."""
     x = x[:_CHECKED_SAMPLES]
     expected = model.run(x)

@@ -57,7 +57,7 @@ class TorchModel:
         module = _private_copy(model)
         failures = []
         for batch in _BATCHES:
-            for form in _forms(shape):
+            for form in sample_forms(shape):
                 candidate = cls(module, batch, form)
                 try:
                     output = candidate._call(candidate.example())
@@ -107,7 +107,7 @@ class TorchModel:
         return results[0]
 
 
-def _forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+def sample_forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     """The shapes that a sample can be given with no doubt about the order of its values."""
     size = math.prod(shape)
     plain = tuple(n for n in shape if n != 1) or (1,)

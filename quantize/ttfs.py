@@ -1,23 +1,47 @@
 """From a folded float graph to the integers of a time-to-first-spike network.
 
-A layer's weights are rounded first. Its slopes, which set what a tick stands for, stay open until
-the next layer's weights are rounded, since the best tick is one at which those round well.
+A layer's weights are rounded first. A dense layer's slopes, which set what a tick stands for, stay
+open until its first reader's weights are rounded, since the best tick is one at which those round
+well.
 """
 
-from dataclasses import dataclass
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Encoding, Network, Output
+from spikefold.network.conv import Conv, ConvReadout
 from spikefold.network.encoding import Floats
-from spikefold.network.node import Integers, Node
+from spikefold.network.node import Integers
 from spikefold.network.ttfs import Dense, Readout, bias_bits, slope_bits
-from spikefold.quantize.float_graph import FloatGraph, Linear, Reals
-from spikefold.quantize.grids import activation_inputs, activation_range, input_grid
-from spikefold.quantize.rounding import Inputs, Rounded, round_weights, weight_units
+from spikefold.quantize.branches import Feed, LayerFit, RoundedLayer
+from spikefold.quantize.float_graph import (
+    Activation,
+    Convolution,
+    FloatGraph,
+    Linear,
+    Reals,
+    chunks,
+)
+from spikefold.quantize.grids import (
+    Grid,
+    activation_inputs,
+    activation_range,
+    by_channel,
+    input_grid,
+    signed_range,
+)
+from spikefold.quantize.kernels import Kernel
+from spikefold.quantize.rounding import Inputs
+from spikefold.quantize.simplify import narrow_biases
 from spikefold.quantize.widths import Widths
+
+_log = logging.getLogger(__name__)
 
 _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
 """What a neuron's window may cover, as multiples of its range in calibration."""
@@ -25,142 +49,231 @@ _OUTPUT_UNITS = np.geomspace(1.2, 0.4, 7)
 """The output scales to try, as multiples of the best one for plain rounding."""
 
 
-@dataclass(frozen=True)
-class _Synapses:
-    """A layer's first phase, in integers."""
+class _Source:
+    """Spike times on the calibration samples. Each stands for ``low + step · code``."""
 
-    fields: dict[str, Any]
-    potentials: Reals
-    """V on the calibration samples."""
-    biases: Reals
-    """D, before rounding: what leaves no mean error."""
-    bias_limit: int
+    name: str
+    window: int
+    exact: Reals
+    """The float model's values."""
+    low: Reals
+    step: Reals
+    codes: Integers
 
-    def whole_biases(self, added: Reals | float = 0.0) -> NDArray[np.int32]:
-        whole = np.clip(np.rint(self.biases + added), -self.bias_limit, self.bias_limit)
-        return whole.astype(np.int32)
+    def feed(self, *, may_choose: bool) -> Feed:
+        return Feed(self.exact, Inputs.fixed(self.codes * self.step + self.low, self.step))
+
+    def settle(self, choices: NDArray[np.intp]) -> None:
+        """Take the steps that a reader chose, if it was offered any."""
 
 
-class _Encoded:
+class _Encoded(_Source):
     """The network's input, whose steps are fixed."""
 
-    name = INPUT
-
     def __init__(self, encoding: Encoding, x: Floats) -> None:
-        self.window = encoding.window
-        self._codes = encoding.encode(x)
-        self.inputs = Inputs.fixed(self._codes * encoding.step.astype(np.float64), encoding.step)
-
-    def codes(self, choices: NDArray[np.intp]) -> Integers:
-        return self._codes
-
-
-class _Hidden:
-    """A spiking layer, whose ``node`` is made when its reader has chosen the slopes."""
-
-    node: Dense
-    inputs: Inputs
-
-    def __init__(
-        self, op: Linear, source: "_Source", targets: Reals, gains: Reals, widths: Widths
-    ) -> None:
-        self.name, self.window = op.name, (1 << widths.time_bits) - 1
-        bits = widths.weight_bits
-        low, width = activation_range(targets, gains)
-        targets, tick = targets - low, width / self.window
-        steepest = (1 << slope_bits(bits)) - 1
-        units = np.maximum.reduce(
-            [
-                weight_units(op.weights, source.inputs, bits, shared=False),
-                _least_units(op.weights, source, targets, bits),
-                1.5 * tick / steepest,
-            ]
+        self.name, self.window = INPUT, encoding.window
+        self.exact, self.codes = x.reshape(len(x), -1).astype(np.float64), encoding.encode(x)
+        self.low, self.step = (
+            np.broadcast_to(each.astype(np.float64), encoding.size)
+            for each in (encoding.low, encoding.step)
         )
-        rounded = round_weights(op.weights, source.inputs, targets, units, bits)
-        self._source_codes = source.codes(rounded.choices)
-        self._synapses = _connect(op, source, self._source_codes, rounded, targets / units, bits)
+
+
+class _Synapses:
+    """A layer's first phase, on its way to integers."""
+
+    def __init__(self, op: Linear | Convolution, sources: Sequence[_Source], bits: int) -> None:
+        self.dense = isinstance(op, Linear)
+        self.op = op.as_convolution() if isinstance(op, Linear) else op
+        self._sources, self._bits = sources, bits
+        feeds = [source.feed(may_choose=self.dense) for source in sources]
+        self.fit = LayerFit(self.op, feeds, bits)
+        self.targets = op.evaluate(*(source.exact for source in sources))
+        window = max(source.window for source in sources)
+        self._bias_limit = (1 << bias_bits(bits, window.bit_length()) - 1) - 1
+
+    def least_units(self, low: Reals) -> Reals:
+        """The finest unit of potential in which each bias fits, with room to correct it."""
+        biases = self._bias_map(self.op.kernels, [source.low for source in self._sources])
+        biases = biases + self.op.biases - low[:, None, None]
+        return np.abs(biases).max(axis=(1, 2)) / (0.9 * self._bias_limit)
+
+    def connect(self, rounded: RoundedLayer, low: Reals) -> Reals:
+        """Fix the weights, and give V + D for the biases that leave no mean error above ``low``."""
+        self._sources[0].settle(rounded.choices)
+        self._branches = rounded.branches
+        # Padding is silent where ``low`` is not, so what ``low`` adds differs at the borders.
+        lows = [source.low / source.step for source in self._sources]
+        biases = self._bias_map(self._branches, lows)
+        biases = narrow_biases(biases + self.op.biases / rounded.units[:, None, None])
+        self._map = np.rint(biases - biases.mean(axis=(1, 2), keepdims=True))
+        node = ConvReadout(**self._fields(np.zeros(len(low)), dense=False))
+        self.potentials = np.empty(self.targets.shape)
+        for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
+            self.potentials[part] = node.pooled(*(source.codes[part] for source in self._sources))
+        wanted, got = (
+            self.maps(each).mean(axis=(0, 2)) for each in (self.targets, self.potentials)
+        )
+        self.biases = (wanted - low) / rounded.units - got
+        return by_channel(self.potentials, len(low)) + self.biases
+
+    def maps(self, values: Reals) -> Reals:
+        """``[samples, channels, positions]``"""
+        return values.reshape(len(values), len(self.op.biases), -1)
+
+    def readout(self) -> Readout | ConvReadout:
+        return (Readout if self.dense else ConvReadout)(**self._fields(self.biases, self.dense))
+
+    def spiking(self, slopes: Reals, window: int) -> tuple[Dense | Conv, Integers]:
+        """The node, and its spike times on the calibration samples."""
+        biases = np.rint(self.biases + (slopes - 1) / 2)  # The ramp floors; this rounds.
+        node = (Dense if self.dense else Conv)(
+            **self._fields(biases, self.dense), slopes=slopes.astype(np.int32), window=window
+        )
+        charges = self.maps(self.potentials) + biases[:, None]
+        return node, node.fire(charges.reshape(self.potentials.shape))
+
+    def _bias_map(self, kernels: Sequence[Any], lows: Sequence[Reals]) -> Reals:
+        maps = (
+            kernel.potentials(low[None], self.op.unpooled_shape[1:], np.float64)[..., 0]
+            for kernel, low in zip(kernels, lows, strict=True)
+            if low.any()
+        )
+        return sum(maps, np.zeros(self.op.biases.shape))
+
+    def _fields(self, biases: Reals, dense: bool) -> dict[str, Any]:
+        whole = self._map + np.rint(biases)[:, None, None]
+        whole = whole.clip(-self._bias_limit, self._bias_limit).astype(np.int32)
+        inputs = tuple(source.name for source in self._sources)
+        fields = {"name": self.op.name, "inputs": inputs, "weight_bits": self._bits}
+        if dense:
+            return fields | {
+                "weights": self._branches[0].weights[..., 0, 0],
+                "biases": whole.ravel(),
+            }
+        size, pool = self.op.unpooled_shape[1:], self.op.pool
+        return fields | {"branches": self._branches, "biases": whole, "size": size, "pool": pool}
+
+
+class _Hidden(_Source):
+    """A spiking layer, whose node is made when its slopes are chosen."""
+
+    def __init__(self, synapses: _Synapses, gains: Reals, widths: Widths, rectified: bool) -> None:
+        self.name, self.window = synapses.op.name, (1 << widths.time_bits) - 1
+        channels = len(synapses.op.biases)
+        gains = np.sqrt(np.mean(gains.reshape(channels, -1) ** 2, axis=1))
+        targets = by_channel(synapses.targets, channels)
+        if rectified:
+            low, width = activation_range(targets, gains)
+        else:
+            low, width = signed_range(targets, self.window, gains)
+        tick, steepest = width / self.window, (1 << slope_bits(widths.weight_bits)) - 1
+        self._units = np.maximum.reduce(
+            [synapses.fit.units(shared=False), synapses.least_units(low), 1.5 * tick / steepest]
+        )
+        charges = synapses.connect(synapses.fit.round(self._units), low)
         # A tick is worth exactly B units, so only whole slopes are on offer.
-        self._slopes = np.clip(np.rint(_WINDOW_SPANS[:, None] * tick / units), 1, steepest)
-        potentials = (self._synapses.potentials + self._synapses.biases) * units
-        self.inputs = activation_inputs(potentials, self._slopes * units, self.window, gains)
+        self._slopes = np.clip(np.rint(_WINDOW_SPANS[:, None] * tick / self._units), 1, steepest)
+        steps = self._slopes * self._units
+        self._offer = activation_inputs(charges * self._units, steps, self.window, gains)
+        self._synapses: _Synapses | None = synapses
+        self.exact = np.maximum(synapses.targets, 0) if rectified else synapses.targets
+        self.low = low.repeat(self.exact.shape[1] // channels)
 
-    def codes(self, choices: NDArray[np.intp]) -> Integers:
-        slopes = self._slopes[choices, np.arange(len(choices))]
-        self.node = Dense(
-            **self._synapses.fields,
-            biases=self._synapses.whole_biases((slopes - 1) / 2),  # The ramp floors; this rounds.
-            slopes=slopes.astype(np.int32),
-            window=self.window,
-        )
-        return self.node.evaluate(self._source_codes)
+    def feed(self, *, may_choose: bool) -> Feed:
+        if self._synapses and may_choose and self._offer.values.shape == self.exact.shape:
+            return Feed(self.exact, self._offer)
+        self.settle(np.abs(self._offer.steps - self._offer.usual).argmin(axis=0))
+        return super().feed(may_choose=may_choose)
 
-
-_Source = _Encoded | _Hidden
+    def settle(self, choices: NDArray[np.intp]) -> None:
+        if self._synapses:
+            slopes = self._slopes[choices, np.arange(len(choices))]
+            self.node, self.codes = self._synapses.spiking(slopes, self.window)
+            self.step = (slopes * self._units).repeat(len(self.low) // len(slopes))
+            self._synapses = None
 
 
 def quantize_ttfs(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     """Fit each layer to the float model's values on ``x``, from the spikes that really reach it."""
-    values = graph.evaluate(x)
-    grid = input_grid(values[INPUT], (1 << widths.time_bits) - 1, _gains(graph, INPUT))
-    encoding = grid.encoding(graph.input_shape)
+    encoding = _input_grid(graph, x, widths.time_bits).encoding(graph.input_shape)
     sources: dict[str, _Source] = {INPUT: _Encoded(encoding, x)}
-    *hidden, last = (op for op in graph.ops if isinstance(op, Linear))
+    *hidden, last = (op for op in graph.ops if isinstance(op, Linear | Convolution))
+    last_readers = {name: op for op in (*hidden, last) for name in op.inputs}
+    nodes = {}
+
+    def release(reader: Linear | Convolution) -> None:
+        """Keep only the nodes of layers that are read no more, since their values are large."""
+        for name in set(reader.inputs):
+            if last_readers[name] is reader and isinstance(done := sources.pop(name), _Hidden):
+                nodes[done.name] = done.node
+
     for op in hidden:
-        (relu,) = graph.readers(op.name)
-        gains = _gains(graph, relu.name)
-        sources[relu.name] = _Hidden(op, sources[op.inputs[0]], values[op.name], gains, widths)
+        _log.debug("Rounding layer %r.", op.name)
+        result = next(
+            (r.name for r in graph.readers(op.name) if isinstance(r, Activation)), op.name
+        )
+        synapses = _Synapses(op, [sources[name] for name in op.inputs], widths.weight_bits)
+        sources[result] = _Hidden(synapses, _gains(graph, result), widths, result != op.name)
+        release(op)
+    centred = _centred(last) if graph.function.endswith("softmax") else last
     readout, scale = _readout(
-        last, sources[last.inputs[0]], values[last.name], graph.function, widths.weight_bits
+        _Synapses(centred, [sources[name] for name in last.inputs], widths.weight_bits)
     )
-    nodes: list[Node] = [layer.node for layer in sources.values() if isinstance(layer, _Hidden)]
+    release(last)
     output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
-    return Network(encoding=encoding, nodes=(*nodes, readout), output=output)
+    in_order = (nodes[op.name] for op in hidden)
+    return Network(encoding=encoding, nodes=(*in_order, readout), output=output)
+
+
+def _kernels_on(graph: FloatGraph, name: str) -> list[Kernel]:
+    layers = (op.as_convolution() if isinstance(op, Linear) else op for op in graph.readers(name))
+    return [
+        kernel
+        for op in layers
+        if isinstance(op, Convolution)
+        for source, kernel in zip(op.inputs, op.kernels, strict=True)
+        if source == name
+    ]
 
 
 def _gains(graph: FloatGraph, name: str) -> Reals:
     """The size of the weights on each of an operation's values."""
-    readers = [op.weights for op in graph.readers(name) if isinstance(op, Linear)]
-    return np.linalg.norm(np.concatenate(readers), axis=0)
+    return np.sqrt(np.sum([kernel.energies() for kernel in _kernels_on(graph, name)], axis=0))
 
 
-def _readout(
-    op: Linear, source: _Source, targets: Reals, function: str, bits: int
-) -> tuple[Readout, float]:
+def _input_grid(graph: FloatGraph, x: Floats, time_bits: int) -> Grid:
+    """A convolution's weights serve every position, so those of a channel share a step."""
+    window, gains = (1 << time_bits) - 1, _gains(graph, INPUT)
+    values = x.reshape(len(x), -1).astype(np.float64)
+    kernel = next((kernel for kernel in _kernels_on(graph, INPUT) if not kernel.flat), None)
+    if not kernel:
+        return input_grid(values, window, gains)
+    places = kernel.maps(np.arange(len(gains))[None]).reshape(kernel.view[0], -1)
+    columns = by_channel(values[:, places.ravel()], len(places))
+    grid = input_grid(columns, window, np.sqrt(np.mean(gains[places] ** 2, axis=1)))
+    if len(grid.step) == 1:
+        return grid
+    channels = np.argsort(places.ravel()) // places.shape[1]
+    return replace(grid, low=grid.low[channels], step=grid.step[channels])
+
+
+def _centred(op: Linear | Convolution) -> Linear | Convolution:
+    """A softmax ignores what all outputs share, so no bits need go on that."""
+    if isinstance(op, Linear):
+        weights = op.weights - op.weights.mean(axis=0)
+        return replace(op, weights=weights, biases=op.biases - op.biases.mean())
+    if op.unpooled_shape[1:] != (1, 1) or any(kernel.groups > 1 for kernel in op.kernels):
+        return op
+    kernels = tuple(replace(k, weights=k.weights - k.weights.mean(axis=0)) for k in op.kernels)
+    return replace(op, kernels=kernels, biases=op.biases - op.biases.mean())
+
+
+def _readout(synapses: _Synapses) -> tuple[Readout | ConvReadout, float]:
     """The last layer, and the one scale of its outputs."""
-    weights = op.weights
-    if function.endswith("softmax"):  # It ignores what all outputs share, so no bits go on that.
-        weights = weights - weights.mean(axis=0)
-        targets = targets - targets.mean(axis=1, keepdims=True)
-    plain = weight_units(weights, source.inputs, bits, shared=True)
-    least = _least_units(weights, source, targets, bits).max()
-    attempts = (
-        (round_weights(weights, source.inputs, targets, units, bits), float(units[0]))
-        for units in np.maximum(_OUTPUT_UNITS[:, None] * plain, least)
-    )
-    rounded, scale = min(attempts, key=lambda attempt: attempt[0].loss)
-    synapses = _connect(op, source, source.codes(rounded.choices), rounded, targets / scale, bits)
-    return Readout(**synapses.fields, biases=synapses.whole_biases()), scale
-
-
-def _bias_limit(source: _Source, bits: int) -> int:
-    return (1 << bias_bits(bits, source.window.bit_length()) - 1) - 1
-
-
-def _least_units(weights: Reals, source: _Source, targets: Reals, bits: int) -> Reals:
-    """The finest unit of potential in which each neuron's bias fits, with room to correct it."""
-    biases = targets.mean(axis=0) - weights @ source.inputs.values.mean(axis=0)
-    return np.abs(biases) / (0.9 * _bias_limit(source, bits))
-
-
-def _connect(
-    op: Linear, source: _Source, codes: Integers, rounded: Rounded, targets: Reals, bits: int
-) -> _Synapses:
-    potentials = codes.astype(np.float64) @ rounded.weights.T
-    fields = {
-        "name": op.name,
-        "inputs": (source.name,),
-        "weight_bits": bits,
-        "weights": rounded.weights,
-    }
-    biases = np.mean(targets - potentials, axis=0)
-    return _Synapses(fields, potentials, biases, _bias_limit(source, bits))
+    low = np.zeros(len(synapses.op.biases))
+    plain, least = synapses.fit.units(shared=True), synapses.least_units(low).max()
+    attempts = map(synapses.fit.round, np.maximum(_OUTPUT_UNITS[:, None] * plain, least))
+    rounded = min(attempts, key=lambda attempt: attempt.loss)
+    synapses.connect(rounded, low)
+    return synapses.readout(), float(rounded.units[0])
