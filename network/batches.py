@@ -90,8 +90,9 @@ def gather(data: Samples, enough: Callable[[int], int] | None = None) -> Labelle
             break
     if not xs:
         raise DataError("the data yields no samples. An iterator can be used only once.")
-    labels = [y for y in ys if y is not None and y.shape[1:] == np.shape(ys[0])[1:]]
-    return np.concatenate(xs), np.concatenate(labels) if len(labels) == len(xs) else None
+    labels = [y for y in ys if y is not None and y.ndim]
+    usable = len(labels) == len(xs) and len({y.shape[1:] for y in labels}) == 1
+    return np.concatenate(xs), np.concatenate(labels) if usable else None
 
 
 def _batches(data: Any) -> Iterator[Labelled]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spikefold.network import Network, Preprocessing
-from spikefold.network.batches import Samples, gather
+from spikefold.network.batches import Samples
 from spikefold.network.errors import DataError, OptionError
 from spikefold.quantize.float_graph import FloatGraph
 from spikefold.quantize.folded import quantize_folded
@@ -18,7 +18,7 @@ from spikefold.quantize.folded_graph import folded_part
 from spikefold.quantize.front_ends import Model, import_model
 from spikefold.quantize.quality import Quality, Standard, choose_standard
 from spikefold.quantize.report import format_report, make_report, measure_activity
-from spikefold.quantize.samples import checked_labels, draw_calibration
+from spikefold.quantize.samples import draw_calibration, labelled_samples
 from spikefold.quantize.trials import Trials
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths, allowed_widths
@@ -103,11 +103,10 @@ def _per_channel(values: float | Sequence[float] | None, unset: float) -> tuple[
 
 def _test(graph: FloatGraph, network: Network, standard: Standard, test: Samples) -> Quality:
     encoding = network.encoding
-    samples, labels = gather(test)
+    samples, y = labelled_samples(test, "test")
     raw = encoding.batch(samples)
     if not len(raw):
         raise DataError("the test data holds no samples.")
-    y = checked_labels(labels, len(raw), "test")
     got = network.run(raw)
     chunks = np.split(raw.reshape(-1, *encoding.shape), range(_TEST_CHUNK, len(raw), _TEST_CHUNK))
     expected = np.concatenate([graph.run(encoding.preprocessing.apply(part)) for part in chunks])

@@ -55,7 +55,7 @@ def folded_part(model: object) -> FoldedNet | None:
 def import_folded(model: TorchModel, x: Floats) -> FloatGraph:
     """A FoldedNet or a dense ReLU network, as the graph that the folded core's quantizer takes."""
     if (net := folded_part(model.module)) is None:
-        return _fold_relu(import_torch(model, x), x)
+        return fold_relu(import_torch(model, x), x)
     return _describe(model, net, x)
 
 
@@ -97,7 +97,7 @@ def _describe(model: TorchModel, net: FoldedNet, x: Floats) -> FloatGraph:
     return graph
 
 
-def _fold_relu(graph: FloatGraph, x: Floats) -> FloatGraph:
+def fold_relu(graph: FloatGraph, x: Floats) -> FloatGraph:
     """A dense ReLU network as the map limit of the neuron.
 
     All nodes share one table, so each is rescaled to the same range on ``x``.

@@ -1,6 +1,7 @@
 """Checking the user's samples and labels, and drawing a bounded number of them."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,19 @@ MAX_VALUES = 1 << 25
 """Large samples are drawn in smaller numbers, to keep to this many values in all."""
 
 
-def checked_labels(labels: ArrayLike | None, samples: int, role: str) -> NDArray[Any] | None:
+def labelled_samples(data: Any, role: str, enough: Callable[[int], int] | None = None) -> Labelled:
+    """``role`` names the data in messages. ``enough`` is as ``gather`` takes it."""
+    if isinstance(data, tuple) and len(data) == 2 and not is_stream(data):
+        x, labels = gather(data[0], enough)[0], data[1]  # Even if y is shaped as x is.
+    else:
+        x, labels = gather(data, enough)
+    x = np.atleast_1d(x)
     if labels is None:
-        return None
+        return x, None
     y = np.atleast_1d(as_array(labels))
-    if len(y) != samples:
-        raise DataError(f"there are {samples} {role} samples and {len(y)} labels. Give one each.")
-    return y
+    if len(y) != len(x):
+        raise DataError(f"there are {len(x)} {role} samples and {len(y)} labels. Give one each.")
+    return x, y
 
 
 def draw_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled:
@@ -35,14 +42,14 @@ def draw_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled
         raise DataError(
             "labels= goes with an array of samples. Let a data set or loader yield (x, y) pairs."
         )
-    raw, own_labels = gather(_shuffled(calibration), _most_samples)
-    raw, labels = np.atleast_1d(raw), own_labels if labels is None else labels
+    if labels is not None:
+        calibration = (calibration, labels)
+    raw, y = labelled_samples(_shuffled(calibration), "calibration", _most_samples)
     if len(raw) < 2 or not raw.size:
         raise DataError(
             f"the calibration data is shaped {raw.shape}. "
             "Pass a few hundred real samples, as (samples, ...)."
         )
-    y = checked_labels(labels, len(raw), "calibration")
     count = min(len(raw), _most_samples(raw[0].size))
     drawn = np.random.default_rng(0).choice(len(raw), count, replace=False)
     return raw[drawn], None if y is None else y[drawn]

@@ -47,7 +47,9 @@ def deploy(
     verifications = None
     if simulator:
         verifications = design.verify(data.x[:VERIFIED_SAMPLES], simulator=simulator)
-    sample = Data(data.x[:INFERRED_SAMPLES], None if data.y is None else data.y[:INFERRED_SAMPLES])
+    # Drawn, since a folder of images is sorted by class.
+    drawn = np.sort(np.random.default_rng(0).permutation(len(data.x))[:INFERRED_SAMPLES])
+    sample = Data(data.x[drawn], None if data.y is None else data.y[drawn])
     # Place-and-route uses one processor, so the virtual board has another.
     with ThreadPoolExecutor(1) as pool:
         inference = pool.submit(_infer_exactly, network, sample, design)
@@ -61,7 +63,8 @@ def _infer_exactly(network: Network, data: Data, design: Design) -> Inference:
     if differing.any():
         raise VerificationError(
             f"the virtual board differs from the golden model, first at sample "
-            f"{np.argmax(differing)}. `spikefold verify` finds the layer and the neuron."
+            f"{np.argmax(differing)} of those drawn. "
+            "`spikefold verify` finds the layer and the neuron."
         )
     logger.info("The virtual board equals the golden model on %d samples", len(data.x))
     return inference

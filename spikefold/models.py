@@ -1,4 +1,4 @@
-"""Models named on the command line: the user's own code, and weights that can run no code."""
+"""Models named on the command line: ONNX, or the user's own code with weights that run none."""
 
 import importlib.util
 import inspect
@@ -13,14 +13,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
 from torch import nn
 
-from spikefold.network.errors import ModelError
+from spikefold.network.errors import ModelError, OptionError
 from spikefold.quantize.torch_model import summarise
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _log = logging.getLogger(__name__)
 
@@ -28,11 +31,25 @@ _WEIGHT_SUFFIXES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar"}
 _PICKLE_SUFFIXES = {".pt2", ".pkl", ".pickle", ".joblib"}
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # Left by DataParallel and torch.compile.
+_NAME_ONE = "Name an .onnx file, or torch code as path/to/file.py:name."
 _EXPORT = (
     "Save the weights alone, and name the code that builds the model:\n"
     '    torch.save(model.state_dict(), "weights.pt")\n'
     "    spikefold convert model.py:Net --weights weights.pt ..."
 )
+
+
+def open_model(
+    spec: str | PathLike[str], weights: str | PathLike[str] | None = None
+) -> "nn.Module | ModelProto":
+    """What MODEL names on the command line: an ``.onnx`` file, or what ``load_model`` takes."""
+    if Path(spec).suffix.lower() != ".onnx":
+        return load_model(spec, weights)
+    if weights is not None:
+        raise OptionError(f"{spec} holds its own weights. Leave out --weights.")
+    from spikefold.quantize.onnx_file import read_onnx
+
+    return read_onnx(Path(spec).expanduser())
 
 
 def load_model(spec: str | PathLike[str], weights: str | PathLike[str] | None = None) -> nn.Module:
@@ -61,14 +78,14 @@ def _why_not_a_model(path: Path) -> str:
     if path.suffix == ".py":
         return f"say which model in {path} to use, as {path}:name."
     if not path.is_file():
-        return f"there is no model {path}. Name one as path/to/file.py:name."
+        return f"there is no model {path}. {_NAME_ONE}"
     if path.suffix.lower() in _WEIGHT_SUFFIXES | _PICKLE_SUFFIXES:
         _read_state(path)  # A pickled model has its own refusal.
         return (
             f"{path} is a bare state_dict: weights, without the layers that use them. "
             f"Name the model's code too, as in: model.py:Net --weights {path}"
         )
-    return f"{path} is not a model that can be read. Name one as path/to/file.py:name."
+    return f"{path} is not a model that can be read. {_NAME_ONE}"
 
 
 def _build(path: Path, name: str) -> nn.Module:

@@ -65,10 +65,11 @@ def _list_images(folder: Path) -> tuple[list[str], list[Path]]:
             f"{folder} holds the parts of a data set, and not its classes. "
             f"Name one of them, such as {folder / splits[-1]}."
         )
-    seen, files, strays = {folder.resolve()}, [], []
+    files: list[Path] = []
+    strays: list[Path] = []
     for subfolder in subfolders:
-        found = sorted(_walk(subfolder, seen), key=lambda file: (str(file.parent), file.name))
-        for file in found:
+        found = _walk(subfolder, {folder.resolve()})
+        for file in sorted(found, key=lambda file: (str(file.parent), file.name)):
             (files if file.suffix.lower() in _SUFFIXES else strays).append(file)
         if len(files) + len(strays) > MAX_FILES:
             raise DataError(f"{folder} holds over {MAX_FILES:,} files. Name a smaller folder.")

@@ -147,7 +147,7 @@ def test_preprocessing_is_stored_and_applied():
         (np.zeros((50, 6)), {}, "all the same"),
         (np.full((50, 6), np.nan), {}, "NaN"),
         (samples(50, 6), {"labels": np.zeros(49)}, "50 calibration samples and 49 labels"),
-        (samples(50, 6), {"test": samples(9, 6)}, "must be a pair"),
+        (samples(50, 6), {"test": (samples(9, 6), [1])}, "9 test samples and 1 labels"),
         (samples(50, 6), {"test": (samples(9, 7), None)}, r"shaped \(9, 7\)"),
         (samples(50, 6), {"test": (samples(9, 6), [1])}, "9 test samples and 1 labels"),
     ],

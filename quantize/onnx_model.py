@@ -1,0 +1,185 @@
+"""An ONNX model's one input and one output, and the way to run it."""
+
+import math
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import torch
+
+from spikefold.network.encoding import Floats, same_layout
+from spikefold.network.errors import DataError, ModelError
+from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.onnx_file import outside_tensors, read_onnx
+from spikefold.quantize.onnx_nodes import Node, constants, damaged, ordered, plain_domain
+from spikefold.quantize.onnx_reference import FLOAT_TYPES, Values, evaluate, walk
+from spikefold.quantize.torch_model import sample_forms
+
+FIRST_OPSET = 9
+MAX_NODES = 100_000
+
+_FREE_BATCH = 3  # More than one, to show whether the samples are kept apart.
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxModel:
+    nodes: list[Node]
+    """Those that the output depends on, in running order."""
+    constants: Values
+    input: str
+    output: str
+    declared: tuple[int | None, ...] | None
+    """The input's shape, with None for each length that is free."""
+    takes_integers: bool
+    notes: list[str]
+    """What the user must be told, if the model is converted."""
+
+    @classmethod
+    def of(cls, model: "onnx.ModelProto | str | PathLike[str]") -> "OnnxModel":
+        if not isinstance(model, onnx.ModelProto):
+            model = read_onnx(Path(model).expanduser())
+        if outside_tensors(model):
+            raise ModelError("the ONNX model's weights are not loaded. Pass the file's path.")
+        opsets = _opsets(model)
+        graph = _inlined(model).graph
+        if len(graph.node) > MAX_NODES:
+            raise ModelError(f"the ONNX model has over {MAX_NODES:,} nodes, which is the limit.")
+        notes: list[str] = []
+        values, output = constants(graph), _output(graph, notes)
+        nodes = ordered(graph, [output], opsets)
+        made = {name for node in nodes for name in node.proto.output} | values.keys()
+        needed = {output, *(name for node in nodes for name in node.reads)} - made
+        inputs = [value for value in graph.input if value.name in needed]
+        if missing := needed - {value.name for value in inputs}:
+            raise damaged(f"nothing gives the tensor {min(missing, key=str)!r}")
+        if len(inputs) != 1:
+            names = ", ".join(repr(value.name) for value in inputs) or "none"
+            raise ModelError(
+                f"the ONNX model's output depends on {len(inputs)} inputs ({names}), and a network "
+                "takes one tensor. Export a model with one input."
+            )
+        tensor = inputs[0].type.tensor_type
+        lengths = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
+        integers = tensor.elem_type not in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
+        return cls(nodes, values, inputs[0].name, output, lengths or None, integers, notes)
+
+    def feeds(self, shape: Shape) -> list["Feed"]:
+        """The ways in which the input may take samples stored as ``shape``, the likeliest first."""
+        forms = sample_forms(shape)
+        if self.declared is None:
+            return [Feed(self, n, form) for form in forms for n in (_FREE_BATCH, 1)]
+        first, *rest = self.declared
+        # A model with a free batch size may still spell out a size of 1 inside.
+        batches = [first] if first else [_FREE_BATCH, 1]
+        feeds = [Feed(self, n, form) for form in _fitting(shape, rest) for n in batches]
+        if not feeds and first:
+            feeds = [Feed(self, 1, form, False) for form in _fitting(shape, [first, *rest])]
+        if not feeds:
+            wanted = ", ".join(str(length or "any") for length in self.declared)
+            raise DataError(
+                f"the samples are shaped {shape}, and the ONNX model's input {self.input!r} is "
+                f"({wanted}). Reshape or transpose the data to match."
+            )
+        return feeds
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A model that is given ``batch`` samples shaped ``shape`` at a time."""
+
+    model: OnnxModel
+    batch: int
+    shape: Shape
+    has_batch_axis: bool = True
+    dtype = torch.float64
+
+    @property
+    def tensor_shape(self) -> Shape:
+        return (self.batch, *self.shape) if self.has_batch_axis else self.shape
+
+    def run(self, x: Floats) -> Reals:
+        """The model's own outputs, as ``[samples, size]``."""
+        outputs = []
+        for batch in np.resize(x, (math.ceil(len(x) / self.batch), *self.tensor_shape)):
+            values = self.model.constants | {self.model.input: batch.astype(np.float64)}
+            walk(self.model.nodes, values, evaluate)
+            outputs.append(values[self.model.output].reshape(self.batch, -1))
+        return np.concatenate(outputs)[: len(x)]
+
+
+def _fitting(shape: Shape, lengths: list[Any]) -> list[Shape]:
+    if None not in lengths:
+        return [tuple(lengths)] if same_layout(shape, tuple(lengths)) else []
+    return [
+        form
+        for form in sample_forms(shape)
+        if len(form) == len(lengths)
+        and all(wanted in (None, length) for length, wanted in zip(form, lengths, strict=True))
+    ]
+
+
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    opsets = {plain_domain(entry.domain): entry.version for entry in model.opset_import}
+    last = onnx.defs.onnx_opset_version()
+    if not FIRST_OPSET <= (opset := opsets.setdefault("", last)) <= last:
+        remedy = "Upgrade the onnx package, or export" if opset > last else "Export"
+        raise ModelError(
+            f"the ONNX model is in opset {opset}, and {FIRST_OPSET} to {last} can be read. "
+            f"{remedy} it in one of those."
+        )
+    return opsets
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.inliner.inline_local_functions(model) if model.functions else model
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise damaged(f"its functions cannot be expanded ({error})") from error
+
+
+def _output(graph: onnx.GraphProto, notes: list[str]) -> str:
+    """The one output, or the scores of a classifier that also gives the class it chose."""
+    makers = {name: node for node in graph.node for name in node.output}
+    names = [output.name for output in graph.output]
+    scores = [
+        output.name
+        for output in graph.output
+        if output.type.tensor_type.elem_type in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
+    ]
+    if len(names) > 1 and len(scores) == 1:
+        notes.append(f"Of the model's outputs, only the scores in {scores[0]!r} are converted.")
+        names = scores
+    if len(names) != 1:
+        raise ModelError(
+            f"the ONNX model has the outputs {', '.join(map(repr, names)) or 'none'}, and a "
+            "network has one. Keep the one to deploy, as onnx.utils.extract_model does."
+        )
+    name = names[0]
+    for _ in graph.node:  # skl2onnx wraps the scores in a dictionary.
+        if name in makers and makers[name].op_type in ("ZipMap", "Identity") and makers[name].input:
+            name = makers[name].input[0]
+        else:
+            break
+    if (second := _second_of_two(name, makers, graph)) != name:
+        notes.append("The model gives 1 − p and p for its two classes. The network gives p alone.")
+    return second
+
+
+def _second_of_two(name: str, makers: dict[str, onnx.NodeProto], graph: onnx.GraphProto) -> str:
+    """skl2onnx gives two classes the scores ``1 − p`` and ``p``, after the sigmoid that makes p."""
+    joined = makers.get(name)
+    if not joined or joined.op_type != "Concat" or len(joined.input) != 2:
+        return name
+    first, second = (makers.get(part, onnx.NodeProto()) for part in joined.input)
+    if (first.op_type, second.op_type, first.input[1:]) != ("Sub", "Sigmoid", joined.input[1:]):
+        return name
+    ones = [t for t in graph.initializer if t.name == first.input[0] and math.prod(t.dims) == 1]
+    if not ones or onnx.numpy_helper.to_array(ones[0]) != 1:
+        return name
+    return joined.input[1]
