@@ -118,7 +118,7 @@ def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     sizes = np.linalg.norm(ops[0].weights, axis=0)
     grid = input_grid(values[INPUT], (1 << widths.time_bits) - 1, sizes)
     encoding = grid.encoding(graph.input_shape)
-    codes = encoding.encode(x)
+    codes: Integers = encoding.encode(x)
     report = {SILENT_GROUPS: silent_groups(codes)}
 
     # The first layer has a page of the table to itself, and all later ones share the other.
@@ -145,7 +145,7 @@ def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
         # The leak's product is rounded down, which half a unit in the table makes up for.
         table = replace(page, step=unit * _ROW).added / state_step + (decay > 0) / 2
         table = np.clip(np.rint(table), *limits).astype(np.int16)
-        neuron = {"state_bits": state_bits, "decay": decay, "table": table}
+        neuron: dict[str, Any] = {"state_bits": state_bits, "decay": decay, "table": table}
         for layer in sharing:
             # A row is found by rounding down, so the drives start half a row below the first.
             fields = layer.fit(codes, unit, page.low - unit * (_ROW - 1) / 2, sparse=bool(nodes))

@@ -100,7 +100,7 @@ class Intake(wiring.Component):
     def _emit(
         self, m: Module, *, valid: Value, last: Value, code: Value, place: Value, leaves: Value
     ) -> None:
-        """``place`` is the entry's within its group, and ``leaves`` marks the group's last cycle."""
+        """``place`` is the entry's in its group, and ``leaves`` marks the group's last cycle."""
         size = self._shape.scanned
         valid, last, leaves = (delayed(m, flag, init=0) for flag in (valid, last, leaves))
         code, place = delayed(m, code), delayed(m, place)

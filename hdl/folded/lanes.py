@@ -33,17 +33,18 @@ class Lanes(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         shape, bits = self._shape, self._shape.sum_bits
-        ending = delayed(m, self.ends_node, 3, init=0)
+        way = shape.block_cycles  # On a large chip, a multiplier may be far from its RAMs.
+        ending = delayed(m, self.ends_node, way + 2, init=0)
         turn = Signal(shape.lanes, init=1)
         with m.If(ending):
             m.d.sync += turn.eq(turn.rotate_left(1))
 
         sums = []
         for lane in range(shape.lanes):
-            value = delayed(m, (self.values[lane].as_unsigned() | self.code).as_signed())
-            product = delayed(m, delayed(m, self.weights[lane]) * value)
+            value = (self.values[lane].as_unsigned() | self.code).as_signed()
+            product = delayed(m, delayed(m, self.weights[lane], way) * delayed(m, value, way))
             # nextpnr does not time the iCE40 multiplier's last adder, so no logic may follow it.
-            # The reset keeps this register in the fabric: if Yosys 0.71 packs it, the product is lost.
+            # The reset keeps this register out of it: packed by Yosys 0.71, it loses the product.
             product = delayed(m, product, init=0 if shape.block_cycles == 1 else None)
             given = delayed(m, ending & (turn[lane] | ~self.first_layer) | self.flush)
             running = Signal(signed(bits), reset_less=True, name=f"sum{lane}")

@@ -106,12 +106,13 @@ class FoldedCapacity(Shape):
             rounded = exact._in_whole_rams(family)
             rows = max(_needs(network, exact)["weight_rows"] for network in networks)
             if chip.resources.sprams:
-                yield replace(rounded, spram=1)._in_sections(rows, SPRAM_ROWS)
-            cuts = [rounded._in_sections(rows, depth) for depth, _ in family.ram_shapes]
+                yield replace(rounded, spram=1).in_sections(rows, SPRAM_ROWS)
+            cuts = [rounded.in_sections(rows, depth) for depth, _ in family.ram_shapes]
             few = [cut for cut in cuts if cut.sections <= _MOST_SECTIONS] or cuts[-1:]
             yield min(few, key=lambda cut: (cut.resources(family).rams, cut.sections))
 
-    def _in_sections(self, weight_rows: int, section_rows: int) -> Self:
+    def in_sections(self, weight_rows: int, section_rows: int) -> Self:
+        """The same core with at least so many rows of weights, in RAMs of this depth."""
         section = section_rows * self.rows_per_word
         rows = -(-weight_rows // section) * section
         return replace(self, section_rows=section_rows, weight_rows=rows)

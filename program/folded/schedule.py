@@ -103,10 +103,11 @@ def probe(nodes: int) -> Pass:
 
 
 def _pass(node: Weighted) -> Pass:
+    delays: Integers
     if isinstance(node, LoopLayer):
         delays = node.delays
     else:
-        delays = np.arange(0 if node.inputs == (INPUT,) else node.fan_in, 0, -1, np.int32)
+        delays = np.arange(0 if node.inputs == (INPUT,) else node.fan_in, 0, -1)
     emit = isinstance(node, OutputLayer)
     return Pass(
         weights=node.weights,

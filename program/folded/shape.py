@@ -183,7 +183,7 @@ class Shape(Capacity):
     @property
     def sum_latency(self) -> int:
         """From a node's last weights and values to its sum."""
-        return 4 + (self.lanes > 1) + self.tree_levels
+        return 3 + self.block_cycles + (self.lanes > 1) + self.tree_levels
 
     @property
     def drive_latency(self) -> int:

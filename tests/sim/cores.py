@@ -10,7 +10,7 @@ from spikefold.sim.verify import verify
 
 _UNCHECKED_MEMORY = re.compile(
     r"""\(\*\ no_rw_check .*?
-        if\ \((?P<writing>[^\n]+)\)\n\ +(?P<memory>\S+\ ?)\[(?P<written>[^\n]+)\]\ <=.*?
+        if\ \((?P<writing>[^\n]+)\)\n\ +(?P<memory>[^\s\[]+\ ?)\[(?P<written>[^\n]+)\]\ <=.*?
         \ (?P<clocked><)?=\ (?P<value>(?P=memory)\[(?P<read>[^\n]+)\]);""",
     re.DOTALL | re.VERBOSE,
 )
