@@ -166,7 +166,7 @@ def pick(index: Indices, scale: Reals, view: Shape, channels_last: bool = False)
 
     def coordinate(indices: Indices, axis: int) -> Indices:
         if channels_last:
-            return np.unravel_index(indices, (*view[1:], view[0]))[(axis + 1) % 3]
+            return np.unravel_index(indices, (*view[1:], view[0]))[axis - 1]
         return np.unravel_index(indices, view)[axis]
 
     stride, padding, reads = [], [], []
