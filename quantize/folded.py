@@ -31,8 +31,18 @@ from spikefold.quantize.widths import Widths
 
 _MARGIN = 0.2  # Of the drives' range in calibration, added at each end.
 _FLAT = 1e-3  # Of the nonlinearity's range. A tail that stays within this needs no rows.
+_PROBES = 1 << 15
 _BIAS_LIMIT = (1 << BIAS_BITS - 1) - 1
 _ROW = 1 << TABLE_SHIFT
+
+
+def _curved_part(solve: Solve, least: float, greatest: float) -> tuple[float, float]:
+    """This range of drives, less any tails where the nonlinearity is flat."""
+    drives = np.linspace(least, greatest, _PROBES)
+    added = solve.added(drives)
+    from_low, from_high = np.abs(added - added[[0, -1], None]) > _FLAT * np.ptp(added)
+    first, last = from_low.argmax(), _PROBES - 1 - from_high[::-1].argmax()
+    return float(drives[max(first - 1, 0)]), float(drives[min(last + 1, _PROBES - 1)])
 
 
 @dataclass(frozen=True)
@@ -47,14 +57,15 @@ class _Page:
 
     @classmethod
     def covering(cls, solve: Solve, drives: list[Reals]) -> Self:
-        least, greatest = min(part.min() for part in drives), max(part.max() for part in drives)
+        least, greatest = _curved_part(solve, min(map(np.min, drives)), max(map(np.max, drives)))
         margin = _MARGIN * (greatest - least or 1)
-        grid = np.linspace(least - margin, greatest + margin, 32 * TABLE_ROWS)
-        added = solve.added(grid)
-        ends = added[[0, -1]]
-        from_low, from_high = np.abs(added - ends[:, None]) > _FLAT * np.ptp(added)
-        low, high = grid[from_low.argmax()], grid[::-1][from_high[::-1].argmax()]
-        return cls(solve, low, max(high - low, grid[1] - grid[0]) / (TABLE_ROWS - 1), ends)
+        reach = np.array([least - margin, greatest + margin])
+        low, high = _curved_part(solve, *reach)
+        return cls(solve, low, (high - low) / (TABLE_ROWS - 1), solve.added(reach))
+
+    @property
+    def high(self) -> float:
+        return self.low + self.step * (TABLE_ROWS - 1)
 
     @property
     def added(self) -> Reals:
@@ -72,17 +83,23 @@ class _Layer:
     bits: int
     units: Reals
     """What one unit of each node's sum should be worth."""
-    finest: float
-    """The least that a unit of drive can be worth, for the gains and the biases to fit."""
+    biases: Reals
 
     @classmethod
     def of(cls, op: Linear, sources: Reals, drives: Reals, step: Reals, bits: int) -> Self:
-        step = np.broadcast_to(step, sources.shape[1])
-        units = weight_units(op.weights, Inputs.fixed(sources, step), bits, shared=False)
-        biases = np.abs(drives.mean(axis=0) - op.weights @ sources.mean(axis=0))
-        return cls(
-            op, drives, step, bits, units, max(units.max(), biases.max() / _BIAS_LIMIT / 0.8)
-        )
+        inputs = Inputs.fixed(sources, step)
+        units = weight_units(op.weights, inputs, bits, shared=False)
+        biases = drives.mean(axis=0) - op.weights @ sources.mean(axis=0)
+        return cls(op, drives, inputs.usual, bits, units, biases)
+
+    def finest(self, page: _Page | None = None) -> float:
+        """The least that a unit of drive can be worth, for the gains and the biases to fit."""
+        biases = self.biases
+        if page:  # A node that stays far off the table does no harm a little less far off.
+            below = np.maximum(page.low - self.drives.max(axis=0), 0)
+            above = np.maximum(self.drives.min(axis=0) - page.high, 0)
+            biases = biases - page.low + below - above
+        return float(max(self.units.max(), np.abs(biases).max() / (0.8 * _BIAS_LIMIT)))
 
     def fit(self, codes: Integers, unit: float, zero: float, *, sparse: bool) -> dict[str, Any]:
         """A node's fields, for drives in ``unit``s above ``zero``. ``sparse`` keeps zeros zero."""
@@ -141,7 +158,7 @@ def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     *hidden, last = layers
     nodes: list[Node] = []
     for page, sharing in zip(pages, (hidden[:1], hidden[1:]), strict=False):
-        unit = max(page.step / _ROW, *(layer.finest for layer in sharing))
+        unit = max(page.step / _ROW, *(layer.finest(page) for layer in sharing))
         # The leak's product is rounded down, which half a unit in the table makes up for.
         table = replace(page, step=unit * _ROW).added / state_step + (decay > 0) / 2
         table = np.clip(np.rint(table), *limits).astype(np.int16)
@@ -155,9 +172,9 @@ def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
             else:
                 nodes.append(InputLayer(inputs=(INPUT,), **fields, **neuron))
             codes = nodes[-1].evaluate(codes)
-    fields = last.fit(codes, last.finest, 0, sparse=False)
+    fields = last.fit(codes, scale := last.finest(), 0, sparse=False)
     nodes.append(OutputLayer(inputs=(nodes[-1].name if nodes else INPUT,), **fields))
-    output = Output(scale=float(last.finest), function=graph.function, shape=graph.output_shape)
+    output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
     return Network(encoding=encoding, nodes=tuple(nodes), output=output, report=report)
 
 
