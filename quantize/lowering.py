@@ -51,8 +51,10 @@ class Lowering:
         return any(self._shape(term)[1:] != (1, 1) for term in x.terms)
 
     def linear(self, x: Sum, matrix: Reals) -> Sum:
-        kernels = []
-        for term in (x := self._without_maps(self._stored.get(x, x))).terms:
+        x, kernels = self._stored.get(x, x), []
+        if x.overlaps and self.is_spatial(x):  # Read term by term, it would repeat the matrix.
+            x = self._as_maps(x, (), rectify=False) or x
+        for term in (x := self._without_maps(x)).terms:
             size = math.prod(self._shape(term))
             check_weight_count(self.name, len(matrix), size)
             kernel: Kernel | None = Kernel.dense(term.through(matrix, size))
@@ -186,9 +188,12 @@ class Lowering:
         )
 
     def _store(self, x: Sum, shape: tuple[int, ...], *, rectify: bool) -> Sum:
-        """``x`` as a layer, with whatever rows and columns its terms allow."""
-        if not self.is_spatial(x) and (len(shape) < 3 or any(term.kernel for term in x.terms)):
-            return self._dense(x, rectify=rectify)
+        spatial = self.is_spatial(x) or (len(shape) > 2 and not any(t.kernel for t in x.terms))
+        maps = self._as_maps(x, shape, rectify=rectify) if spatial else None
+        return maps or self._dense(x, rectify=rectify)
+
+    def _as_maps(self, x: Sum, shape: tuple[int, ...], *, rectify: bool) -> Sum | None:
+        """``x`` as a layer with the rows and columns of one of its terms, or of its ``shape``."""
         orders = [
             (self._shape(term), np.argsort(term.index, kind="stable"))
             for term in x.terms
@@ -200,7 +205,7 @@ class Lowering:
         for view, order in orders:
             if stored := self._spatial(x.select(order), view, rectify=rectify):
                 return stored.select(np.argsort(order, kind="stable"))
-        return self._dense(x, rectify=rectify)
+        return None
 
     def _spatial(
         self, x: Sum, shape: Shape, *, rectify: bool = False, pool: Pool | None = None
