@@ -106,7 +106,8 @@ def _batches(data: Any) -> Iterator[Labelled]:
         sample, label = _split(item) if _is_pair(item) else (item, None)
         x, y = as_array(_unless_mapping(sample)), _labels(label)
         if batched is None:
-            batched = x.ndim > 1 and (y is None or y.shape[:1] == x.shape[:1])
+            one_each = y.shape[:1] == x.shape[:1] if y is not None else not isinstance(label, str)
+            batched = x.ndim > 1 and one_each
         # Copied, since a generator may fill the same buffer again.
         x, y = x.copy(), None if y is None else y.copy()
         yield (x, y) if batched else (x[np.newaxis], None if y is None else y[np.newaxis])

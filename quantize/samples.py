@@ -62,7 +62,9 @@ def _most_samples(size: int) -> int:
 def _shuffled(data: Any) -> Any:
     """A stream is left when it has given enough, so what comes first must be a fair sample."""
     if is_stream(data) and is_data_set(data):
-        return Subset(data, _draw(len(data)))
+        drawn = _draw(len(data))
+        # A list may hold batches, where a data set holds samples.
+        return [data[i] for i in drawn] if isinstance(data, list | tuple) else Subset(data, drawn)
     in_order = type(data) is DataLoader and type(data.sampler) is SequentialSampler
     if in_order and data.batch_size:  # A custom batch sampler may choose among the samples.
         drawn = _draw(len(data.dataset))

@@ -1,0 +1,172 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from spikefold.data import Data, Wanted, cells, load_data
+from spikefold.network import batches
+from spikefold.network.errors import DataError
+
+X = np.array([[5.1, 1400.5, -0.25], [4.5, 17, 0.5], [7, 3.25, 2]], np.float32)
+ROWS = ["5.1,1400.5,-0.25,1", "4.5,17,0.5,0", "7,3.25,2,2"]
+CLEAN = "\n".join(["a,b,c,label", *ROWS, ""])
+PIXELS = np.pad(np.random.default_rng(0).integers(0, 256, (12, 62), np.uint8), [(0, 0), (1, 1)])
+DIGITS = np.arange(12) % 10
+
+
+def taking(size, **known):
+    return Wanted(lambda shape: shape == (size,), **known)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, wanted=None, limit=None, name="d.csv"):
+        if isinstance(content, np.ndarray):
+            np.savetxt(tmp_path / name, content, "%g", ",")
+        else:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_data(tmp_path / name, limit, wanted)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("\n", ",,\n,,,,,\n\n"),
+        CLEAN.replace("-", "\N{MINUS SIGN}").replace("17", "1.7E+01"),
+        CLEAN.replace("a,b", "größe,b").encode("cp1252"),
+        CLEAN.replace("label", " Target "),
+        "Measurements; May,,,\n,,,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "# " + CLEAN,
+        "\n".join('"' + row.replace(",", '","').replace(".", ",") + '"' for row in CLEAN.split()),
+        "\n".join(ROWS),
+        "\n".join(["0,1,2,3", *ROWS]),
+        "\n".join(["a,b,c,digit", *ROWS]),
+        "\n".join([",a,b,c,y", *(f"{i},{row}" for i, row in enumerate(ROWS))]),
+        "\n".join(["x,y,z,class,Remarks", *(f"{row},seen" for row in ROWS)]),
+        "\n".join(f"{row[-1]},{row[:-2]}" for row in ROWS),
+    ],
+)
+def test_a_table_as_it_is_really_saved(read, content):
+    x, y = read(content, taking(3))
+    assert x.dtype == np.float32 and np.array_equal(x, X) and y.tolist() == [1, 0, 2]
+
+
+def test_other_names_and_no_labels(read):
+    assert np.array_equal(read(gzip.compress(CLEAN.encode()), name="d.CSV.gz").x, X)
+    for header in ("", "x,y,z\n"):
+        x, y = read(header + "\n".join(row[:-2] for row in ROWS), taking(3), name="d.txt")
+        assert np.array_equal(x, X) and y is None
+    assert read("x,y\n1.5,2.5\n3,4", taking(2)).y is None
+    assert read("x,y\n1.5,2.5\n3,4", taking(1)).y.tolist() == [2.5, 4]
+    assert read("\n".join(ROWS), taking(4)).x.shape == (3, 4)
+    assert read("a,label\n0.5,True\n1.5,FALSE").y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("header", ["", "length,species\n"])
+def test_text_labels_are_numbered_by_the_whole_file(read, header, caplog):
+    content = header + "1.5,dog\n2.5,emu\n3.5, dog\n4.5,cat\n"
+    assert read(content).y.tolist() == [1, 2, 1, 0]
+    assert read(content, limit=2).y.tolist() == [1, 2]
+    assert "0 = 'cat', 1 = 'dog', 2 = 'emu'" in caplog.text
+    assert read(content, Wanted(classes=4)).y is None and "3 of the 4 classes" in caplog.text
+
+
+@pytest.mark.parametrize("wanted", [None, taking(64)])
+@pytest.mark.parametrize("limit", [None, 1])
+def test_images_in_rows_equal_the_same_data_as_uint8(read, wanted, limit):
+    for table in (np.c_[DIGITS, PIXELS], np.c_[PIXELS, DIGITS]):
+        x, y = read(table, wanted, limit)
+        assert x.dtype == np.uint8 and np.array_equal(x, PIXELS[:limit])
+        assert np.array_equal(y, DIGITS[:limit])
+    assert read(PIXELS, wanted).y is None
+    assert read(np.c_[DIGITS * 0, PIXELS], wanted).y.tolist() == [0] * 12
+
+
+@pytest.mark.parametrize(
+    ("table", "unit_range", "dtype", "note"),
+    [
+        (PIXELS, None, np.uint8, "read as uint8 pixels"),
+        (PIXELS // 16, None, np.float32, "--scale 1/255"),
+        (PIXELS[:, 1:9], None, np.float32, "--scale 1/255"),
+        (PIXELS // 16, True, np.uint8, "read as uint8 pixels"),
+        (PIXELS[:, 1:9], True, np.float32, ""),
+        (PIXELS, False, np.float32, ""),
+        (PIXELS > 99, True, np.float32, ""),
+        (PIXELS + 0.5, True, np.float32, ""),
+    ],
+)
+def test_the_scale_of_whole_numbers(read, caplog, table, unit_range, dtype, note):
+    x, _ = read(table, taking(table.shape[1], unit_range=unit_range))
+    assert x.dtype == dtype and np.array_equal(x, table)
+    assert note in caplog.text and bool(note) == bool(caplog.text)
+
+
+def test_test_data_is_read_as_the_calibration_data_was(read):
+    assert read(PIXELS // 4, Wanted.like(Data(PIXELS, None))).x.dtype == np.uint8
+    assert read(PIXELS, Wanted.like(Data(PIXELS / 4, None))).x.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "holds no samples"),
+        ("a,b,c,label\n", "holds no samples"),
+        (CLEAN.encode("utf-16"), "Save it as CSV in UTF-8"),
+        (CLEAN.replace("17", "n/a"), "line 3: column 'b' holds 'n/a'"),
+        (CLEAN.replace("17", "NaN"), "line 3: column 'b' holds 'NaN'"),
+        (CLEAN.replace("17", ""), "line 3: column 'b' is empty"),
+        ("\n".join(ROWS).replace("5.1", "?"), "line 1: column 1 holds '?'"),
+        (CLEAN.replace("17,", ""), "line 3: the table has 4 columns, and this row fills 3"),
+        (CLEAN.replace("1400.5", '"1,400"'), "'1,400' on line 2, a mark may stand for thousands"),
+        ("1.400;2;3\n5;6;7", "'1.400' on line 1, a mark may stand for thousands"),
+        ("id,a,b,c\n1,2,3,4\nTotal,2,3,4", "line 3: this row sums up"),
+        (CLEAN.replace("a,", "class,"), "'class' and 'label'"),
+        ("1,0.5,2.5,0\n0,1.5,3.5,1", "4 columns for 3 inputs, and it is not clear"),
+        ("1,2,3,cat\n4,5,6,Cat", "line 2: the label 'Cat' is spelt 'cat' above"),
+        ("1,2,3,cat\n4,5,6,dog\n7,8,9,NA", "line 3: the label is 'NA'"),
+        ("1,2,cat,red\n4,5,dog,blue", "column 3 and column 4 both hold text"),
+    ],
+)
+def test_what_is_wrong_or_in_doubt_is_named(read, content, message):
+    with pytest.raises(DataError, match=message.replace("?", r"\?")):
+        read(content, taking(3))
+
+
+def test_with_no_network_a_possible_label_is_not_guessed(read):
+    with pytest.raises(DataError, match="column 4 may be an input or the label"):
+        read("\n".join(ROWS))
+
+
+def test_limits(read, monkeypatch):
+    content = "0.5,1.5\n" * 300
+    assert len(read(content + "not read", limit=250).x) == 250
+    monkeypatch.setattr(batches, "MAX_BYTES", 1000)
+    assert len(read(content, limit=100).x) == 100
+    for limit in (None, 200):
+        with pytest.raises(DataError, match="the limit is"):
+            read(content, limit=limit)
+    monkeypatch.setattr(cells, "MAX_LINE", 5)
+    with pytest.raises(DataError, match="a line of over 5 characters"):
+        read(content, limit=1)
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", ["mnist", "fashion-mnist"])
+def test_real_images_with_the_label_first_or_last(read, data_dir, name):
+    x, y = load_data(data_dir / name / "t10k-images-idx3-ubyte.gz", 300)
+    x = x.reshape(300, -1)
+    for table in (np.c_[y, x], np.c_[x, y]):
+        got = read(table)
+        assert got.x.dtype == np.uint8 and np.array_equal(got.x, x) and np.array_equal(got.y, y)
