@@ -20,7 +20,7 @@ def delayed(m: Module, value: ValueLike, cycles: int = 1, *, init: int | None = 
 
 
 def decremented(value: Value) -> Value:
-    """``value - 1`` as plain logic, which for a few bits is smaller and faster than a carry chain."""
+    """``value - 1`` as plain logic, which for a few bits beats a carry chain."""
     return Cat(value[bit] ^ ~value[:bit].any() for bit in range(len(value)))
 
 

@@ -170,17 +170,19 @@ class Device:
         self, program: _Program, chunks: Iterable[Integers], tally: _Tally
     ) -> Iterator[Integers]:
         """The output integers for these input codes, a request's worth at a time."""
-        for reply in self._replies(program, self._runs(program.network, chunks)):
+        arrangement = self.identity.capacity.arrangement(program.network)
+        runs = self._runs(program.network, map(arrangement.place, chunks))
+        for reply in self._replies(program, runs):
             outputs = np.frombuffer(reply.body, _OUTPUT).reshape(-1, program.network.outputs)
             tally.add(reply, len(outputs))
-            yield outputs
+            yield outputs[:, arrangement.outputs]
 
-    def _runs(self, network: Network, chunks: Iterable[Integers]) -> Iterator[Request]:
+    def _runs(self, network: Network, chunks: Iterable[NDArray[np.uint8]]) -> Iterator[Request]:
         capacity, link = self.identity.capacity, self.identity.link
         count = link.samples_per_request(capacity.sample_bytes(network), network.outputs)
         reply_bytes, cycles = network.outputs * _OUTPUT.itemsize, capacity.cycle_bound(network)
         for codes in chunks:
-            packed = capacity.pack(codes.astype(np.uint8, copy=False)) if len(codes) else codes
+            packed = capacity.pack(codes) if len(codes) else codes
             for start in range(0, len(packed), count):
                 samples = [row.tobytes() for row in packed[start : start + count]]
                 yield Request(

@@ -56,6 +56,7 @@ class Stencil:
         """``[channels, rows, columns, samples]`` as ``[channels, *kernel, *size, samples]``."""
         extent = [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
         needed = [(n - 1) * s + e for n, s, e in zip(size, self.stride, extent, strict=True)]
+        padded: NDArray[Any]
         if self.padding == (0, 0) and min(np.subtract(maps.shape[1:3], needed)) >= 0:
             padded = maps[:, : needed[0], : needed[1]].astype(dtype, order="C", copy=False)
         else:
@@ -67,7 +68,7 @@ class Stencil:
                 source.append(slice(first - pad, end - pad))
                 target.append(slice(first, end))
             padded[:, *target] = maps[:, *source]
-        windows = sliding_window_view(padded, extent, axis=(1, 2))  # type: ignore[call-overload]
+        windows = sliding_window_view(padded, extent, axis=(1, 2))
         (down, across), (tall, wide) = self.stride, self.dilation
         return windows[:, ::down, ::across, :, ::tall, ::wide].transpose(0, 4, 5, 1, 2, 3)
 
@@ -118,7 +119,8 @@ class Branch(Stencil):
         taps = self.unfold(self.maps(values), size, 0, dtype)
         if self.tied:
             taps = taps.sum(axis=(1, 2), keepdims=True)
-        weights = self.weights.astype(dtype).reshape(self.groups, -1, self.weights[0].size)
+        weights: NDArray[Any] = self.weights.astype(dtype)
+        weights = weights.reshape(self.groups, -1, weights[0].size)
         weights *= 1 << self.shift
         row = size[1] * len(values)
         result: NDArray[Any] = np.empty((*weights.shape[:2], size[0] * row), dtype)

@@ -1,6 +1,7 @@
 """Integer matrix products at the speed of floating point."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,5 +36,7 @@ class ExactMatrix:
 
     def __call__(self, values: Integers) -> NDArray[np.int64]:
         largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
-        matrix = self._single if exact_type(self._gain * largest) is np.float32 else self._double
+        matrix: NDArray[Any] = (
+            self._single if exact_type(self._gain * largest) is np.float32 else self._double
+        )
         return (values.astype(matrix.dtype) @ matrix).astype(np.int64)

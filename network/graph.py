@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -71,6 +71,8 @@ class Network:
     """
     report: Mapping[str, Any] = field(default_factory=dict)
     """What conversion measured, as JSON values."""
+    cut_from: "Network | None" = field(default=None, init=False)
+    """The network whose first layers these are, if :meth:`until` made this one."""
 
     def __post_init__(self) -> None:
         if len({node.core for node in self.nodes}) != 1:
@@ -147,7 +149,7 @@ class Network:
         counts = np.zeros((1 + len(spiking), 2), np.int64)
         for codes in self.chunks(x):
             values = self.evaluate(codes)
-            counts += [(np.count_nonzero(codes), codes.size)] + [
+            counts += [(int(np.count_nonzero(codes)), codes.size)] + [
                 node.count_spikes(values[node.name], *(values[name] for name in node.inputs))
                 for node in spiking
             ]
@@ -164,7 +166,9 @@ class Network:
         if layer not in names:
             raise OptionError(f"there is no layer {layer!r}. The layers are {', '.join(names)}.")
         kept = self.nodes[: names.index(layer) + 1]
-        return replace(self, nodes=kept, output=Output(), activity={}, report={})
+        cut = Network(encoding=self.encoding, nodes=kept)
+        object.__setattr__(cut, "cut_from", self.cut_from or self)
+        return cut
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a ``.spk`` file. An existing file is replaced only if it is one too."""

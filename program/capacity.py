@@ -10,11 +10,30 @@ from numpy.typing import NDArray
 
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError
+from spikefold.network.node import Integers
 from spikefold.program.chip import Chip, Family, Resources
 from spikefold.program.image import Image
 
 OUTPUT_BITS = 32
 """An output beat holds one signed integer."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Arrangement:
+    """The order in which a core takes one network's inputs and gives its outputs."""
+
+    inputs: NDArray[np.int64] | slice
+    """The place of each input among the codes that are sent. The other codes are 0."""
+    size: int
+    """The codes that are sent."""
+    outputs: NDArray[np.int64] | slice
+    """The beat that carries each output."""
+
+    def place(self, codes: Integers) -> NDArray[np.uint8]:
+        """``[samples, inputs]`` codes, ready for :meth:`Capacity.pack`."""
+        placed = np.zeros((len(codes), self.size), np.uint8)
+        placed[:, self.inputs] = codes
+        return placed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +80,7 @@ class Capacity(ABC):
 
     @abstractmethod
     def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """``[samples, size]`` input codes as ``[samples, bytes]``, in whole little-endian beats."""
+        """Arranged input codes as ``[samples, bytes]``, in whole little-endian beats."""
 
     @abstractmethod
     def cycle_bound(self, network: Network) -> int:
@@ -91,5 +110,9 @@ class Capacity(ABC):
         self.check(network)
         return self.images(network)
 
+    def arrangement(self, network: Network) -> Arrangement:
+        """Unless a core says otherwise, both streams are in the network's own order."""
+        return Arrangement(inputs=slice(None), size=network.encoding.size, outputs=slice(None))
+
     def sample_bytes(self, network: Network) -> int:
-        return self.pack(np.zeros((1, network.encoding.size), np.uint8)).shape[1]
+        return self.pack(np.zeros((1, self.arrangement(network).size), np.uint8)).shape[1]

@@ -55,14 +55,17 @@ class LinkCapacity:
                 )
 
     @classmethod
-    def serving(cls, capacity: Capacity, networks: Sequence[Network], family: Family) -> Self:
+    def serving(
+        cls, capacity: Capacity, networks: Sequence[Network], family: Family, *, lean: bool = False
+    ) -> Self:
         """A link that carries whatever the core can hold. Where a few RAMs allow, it also takes
-        two samples of these networks in a request, and four requests at once."""
+        two samples of these networks in a request, and four requests at once; a ``lean`` one
+        spends no RAM on that."""
         port_bytes, port_bits = capacity.port_bytes, capacity.port_bits
         shallowest = family.ram_shapes[0][0]
 
         def affordable(size: int, bits: int) -> bool:
-            return family.rams(size * 8 // bits, bits) <= _SPARE_RAMS
+            return not lean and family.rams(size * 8 // bits, bits) <= _SPARE_RAMS
 
         slot_bytes = _power_of_two(_request_bytes(port_bytes, 1, capacity.longest_transfer))
         sample = max(capacity.sample_bytes(network) for network in networks)

@@ -14,6 +14,7 @@ GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
 """The planner minimises cycles^a · LUTs^b. So 1% more area must buy 0.5% of time to be balanced."""
 
 _ROUTABLE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
+_FOR_WEIGHTS = 0.75  # Of a chip's memory, roughly, after the rest of a design and unfilled rows.
 
 
 @dataclass(frozen=True)
@@ -42,24 +43,39 @@ def plan(
         raise OptionError("a design takes one or more networks, all converted for the same core.")
     kind = CORES[cores.pop()]
 
+    if _weight_bits(networks) > _memory_bits(chip):  # Scheduling a huge network would take long.
+        raise CapacityError(f"the network does not fit {chip.name}. {_room(networks, chip)}")
+
     plans, misses = [], []
     usable = 1.0 if lanes is not None else _ROUTABLE
     for capacity in kind.candidates(networks, chip, lanes=lanes, banks=banks):
-        link = LinkCapacity.serving(capacity, networks, chip.family)
-        resources = capacity.resources(chip.family) + link.resources(chip.family)
-        if _fullness(resources, chip, usable) <= 1:
-            cycles = tuple(map(capacity.typical_cycles, networks))
-            plans.append(Plan(capacity, link, resources, cycles))
+        core = capacity.resources(chip.family)
+        for lean in (False, True):
+            link = LinkCapacity.serving(capacity, networks, chip.family, lean=lean)
+            resources = core + link.resources(chip.family)
+            if _fullness(resources, chip, usable) <= 1:
+                cycles = tuple(map(capacity.typical_cycles, networks))
+                plans.append(Plan(capacity, link, resources, cycles))
+                break
         else:
             misses.append(resources)
-    if not plans:
-        nearest = min(misses, key=lambda resources: _fullness(resources, chip, usable))
-        raise CapacityError(_too_big(networks, chip, nearest, usable, (lanes, banks)))
+    if plans:
+        time, area = GOALS[goal]
+        return min(
+            plans, key=lambda p: (sum(p.cycles) ** time * p.resources.luts**area, p.resources.rams)
+        )
 
-    time, area = GOALS[goal]
-    return min(
-        plans, key=lambda p: (sum(p.cycles) ** time * p.resources.luts**area, p.resources.rams)
+    way_out = _room(networks, chip)
+    if lanes is not None or banks is not None:
+        plan(networks, chip)  # Raises the error that matters if no shape at all fits.
+        way_out = "Lower --lanes or --banks, or leave them to the planner."
+    nearest = min(misses, key=lambda resources: _fullness(resources, chip, usable))
+    lacks = " and ".join(
+        f"{need:,} {name} where it can use {has:,}"
+        for name, (need, has) in _budget(nearest, chip, usable).items()
+        if need > has
     )
+    raise CapacityError(f"the design does not fit {chip.name}: it needs {lacks}. {way_out}")
 
 
 def _budget(needed: Resources, chip: Chip, usable: float) -> dict[str, tuple[int, int]]:
@@ -76,36 +92,35 @@ def _fullness(needed: Resources, chip: Chip, usable: float) -> float:
     return max(need / max(has, 0.5) for need, has in _budget(needed, chip, usable).values())
 
 
-def _too_big(
-    networks: Sequence[Network],
-    chip: Chip,
-    nearest: Resources,
-    usable: float,
-    overrides: tuple[int | None, ...],
-) -> str:
-    lacks = " and ".join(
-        f"{need:,} {name} where it can use {has:,}"
-        for name, (need, has) in _budget(nearest, chip, usable).items()
-        if need > has
-    )
-    problem = f"the design does not fit {chip.name}: it needs {lacks}."
-    if any(value is not None for value in overrides):
-        plan(networks, chip)  # Raises the error that matters if no shape at all fits.
-        return f"{problem} Lower --lanes or --banks, or leave them to the planner."
-    layers = max(([node.describe() for node in n.nodes] for n in networks), key=_weights)
-    weights = _weights(layers)
-    bits = max(layer.get("weight_bits", 0) for layer in layers)
+def _weights(network: Network) -> tuple[int, int]:
+    """How many there are, and the bits that they take."""
+    layers = [node.describe() for node in network.nodes]
+    counts = [(layer.get("weights", 0), layer.get("weight_bits", 0)) for layer in layers]
+    return sum(count for count, _ in counts), sum(count * bits for count, bits in counts)
+
+
+def _weight_bits(networks: Sequence[Network]) -> int:
+    return max(_weights(network)[1] for network in networks)
+
+
+def _memory_bits(chip: Chip) -> int:
     depth, width = chip.family.ram_shapes[0]
-    room = max(
-        0.8 * chip.resources.rams * depth * width, chip.resources.sprams * SPRAM_ROWS * SPRAM_BITS
-    )
-    narrower = min(int(room / weights), bits - 1)
-    way_out = f"--weight-bits {narrower}, a smaller model" if narrower >= 2 else "a smaller model"
+    has = chip.resources
+    return max(has.rams * depth * width, has.sprams * SPRAM_ROWS * SPRAM_BITS)
+
+
+def _room(networks: Sequence[Network], chip: Chip) -> str:
+    """How far the largest network is from fitting, and what would."""
+    weights, bits = max(map(_weights, networks), key=lambda sizes: sizes[1])
+    room = _memory_bits(chip) * _FOR_WEIGHTS
+    if bits <= room:
+        return (
+            "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
+            "input, narrower layers, fewer --weight-bits or --time-bits, or a larger board."
+        )
+    narrower = f" So would this one at --weight-bits {int(room / weights)}." * (room >= 2 * weights)
     return (
-        f"{problem} The network has {weights:,} weights of {bits} bits, and about "
-        f"{round(room / bits, -3):,.0f} of those would fit. Try {way_out} or a larger board."
+        f"Its {weights:,} weights take {bits / 1e6:,.2f} Mbit, {bits / room:,.1f} times the "
+        f"{room / 1e6:,.2f} Mbit that the chip can spare. A model with about "
+        f"{round(room * weights / bits, -3):,.0f} weights would fit.{narrower}"
     )
-
-
-def _weights(layers: list[dict[str, int]]) -> int:
-    return sum(layer.get("weights", 0) for layer in layers)

@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from threading import Event, Thread
+
+import numpy as np
 
 from spikefold.network.errors import ToolError, VerificationError
 from spikefold.program.capacity import Capacity
@@ -38,7 +41,17 @@ class Rig:
         steps = list(self._steps(trials))
         with _progress(self.workdir / JOURNAL, sum(len(trial.codes) for trial in trials)):
             self._play(steps)
-        return read_journal(self.workdir, steps)
+        journal = read_journal(self.workdir, steps)
+        for number, trial in enumerate(trials):
+            order = np.arange(trial.network.outputs)
+            order = order[self.capacity.arrangement(trial.network).outputs].tolist()
+            journal.answers[number] = [
+                replace(answer, outputs=_in_order(answer.outputs, order))
+                for answer in journal.answers[number]
+            ]
+            if (fault := journal.fault) and fault.step == number and fault.outputs:
+                journal.fault = replace(fault, outputs=_in_order(fault.outputs, order))
+        return journal
 
     def record(self, trials: Sequence[Trial], since: int) -> Path | None:
         """Run the trials, and keep a waveform from just before the cycle ``since``."""
@@ -77,14 +90,20 @@ class Rig:
                 if not (before := held.get(header, b"")).startswith(packet):
                     held[header] = packet + before[len(packet) :]
                     changed.append(packet.hex())
+            packed = capacity.pack(capacity.arrangement(trial.network).place(trial.codes))
             yield Step(
                 program=changed,
-                samples=[sample.tobytes().hex() for sample in capacity.pack(trial.codes)],
+                samples=[sample.tobytes().hex() for sample in packed],
                 outputs=trial.network.outputs,
                 bound=capacity.cycle_bound(trial.network),
                 seed=trial.seed,
                 reset_at=trial.reset_at,
             )
+
+
+def _in_order(beats: list[int], order: list[int]) -> list[int]:
+    """A sample's outputs by neuron, up to the first whose beat never came."""
+    return [beats[beat] for beat in takewhile(lambda beat: beat < len(beats), order)]
 
 
 @contextmanager

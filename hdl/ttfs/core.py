@@ -1,5 +1,7 @@
 """The stages of the TTFS core, joined."""
 
+from typing import TypeVar
+
 from amaranth import Cat, Module, ResetInserter
 from amaranth.lib import wiring
 
@@ -7,21 +9,26 @@ from spikefold.hdl.counters import Counters
 from spikefold.hdl.loader import Loader
 from spikefold.hdl.ports import core_ports
 from spikefold.hdl.ttfs.fire import Fire
+from spikefold.hdl.ttfs.gather import Gather
 from spikefold.hdl.ttfs.intake import Intake
 from spikefold.hdl.ttfs.integrate import Integrate
 from spikefold.hdl.ttfs.order import Order
 from spikefold.hdl.ttfs.output import Output
 from spikefold.hdl.ttfs.sequencer import Sequencer
+from spikefold.hdl.ttfs.store import Store
 from spikefold.program.ttfs.shape import Memory, Shape
+
+Stage = TypeVar("Stage", bound=wiring.Component)
 
 
 class Core(wiring.Component):
     """Runs any network within ``shape``, one layer after another::
 
-        intake ─▶ order ─▶ integrate ─▶ fire ─▶ output
-                    ▲                     │
-                    └─────────────────────┘
+        sample ─▶ spike memory ─▶ gather ─▶ order ─▶ integrate ─▶ fire ─▶ output
+                       ▲                                            │
+                       └────────────────────────────────────────────┘
 
+    A core for chains of dense layers has no spike memory: intake and fire feed order directly.
     Its members are those of :func:`spikefold.hdl.ports.core_ports`. The program survives a reset.
     """
 
@@ -34,48 +41,53 @@ class Core(wiring.Component):
         shape = self._shape
         m.submodules.loader = loader = Loader(port_bits=shape.port_bits, memories=shape.memories)
         m.submodules.counters = counters = Counters()
+        wiring.connect(m, wiring.flipped(self.program), loader.program)
         counters.watch(m, self)
         m.d.comb += counters.abandon.eq(loader.busy)
 
-        restarted = ResetInserter(loader.busy)
-        m.submodules.windows = windows = restarted(
-            Sequencer(fields=shape.window_fields, rows=shape.window_rows)
-        )
-        m.submodules.tiles = tiles = restarted(
-            Sequencer(fields=shape.tile_fields, rows=shape.tile_rows)
-        )
-        m.submodules.intake = intake = restarted(Intake(shape))
-        m.submodules.order = order = restarted(Order(shape))
-        m.submodules.integrate = integrate = restarted(Integrate(shape))
-        m.submodules.fire = fire = restarted(Fire(shape))
-        m.submodules.outlet = output = restarted(Output(shape))
+        def add(name: str, stage: Stage) -> Stage:
+            m.submodules[name] = ResetInserter(loader.busy)(stage)
+            return stage
 
-        for source, sink in (
-            (wiring.flipped(self.program), loader.program),
-            (loader.write(Memory.WINDOWS), windows.write),
-            (loader.write(Memory.TILES), tiles.write),
-            (loader.write(Memory.NEURONS), fire.write),
-            *(
-                (loader.write(Memory.WEIGHTS + n), write)
-                for n, write in enumerate(integrate.writes)
-            ),
-            (windows.o, order.windows),
-            (tiles.o, fire.tiles),
-            (wiring.flipped(self.sample), intake.sample),
-            (order.step, integrate.step),
-            (integrate.drain, fire.drain),
-            (fire.results, output.results),
-            (output.result, wiring.flipped(self.result)),
-        ):
-            wiring.connect(m, source, sink)
+        def sequence(memory: Memory, fields: dict[str, int], sink: wiring.PureInterface) -> None:
+            _, rows = shape.memories[memory]
+            sequencer = add(memory.name.lower(), Sequencer(fields=fields, rows=rows))
+            wiring.connect(m, loader.write(memory), sequencer.write)
+            wiring.connect(m, sequencer.o, sink)
 
-        # The program never lets intake and fire send spikes at the same time.
-        outer, inner = intake.spikes, fire.spikes
-        m.d.comb += [
-            order.spikes.times.eq(Cat(outer.times) | Cat(inner.times)),
-            order.spikes.close.eq(outer.close | inner.close),
-            order.spikes.indices.eq(Cat(outer.indices) | Cat(inner.indices)),
-            order.release.eq(fire.release | output.release),
-            intake.admit.eq(order.admit),
-        ]
+        order = add("order", Order(shape))
+        integrate = add("integrate", Integrate(shape))
+        fire = add("fire", Fire(shape))
+        output = add("outlet", Output(shape))
+        sequence(Memory.WINDOWS, shape.window_fields, order.windows)
+        sequence(Memory.TILES, shape.tile_fields, fire.tiles)
+        for bank, write in enumerate(integrate.writes):
+            wiring.connect(m, loader.write(Memory.WEIGHTS + bank), write)
+        wiring.connect(m, loader.write(Memory.NEURONS), fire.write)
+        wiring.connect(m, order.step, integrate.step)
+        wiring.connect(m, integrate.drain, fire.drain)
+        wiring.connect(m, fire.results, output.results)
+        wiring.connect(m, output.result, wiring.flipped(self.result))
+        m.d.comb += order.release.eq(fire.release | output.release)
+
+        if shape.gathers:
+            store, gather = add("store", Store(shape)), add("gather", Gather(shape))
+            sequence(Memory.GATHERS, shape.gather_fields, gather.gathers)
+            wiring.connect(m, loader.write(Memory.PATTERNS), gather.write)
+            wiring.connect(m, wiring.flipped(self.sample), store.sample)
+            wiring.connect(m, fire.words, store.words)
+            wiring.connect(m, store.reader, gather.reader)
+            wiring.connect(m, gather.spikes, order.spikes)
+            m.d.comb += [gather.freed.eq(order.freed), gather.resume.eq(fire.words.close)]
+        else:
+            intake = add("intake", Intake(shape))
+            wiring.connect(m, wiring.flipped(self.sample), intake.sample)
+            # The program never lets intake and fire send spikes at the same time.
+            outer, inner = intake.spikes, fire.words
+            m.d.comb += [
+                order.spikes.times.eq(Cat(outer.times) | Cat(inner.times)),
+                order.spikes.indices.eq(Cat(outer.indices) | inner.address.replicate(shape.banks)),
+                order.spikes.close.eq(outer.close | inner.close),
+                intake.admit.eq(order.admit),
+            ]
         return m

@@ -1,6 +1,6 @@
-"""The neurons' second phase, solved instead of simulated."""
+"""From a tile's potentials to spike times."""
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,53 +8,18 @@ from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ttfs import signatures
+from spikefold.hdl.ttfs.neuron import Pool, Ramp
 from spikefold.hdl.ttfs.sequencer import descriptors
 from spikefold.program.ttfs.shape import Memory, Shape
 
 
-class Ramp(wiring.Component):
-    """When a neuron fires: ⌊charge / slope⌋, clamped to the window, at a bit a cycle.
-
-    ``time`` follows ``charge`` and ``slope`` by ``time_bits`` cycles, and ``window`` at once.
-    """
-
-    def __init__(self, shape: Shape) -> None:
-        super().__init__(
-            {
-                "charge": In(signed(shape.charge_bits)),
-                "slope": In(shape.neuron_fields["slope"]),
-                "window": In(shape.time_bits),
-                "time": Out(shape.time_bits),
-            }
-        )
-
-    def elaborate(self, platform: None) -> Module:
-        m = Module()
-        bits, width = len(self.time), len(self.slope)
-        slope, digits = self.slope, self.charge[:bits]
-        remainder = self.charge[bits : bits + width]
-        early = self.charge[bits + width : -1].any() | (remainder >= slope)
-        quotient = Cat()
-        for _ in range(bits):
-            dividend = Cat(digits[-1], remainder)
-            reduced = dividend - slope
-            fits = ~reduced[-1]
-            remainder = delayed(m, Mux(fits, reduced, dividend)[:width])
-            quotient = delayed(m, Cat(fits, quotient))
-            slope, digits = delayed(m, slope), delayed(m, digits[:-1])
-
-        silent, early = delayed(m, self.charge[-1], bits), delayed(m, early, bits)
-        clamped = Mux(early | (quotient > self.window), self.window, quotient)
-        m.d.comb += self.time.eq(Mux(silent, 0, clamped))
-        return m
-
-
 class Fire(wiring.Component):
-    """Adds the biases to a tile's potentials and finds their spike times, ``banks`` a cycle.
+    """Adds the biases to a tile's potentials, pools them and finds their spike times, a step of
+    ``banks`` neurons a cycle.
 
-    Charges show three cycles after ``drain.start``, and spike times ``time_bits + 1`` after that.
-    Never stalls. ``release`` comes once the next tile could not overtake this one; for a tile that
-    is emitted, the output stage gives it instead.
+    Charges show three cycles after ``drain.start``, or four with spike memory, and spike times
+    ``time_bits + 1`` after that. Never stalls. ``release`` comes once the next tile could not
+    overtake this one; for a tile that is emitted, the output stage gives it instead.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -64,7 +29,7 @@ class Fire(wiring.Component):
                 "write": In(row_write(*shape.memories[Memory.NEURONS])),
                 "tiles": In(descriptors(shape.tile_fields)),
                 "drain": In(signatures.drain(shape)),
-                "spikes": Out(signatures.spikes(shape)),
+                "words": Out(signatures.words(shape)),
                 "results": Out(signatures.results(shape)),
                 "release": Out(1),
             }
@@ -72,67 +37,90 @@ class Fire(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, start = self._shape, self.drain.start
+        shape, start, following = self._shape, self.drain.start, self.tiles.payload
         fields = shape.neuron_fields
         neuron = data.StructLayout({"bias": signed(fields["bias"]), "slope": fields["slope"]})
-        m.submodules.neurons = memory = ram(
-            data.ArrayLayout(neuron, shape.banks), shape.neuron_rows
-        )
+        row_layout = data.ArrayLayout(neuron, shape.banks)
+        m.submodules.neurons = memory = ram(row_layout, shape.neuron_rows)
         drive(m, memory.write_port(), self.write)
         read = memory.read_port()
 
-        # `tile`, `valid` and `left` describe the group whose row the RAM is answering with.
-        tile = Signal(self.tiles.payload.shape(), reset_less=True)
+        # These describe the step whose row the RAM is answering with.
+        tile = Signal(following.shape(), reset_less=True)
+        left, tap = Signal.like(tile.last_step, reset_less=True), Signal.like(tile.last_tap)
+        address = Signal.like(self.words.address)
+        valid, owing, spiking = Signal(), Signal(), Signal(reset_less=True)
+        final = valid & (left == 0)
+        completes = valid & (tap == tile.last_tap)
+
         row = Signal(range(shape.neuron_rows), reset_less=True)
-        left = Signal(range(shape.groups), reset_less=True)
-        valid, owing = Signal(), Signal()
         m.d.comb += [
             self.tiles.ready.eq(start),
-            read.addr.eq(Mux(start, self.tiles.payload.neuron_row, row)),
-            self.release.eq(owing & (left < shape.fire_lead + 1)),
+            read.addr.eq(Mux(start, following.neuron_row, row)),
+            self.release.eq(owing & (left <= shape.fire_lead)),
         ]
-        m.d.sync += [row.eq(read.addr + 1), left.eq(left - 1)]
-        with m.If(left == 0):
-            m.d.sync += valid.eq(0)
-        with m.If(self.release):
-            m.d.sync += owing.eq(0)
+        m.d.sync += [
+            row.eq(read.addr + 1),
+            left.eq(left - 1),
+            valid.eq(valid & ~final),
+            owing.eq(owing & ~self.release),
+        ]
+        with m.If(valid):
+            m.d.sync += tap.eq(Mux(completes, 0, tap + 1))
+        with m.If(completes & ~tile.emit):
+            m.d.sync += address.eq(Mux(final & tile.close, 0, address + 1))
         with m.If(start):
             m.d.sync += [
-                tile.eq(self.tiles.payload),
-                left.eq(self.tiles.payload.last_lane >> shape.tree_levels),
+                tile.eq(following),
+                left.eq(following.last_step),
+                spiking.eq(following.window.any()),
                 valid.eq(1),
-                owing.eq(~self.tiles.payload.emit),
+                owing.eq(~following.emit),
             ]
+            if shape.gathers:
+                m.d.sync += address.eq(following.address)
+
+        to_charge = 2 + shape.gathers
+        to_time = to_charge + shape.time_bits
+        passing = delayed(m, completes & ~tile.emit, to_time, init=0)
+
+        def when_solved(flag: Value) -> Value:
+            charged = delayed(m, flag & tile.emit & ~spiking, to_charge, init=0)
+            return charged | delayed(m, flag & tile.emit & spiking, to_time + 1, init=0)
+
+        # Pooled results come with gaps, so the output stage could catch up unless it waits.
+        sendable = final if shape.gathers else delayed(m, start, init=0)
+        m.d.comb += [
+            self.words.valid.eq(delayed(m, passing, init=0)),
+            self.words.address.eq(delayed(m, address, to_time + 1)),
+            self.words.close.eq(delayed(m, final & tile.close, to_time + 1, init=0)),
+            self.results.valid.eq(when_solved(completes)),
+            self.results.sendable.eq(when_solved(sendable)),
+            # No tile follows an emitted one until the output stage is done with these.
+            self.results.last_result.eq(tile.last_result),
+            self.results.spiking.eq(spiking),
+            self.results.last.eq(tile.last),
+        ]
 
         neurons = delayed(m, read.data)
-        to_time = 2 + shape.time_bits
-        window = delayed(m, tile.window, to_time)
-        passing = delayed(m, valid & ~tile.emit, to_time, init=0)
-        closing = delayed(m, valid & ~tile.emit & tile.close & (left == 0), to_time, init=0)
-        index = Signal(shape.index_bits)
-        m.d.sync += [self.spikes.close.eq(closing), index.eq(Mux(closing, 0, index + passing))]
-        passed_index = delayed(m, index)
-
-        # A program emits one layer, so these hold still until the output stage has taken them.
-        m.d.comb += [
-            self.results.last_lane.eq(tile.last_lane),
-            self.results.spiking.eq(tile.spiking),
-            self.results.last.eq(tile.last),
-            self.results.valid.eq(
-                delayed(m, valid & tile.emit & ~tile.spiking, 2, init=0)
-                | delayed(m, valid & tile.emit & tile.spiking, to_time + 1, init=0)
-            ),
-        ]
+        window, first_tap = delayed(m, tile.window, to_time), delayed(m, tap == 0, 2)
+        stepping = delayed(m, valid, init=0)
         for bank in range(shape.banks):
-            m.submodules[f"ramp{bank}"] = ramp = Ramp(shape)
             charge = delayed(m, self.drain.potentials[bank] + neurons[bank].bias)
-            low_bits = Mux(tile.spiking, delayed(m, ramp.time), charge[: shape.time_bits])
+            slope = delayed(m, neurons[bank].slope)
+            if shape.gathers:
+                m.submodules[f"pool{bank}"] = pool = Pool(shape)
+                present = delayed(m, stepping & neurons[bank].slope.any())
+                m.d.comb += [pool.first.eq(first_tap), pool.present.eq(present)]
+                m.d.comb += [pool.charge.eq(charge), pool.slope.eq(slope)]
+                charge, slope = pool.kept_charge, pool.kept_slope
+            m.submodules[f"ramp{bank}"] = ramp = Ramp(shape)
+            low_bits = Mux(spiking, delayed(m, ramp.time), charge[: shape.time_bits])
             m.d.comb += [
                 ramp.charge.eq(charge),
-                ramp.slope.eq(delayed(m, neurons[bank].slope)),
+                ramp.slope.eq(slope),
                 ramp.window.eq(window),
-                self.spikes.indices[bank].eq(passed_index),
                 self.results.values[bank].eq(Cat(low_bits, charge[shape.time_bits :])),
             ]
-            m.d.sync += self.spikes.times[bank].eq(Mux(passing, ramp.time, 0))
+            m.d.sync += self.words.times[bank].eq(Mux(passing, ramp.time, 0))
         return m

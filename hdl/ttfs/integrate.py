@@ -8,14 +8,14 @@ from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ttfs import signatures
+from spikefold.network.conv import SHIFTS
 from spikefold.program.ttfs.shape import DIGIT_BITS, ZERO_ROW, Memory, Shape
-
 
 _CHAIN_BITS = 20
 
 
 class Bank(wiring.Component):
-    """One bank's weights, in offset binary. The ``row`` of cycle n shows in ``weights`` in cycle n + 3."""
+    """One bank's weights, in offset binary. ``weights`` follows ``row`` by three cycles."""
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
@@ -89,6 +89,7 @@ class AdderTrees(wiring.Component):
 class Lane(wiring.Component):
     """One neuron: the slope sums weights, and the potential sums slopes.
 
+    Where weights can be shifted, ``weight`` and ``shift`` come a cycle before the other inputs.
     ``shadow`` takes the potential on ``fire``, and otherwise its neighbour's ``shifted``.
     """
 
@@ -98,6 +99,7 @@ class Lane(wiring.Component):
         super().__init__(
             {
                 "weight": In(signed(shape.weight_bits + shape.tree_levels)),
+                "shift": In(shape.window_fields["shift"]),
                 **{flag: In(1) for flag in ("idle", "tick", "coarse", "fire")},
                 "shifted": In(potential),
                 "shadow": Out(potential),
@@ -110,8 +112,12 @@ class Lane(wiring.Component):
         slope = Signal(signed(shape.lane_slope_bits), reset_less=True)
         potential = Signal(signed(shape.potential_bits), reset_less=True)
         rise = Mux(self.coarse, slope << DIGIT_BITS, slope) if len(shape.digit_bits) > 1 else slope
+        weight = self.weight
+        if shape.shifts:
+            none, some, most = (weight << places for places in SHIFTS)
+            weight = delayed(m, Mux(self.shift[1], most, Mux(self.shift[0], some, none)))
         m.d.sync += [
-            slope.eq(Mux(self.idle, 0, slope + self.weight)),
+            slope.eq(Mux(self.idle, 0, slope + weight)),
             potential.eq(Mux(self.fire, 0, Mux(self.tick, potential + rise, potential))),
         ]
         m.d.comb += self.shadow.eq(delayed(m, Mux(self.fire, potential, self.shifted)))
@@ -122,7 +128,7 @@ class Integrate(wiring.Component):
     """Plays steps through the lanes, and drains each finished tile through a shadow shift chain,
     so that the next tile starts at once.
 
-    ``drain.start`` comes ``4 + tree_levels`` cycles after the step that fires.
+    ``drain.start`` comes ``sum_cycles + 1`` cycles after the step that fires.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -147,9 +153,10 @@ class Integrate(wiring.Component):
             m.d.comb += bank.row.eq(Mux(step.valid[number], row, ZERO_ROW))
             m.d.comb += trees.rows[number].eq(bank.weights)
 
-        summed = 3 + shape.tree_levels
+        summed = shape.sum_cycles
         m.d.comb += trees.idle.eq(delayed(m, step.idle, 3, init=1))
-        idle = delayed(m, trees.idle, shape.tree_levels, init=1)
+        idle = delayed(m, trees.idle, summed - 3, init=1)
+        shift = delayed(m, step.shift, summed - 1)
         tick = delayed(m, step.tick, summed + 1, init=0)
         coarse = delayed(m, step.coarse, summed + 1)
         m.d.comb += self.drain.start.eq(delayed(m, step.fire, summed + 1, init=0))
@@ -159,7 +166,8 @@ class Integrate(wiring.Component):
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             m.d.comb += [lane.idle.eq(idle), lane.tick.eq(tick), lane.fire.eq(fire)]
-            m.d.comb += [lane.coarse.eq(coarse), lane.weight.eq(trees.sums[number])]
+            m.d.comb += [lane.coarse.eq(coarse), lane.shift.eq(shift)]
+            m.d.comb += lane.weight.eq(trees.sums[number])
             if number < shape.banks:
                 m.d.comb += self.drain.potentials[number].eq(lane.shadow)
             else:

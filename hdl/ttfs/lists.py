@@ -5,15 +5,14 @@ places behind it, a head holds the first two, and every link carries the news of
 goes on four places further: soon enough to end a tick without waiting for any RAM.
 """
 
-from typing import Literal
-
 from amaranth import Array, Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.ttfs.shape import BUFFERS, DIGIT_BITS, HEAD_FLAGS, Shape
+from spikefold.program.ttfs.shape import DIGIT_BITS, HEAD_FLAGS, Shape
 
 
 def head_layout(shape: Shape) -> data.StructLayout:
@@ -48,8 +47,9 @@ class Heads(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         ticks = 1 << len(self.push_tick)
-        style: Literal["block"] | None = None if self._lut_ram else "block"
-        m.submodules.memory = memory = ram(self.head.shape(), ticks, style)
+        layout = self.head.shape()
+        memory = Memory(shape=layout, depth=ticks, init=[]) if self._lut_ram else ram(layout, ticks)
+        m.submodules.memory = memory
         write = memory.write_port()
         tick = Mux(self.walking, self.walk_tick, self.push_tick)
         if self._lut_ram:
@@ -79,14 +79,16 @@ def list_control(shape: Shape) -> wiring.Signature:
     digits = len(shape.digit_bits)
     return wiring.Signature(
         {
-            "write_buffer": Out(range(BUFFERS)),
-            "filled": Out(BUFFERS),
+            "write_buffer": Out(range(shape.buffers)),
+            "filled": Out(shape.buffers),
             "next_tick": Out(shape.digit_bits[0]),
-            "queued": Out(BUFFERS * digits),  # One-hot: the lists whose head is next to be walked.
-            "clear": Out(BUFFERS * digits),
+            "queued": Out(
+                shape.buffers * digits
+            ),  # One-hot: the lists whose head is next to be walked.
+            "clear": Out(shape.buffers * digits),
             "advance": Out(1),  # The present tick ends with this cycle.
             "from_head": Out(1),  # One of a tick's first two cycles.
-            "read_buffer": Out(range(BUFFERS)),
+            "read_buffer": Out(range(shape.buffers)),
             "coarse": Out(1),
         }
     )
@@ -123,7 +125,7 @@ class Lists(wiring.Component):
         links = []
         for digit, bits in enumerate(shape.digit_bits):
             tick = self.time[digit * DIGIT_BITS :][:bits]
-            buffers = [Heads(shape, bits) for _ in range(BUFFERS)]
+            buffers = [Heads(shape, bits) for _ in range(shape.buffers)]
             for buffer, heads in enumerate(buffers):
                 m.submodules[f"heads{buffer}_{digit}"] = heads
                 number = buffer * digits + digit
@@ -138,7 +140,9 @@ class Lists(wiring.Component):
                 ]
                 queued |= Mux(control.queued[number], heads.head, 0)
 
-            m.submodules[f"links{digit}"] = memory = ram(link_layout, BUFFERS << shape.index_bits)
+            m.submodules[f"links{digit}"] = memory = ram(
+                link_layout, shape.buffers << shape.index_bits
+            )
             write, read = memory.write_port(), memory.read_port()
             displaced = [heads.displaced for heads in buffers]
             old = Array(Cat(head.second, head.longer[-1]) for head in displaced)[write_buffer]

@@ -11,7 +11,7 @@ from spikefold.hdl.pipeline import decremented, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.lists import Lists, list_control
 from spikefold.hdl.ttfs.sequencer import descriptors
-from spikefold.program.ttfs.shape import BUFFERS, DIGIT_BITS, Shape
+from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
 
 
 class Order(wiring.Component):
@@ -20,7 +20,7 @@ class Order(wiring.Component):
     The first step comes three cycles after ``close``. A tick lasts until its fullest bank is done,
     and a window that fires does not end before a ``release`` has answered the one before it.
     ``admit`` asks for a sample: after a reset, which takes a cycle a tick to empty the lists, and
-    whenever a descriptor says so. The program sees to it that spikes come only to a free buffer.
+    whenever a descriptor says so. ``freed`` says that a buffer may be filled again.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -32,25 +32,26 @@ class Order(wiring.Component):
                 "step": Out(signatures.step(shape)),
                 "release": In(1),
                 "admit": Out(1),
+                "freed": Out(1),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
         shape, window, step = self._shape, self.windows.payload, self.step
-        digits = len(shape.digit_bits)
+        buffers, digits = shape.buffers, len(shape.digit_bits)
         control = list_control(shape).create()
 
         # Two ticks are in hand: the queued one, whose heads are being read, and the one in play.
         advance, sweeping, queued = Signal(init=1), Signal(init=1), Signal()
         tick = Signal(shape.digit_bits[0], init=-1 % (1 << shape.digit_bits[0]))
-        filled = Signal(BUFFERS, init=(1 << BUFFERS) - 1)
-        write_buffer, read_buffer = Signal(range(BUFFERS)), Signal(range(BUFFERS))
-        final_tick = Signal(reset_less=True)
+        filled = Signal(buffers, init=(1 << buffers) - 1)
+        write_buffer, read_buffer = Signal(range(buffers)), Signal(range(buffers))
+        ends = Signal()  # The queued tick is its window's last.
         coarse = window.coarse if digits > 1 else 0
 
         # The OR of a buffer's times is a cheap bound on its earliest spike: play starts there.
-        earliest = Array(Signal(shape.time_bits, name=f"earliest{n}") for n in range(BUFFERS))
+        earliest = Array(Signal(shape.time_bits, name=f"earliest{n}") for n in range(buffers))
         for buffer, bound in enumerate(earliest):
             with m.If(write_buffer == buffer):
                 m.d.sync += bound.eq(reduce(or_, self.spikes.times, bound))
@@ -61,19 +62,15 @@ class Order(wiring.Component):
 
         bound = Cat(earliest[read_buffer])
         first_tick = Mux(coarse, bound[DIGIT_BITS:], bound[:DIGIT_BITS])
-        # Block RAM shows the last spike's head a cycle later than LUT RAM does.
-        settled = (
-            filled
-            if shape.lut_ram
-            else filled & delayed(m, filled & ~sweeping.replicate(BUFFERS), init=0)
-        )
-        waiting = self.windows.valid & settled.bit_select(read_buffer, 1)
-        begins = advance & ~queued & ~sweeping & waiting  # So an idle step parts the windows.
-        ends = queued & final_tick
-        dropping = Signal(BUFFERS * digits, init=(1 << BUFFERS * digits) - 1)
+        retires = advance & ends & window.drop & (coarse == 0)
+        waiting = filled.bit_select(read_buffer, 1) & ~sweeping
+        if not shape.lut_ram:  # Block RAM shows the last spike's head a cycle later.
+            waiting = delayed(m, waiting & ~retires, init=0)
+        begins = advance & ~queued & waiting & self.windows.valid  # So an idle step comes first.
+        dropping = Signal(buffers * digits, init=(1 << buffers * digits) - 1)
         lists = Cat(
             (read_buffer == buffer) & (coarse == digit)
-            for buffer in range(BUFFERS)
+            for buffer in range(buffers)
             for digit in range(digits)
         )
         m.d.comb += [
@@ -82,7 +79,9 @@ class Order(wiring.Component):
             ),
             self.windows.ready.eq(advance & ends),
         ]
-        m.d.sync += [tick.eq(control.next_tick), final_tick.eq(control.next_tick[1:] == 0)]
+        m.d.sync += tick.eq(control.next_tick)
+        with m.If(advance):
+            m.d.sync += ends.eq(Mux(queued, tick == 2, begins & (first_tick[1:] == 0)))
         with m.If(begins):
             m.d.sync += [
                 queued.eq(1),
@@ -94,23 +93,26 @@ class Order(wiring.Component):
         swept = sweeping & (tick == 0)
         with m.If(swept):
             m.d.sync += [sweeping.eq(0), filled.eq(0), dropping.eq(0)]
-        with m.If(advance & ends & window.drop & (coarse == 0)):
+        with m.If(retires):
             m.d.sync += read_buffer.eq(read_buffer + 1)
             for buffer, bound in enumerate(earliest):
                 with m.If(read_buffer == buffer):
                     m.d.sync += [filled[buffer].eq(0), bound.eq(0)]
-        m.d.sync += self.admit.eq(swept | begins & window.admit)
+        m.d.sync += self.admit.eq(swept | begins & window.admit.any())
 
-        playing, firing, may_fire = Signal(), Signal(), Signal(init=1)
+        playing, firing, retiring, may_fire = Signal(), Signal(), Signal(), Signal(init=1)
         with m.If(advance):
             m.d.sync += [
                 playing.eq(queued),
                 firing.eq(ends & window.fire),
+                retiring.eq(retires),
                 step.weight_row.eq(window.weight_row),
+                step.shift.eq(window.shift),
                 control.coarse.eq(coarse),
                 control.read_buffer.eq(read_buffer),
             ]
         m.d.sync += [
+            self.freed.eq(advance & retiring),
             may_fire.eq(self.release | may_fire & ~step.fire),
             control.from_head.eq(advance | delayed(m, advance)),
         ]

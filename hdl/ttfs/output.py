@@ -14,7 +14,7 @@ from spikefold.program.ttfs.shape import Shape, address_bits
 class Output(wiring.Component):
     """Holds one tile, so that fire never stalls, and sends it a value a beat.
 
-    The first beat shows three cycles after the first results. ``release`` asks for the next tile.
+    The first beat shows three cycles after ``sendable``. ``release`` asks for the next tile.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -34,16 +34,15 @@ class Output(wiring.Component):
         m.submodules.memory = memory = ram(results.values.shape(), rows, style=None)
         write, read = memory.write_port(), memory.read_port()
 
-        row, arriving = Signal(range(rows)), Signal()
+        row = Signal(range(rows))
         m.d.comb += [write.addr.eq(row), write.data.eq(results.values), write.en.eq(results.valid)]
-        m.d.sync += [row.eq(Mux(results.valid, row + 1, 0)), arriving.eq(results.valid)]
+        m.d.sync += row.eq(Mux(self.release, 0, row + results.valid))
 
-        # Reading starts a cycle behind writing and is no faster, so it never catches up.
         lane = Signal(address_bits(shape.lanes))
         reading, holding, last, spiking = (Signal() for _ in range(4))
         bank = Signal(shape.tree_levels)
         moves = ~result.tvalid | result.tready
-        final = lane == results.last_lane
+        final = lane == results.last_result
         m.d.comb += [read.addr.eq(lane >> shape.tree_levels), read.en.eq(moves)]
         m.d.sync += self.release.eq(moves & reading & final)
         with m.If(moves):
@@ -59,6 +58,6 @@ class Output(wiring.Component):
             ]
             with m.If(reading):
                 m.d.sync += [lane.eq(Mux(final, 0, lane + 1)), reading.eq(~final)]
-        with m.If(results.valid & ~arriving):
+        with m.If(results.sendable):
             m.d.sync += reading.eq(1)
         return m

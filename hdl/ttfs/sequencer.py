@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import decremented, delayed
 
 
 def descriptors(fields: Mapping[str, int]) -> stream.Signature:
@@ -19,7 +19,8 @@ class Sequencer(wiring.Component):
     """Offers a memory's rows in turn, and starts again after one whose ``last`` field is set.
 
     Each stage of the core has its own, so no descriptor has to travel down the pipeline. The next
-    row is ready at once if three cycles have passed since the one before was offered.
+    row is ready at once if three cycles have passed since the one before was offered. A row with
+    ``repeats`` is offered again, as :mod:`spikefold.program.ttfs.descriptors` describes.
     """
 
     def __init__(self, *, fields: Mapping[str, int], rows: int) -> None:
@@ -35,14 +36,23 @@ class Sequencer(wiring.Component):
         row = Signal(range(self._rows))
         current = Signal(self.o.payload.shape(), reset_less=True)
         fetched = Signal()
-        take = fetched & (~self.o.valid | self.o.ready)
+        final = current.repeats == 0
+        vacant = ~self.o.valid | self.o.ready & final
+        take = fetched & vacant
         stepping = delayed(m, take, init=0)
         fetching = delayed(m, stepping, init=1)
 
         m.d.comb += [read.addr.eq(row), self.o.payload.eq(current)]
+        fields = dict(self.o.payload.shape())
+        for flag in sorted(fields.keys() & {"last", "close", "pause"}):
+            m.d.comb += self.o.payload[flag].eq(current[flag] & final)
         m.d.sync += fetched.eq(fetching | fetched & ~take)
-        with m.If(~self.o.valid | self.o.ready):
+        with m.If(vacant):
             m.d.sync += [current.eq(read.data), self.o.valid.eq(fetched)]
+        with m.Elif(self.o.ready):
+            m.d.sync += current.repeats.eq(decremented(current.repeats))
+            if "address" in fields:
+                m.d.sync += current.address.eq(current.address + current.stride)
         with m.If(stepping):
             m.d.sync += row.eq(Mux(current.last, 0, row + 1))
         return m

@@ -2,9 +2,9 @@
 
 from amaranth import signed
 from amaranth.lib import data, wiring
-from amaranth.lib.wiring import Out
+from amaranth.lib.wiring import In, Out
 
-from spikefold.program.ttfs.shape import Shape, address_bits
+from spikefold.program.ttfs.shape import ARRIVAL_BITS, Shape, address_bits
 
 
 def spikes(shape: Shape) -> wiring.Signature:
@@ -18,19 +18,52 @@ def spikes(shape: Shape) -> wiring.Signature:
     )
 
 
+def words(shape: Shape) -> wiring.Signature:
+    """Fire's spike times, which are 0 unless ``valid``. ``close`` comes with a layer's last.
+
+    With no spike memory, ``address`` counts a layer's words, and rests at 0 between layers.
+    """
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "address": Out(address_bits(shape.spike_rows) if shape.gathers else shape.index_bits),
+            "times": Out(data.ArrayLayout(shape.time_bits, shape.banks)),
+            "close": Out(1),
+        }
+    )
+
+
+def spike_reader(shape: Shape) -> wiring.Signature:
+    """Spike memory as it serves gather. ``times`` follows ``address`` by two cycles.
+
+    ``arrived`` counts 32nds of the sample's region until it is ``complete``, and ``recycle`` lets
+    the next sample in.
+    """
+    return wiring.Signature(
+        {
+            "address": In(address_bits(shape.spike_rows)),
+            "times": Out(shape.time_bits * shape.banks),
+            "arrived": Out(ARRIVAL_BITS + 1),
+            "complete": Out(1),
+            "recycle": In(1),
+        }
+    )
+
+
 def step(shape: Shape) -> wiring.Signature:
     """One cycle's work for the lanes.
 
-    Each ``valid`` bank adds weight row ``weight_row + index`` to the slopes. After that, ``tick``
-    adds the slopes to the potentials, 16 times over if ``coarse``, and then ``fire`` hands the
-    potentials on and clears them. Windows are parted by at least one ``idle`` step, which clears
-    the slopes and does nothing else.
+    Each ``valid`` bank adds weight row ``weight_row + index``, shifted, to the slopes. Then
+    ``tick`` adds the slopes to the potentials, 16 times over if ``coarse``, and then ``fire`` hands
+    the potentials on and clears them. Windows are parted by at least one ``idle`` step, which
+    clears the slopes and does nothing else.
     """
     return wiring.Signature(
         {
             "valid": Out(shape.banks),
             "indices": Out(data.ArrayLayout(shape.index_bits, shape.banks)),
             "weight_row": Out(address_bits(shape.weight_rows)),
+            "shift": Out(shape.window_fields["shift"]),
             **{flag: Out(1) for flag in ("tick", "coarse", "fire", "idle")},
         }
     )
@@ -47,7 +80,8 @@ def drain(shape: Shape) -> wiring.Signature:
 
 
 def results(shape: Shape) -> wiring.Signature:
-    """A tile's outputs, ``banks`` a cycle, in consecutive ``valid`` cycles.
+    """A tile's outputs, ``banks`` in each ``valid`` cycle. None comes too late for a reader
+    that starts after ``sendable``.
 
     If ``spiking``, only the bits of a spike time count in each value.
     """
@@ -55,7 +89,8 @@ def results(shape: Shape) -> wiring.Signature:
         {
             "valid": Out(1),
             "values": Out(data.ArrayLayout(signed(shape.charge_bits), shape.banks)),
-            "last_lane": Out(address_bits(shape.lanes)),
+            "sendable": Out(1),
+            "last_result": Out(address_bits(shape.lanes)),
             "spiking": Out(1),
             "last": Out(1),
         }

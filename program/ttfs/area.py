@@ -1,7 +1,7 @@
 """What the TTFS core takes of an FPGA. The LUT counts are fitted to nextpnr's."""
 
 from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Family, Resources
-from spikefold.program.ttfs.shape import BUFFERS, HEAD_FLAGS, Memory, Shape
+from spikefold.program.ttfs.shape import HEAD_FLAGS, Memory, Shape
 
 
 def estimate(shape: Shape, family: Family) -> Resources:
@@ -11,10 +11,12 @@ def estimate(shape: Shape, family: Family) -> Resources:
             sprams += -(-bits // SPRAM_BITS) * -(-rows // SPRAM_ROWS)
         else:
             rams += family.rams(rows, bits)
+    if shape.gathers:
+        rams += family.rams(shape.spike_rows, shape.banks * shape.time_bits)
     lists = shape.banks * len(shape.digit_bits)
-    rams += lists * family.rams(BUFFERS << shape.index_bits, shape.index_bits + 1)
+    rams += lists * family.rams(shape.buffers << shape.index_bits, shape.index_bits + 1)
     if not family.has_lut_ram:
-        rams += lists * BUFFERS * family.rams(16, 2 * shape.index_bits + HEAD_FLAGS)
+        rams += lists * shape.buffers * family.rams(16, 2 * shape.index_bits + HEAD_FLAGS)
         rams += family.rams(shape.groups, shape.banks * shape.charge_bits)
     return Resources(luts=_luts(shape, family), rams=rams, sprams=sprams)
 

@@ -2,56 +2,63 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network import Network
+from spikefold.network import INPUT, Network
 from spikefold.network.errors import CapacityError
-from spikefold.program.chip import SPRAM_ROWS, Chip, Family, Resources
+from spikefold.program.capacity import Arrangement
+from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Chip, Family, Resources
 from spikefold.program.image import Image, pack_fields, pad_columns
 from spikefold.program.ttfs import area, cycles
 from spikefold.program.ttfs.images import make_images
-from spikefold.program.ttfs.schedule import chain, make_schedule
-from spikefold.program.ttfs.shape import MOST_FAN_IN, Memory, Shape, code_bits
+from spikefold.program.ttfs.lowering import lower
+from spikefold.program.ttfs.schedule import Schedule, make_schedules
+from spikefold.program.ttfs.shape import MOST_REACH, Memory, Shape, code_bits
 
 _NEEDS = {
-    "weight_bits": "bits a weight",
-    "time_bits": "bits a spike time",
-    "fan_in": "inputs to a layer",
+    "fan_in": "inputs to a window",
+    "reach": "weights to a potential",
     "weight_rows": "rows of weights in each bank",
     "neuron_rows": "rows of neurons",
     "window_rows": "window descriptors",
     "tile_rows": "tile descriptors",
 }
-_ROWS = {
+_GATHER_NEEDS = _NEEDS | {
+    "input_rows": "words of spike memory for a sample",
+    "hidden_rows": "words of spike memory for its layers",
+    "gather_rows": "gather descriptors",
+    "pattern_rows": "rows of patterns",
+    "pool_taps": "taps to a pool",
+    "shifts": "shifter for layers with several branches",
+}
+_ROWS = {  # Descriptors come last: they hold the others' addresses.
     "weight_rows": Memory.WEIGHTS,
     "neuron_rows": Memory.NEURONS,
+    "pattern_rows": Memory.PATTERNS,
     "window_rows": Memory.WINDOWS,
     "tile_rows": Memory.TILES,
+    "gather_rows": Memory.GATHERS,
 }
-_MOST_PLANNED_LANES = 256
+_LEAST_HIDDEN_ROWS = 16  # Clearing them outlasts the order stage's own clearing.
+_USUAL_LANES = (4, 8, 12, 16, 24, 32, 36, 48, 64, 72, 96, 128, 144, 192, 256)
 _MOST_SLOTS = 8  # Of one bank in a beat. With more, picking the next spike limits the clock.
 
 
-def _needs(network: Network, lanes: int, banks: int) -> dict[str, int]:
-    schedule = make_schedule(network, lanes, banks)
-    layers = chain(network)
+def _widths(networks: Sequence[Network]) -> dict[str, int]:
+    layers = [layer for network in networks for layer in lower(network).layers]
+    windows = [layer.window for layer in layers] + [n.encoding.window for n in networks]
     return {
-        "weight_bits": max(node.weight_bits for node in layers),
-        "time_bits": _time_bits(network),
-        "fan_in": max(node.fan_in for node in layers),
-        "weight_rows": schedule.weight_rows,
-        "neuron_rows": schedule.neuron_rows,
-        "window_rows": len(schedule.windows),
-        "tile_rows": len(schedule.tiles),
+        "weight_bits": max(layer.node.weight_bits for layer in layers),
+        "time_bits": int(max(windows)).bit_length(),
     }
 
 
-def _time_bits(network: Network) -> int:
-    windows = [network.spans[node.name].high for node in network.nodes if node.spiking]
-    return max([network.encoding.window, *windows]).bit_length()
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,84 +69,160 @@ class TtfsCapacity(Shape):
     def holding(
         cls, networks: Sequence[Network], *, lanes: int, banks: int, port_bits: int = 64
     ) -> Self:
-        """The smallest core of these lanes and banks that runs all of the networks."""
-        least = cls(  # Refuses a bad shape before anything is scheduled on it.
-            **dict.fromkeys(_ROWS, 2),
-            port_bits=port_bits,
-            lanes=lanes,
-            banks=banks,
-            weight_bits=2,
-            time_bits=1,
-            fan_in=32,
-        )
-        needs = [_needs(network, lanes, banks) for network in networks]
-        most = {name: max(getattr(least, name), *(n[name] for n in needs)) for name in _NEEDS}
-        if most["fan_in"] > MOST_FAN_IN:
-            raise CapacityError(
-                f"a layer has {most['fan_in']} inputs, and the TTFS core takes up to "
-                f"{MOST_FAN_IN}. Make that layer's input smaller."
-            )
-        return replace(least, **most | {"fan_in": 1 << (most["fan_in"] - 1).bit_length()})
+        """The smallest core of these lanes and banks that runs all of the networks at its best."""
+        empty = cls._empty(networks, lanes=lanes, banks=banks, port_bits=port_bits)
+        return next(empty._grown(networks))
 
     @classmethod
     def candidates(
         cls, networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
     ) -> Iterator[Self]:
-        codes = 64 // code_bits(max(map(_time_bits, networks)))
-        widths = {node.neurons for network in networks for node in chain(network)}
+        widths, family = _widths(networks), chip.family
+        codes = 64 // code_bits(widths["time_bits"])
         usual_banks = [n for n in (1, 2, 4, 8) if lanes is None or lanes % n == 0]
         for bank_count in usual_banks if banks is None else [banks]:
             port_bits = 32 if 0 < bank_count * _MOST_SLOTS < codes else 64
-            for lane_count in _lane_counts(widths, bank_count) if lanes is None else [lanes]:
-                exact = cls.holding(
+            lane_counts = _lane_counts(networks, bank_count) if lanes is None else [lanes]
+            for lane_count in lane_counts:
+                empty = cls._empty(
                     networks, lanes=lane_count, banks=bank_count, port_bits=port_bits
                 )
-                rounded = exact._in_whole_rams(chip.family)
-                if chip.resources.sprams:
-                    rows = -(-exact.weight_rows // SPRAM_ROWS) * SPRAM_ROWS
-                    yield replace(rounded, weight_rows=rows, spram=1)
-                yield rounded
+                empty = replace(empty, lut_ram=int(family.has_lut_ram))
+                row_bits = lane_count * widths["weight_bits"]
+                homes = [0] if bank_count * family.rams(1, row_bits) < chip.resources.rams else []
+                homes += [1] if bank_count * row_bits <= chip.resources.sprams * SPRAM_BITS else []
+                # One shape that cannot fit is enough to tell the user how far off it is.
+                for spram in homes or ([0] if lane_count == lane_counts[0] else []):
+                    grown = replace(empty, spram=spram)._grown(networks)
+                    yield from dict.fromkeys(shape._in_whole_rams(family) for shape in grown)
+
+    @classmethod
+    def _empty(cls, networks: Sequence[Network], *, lanes: int, banks: int, port_bits: int) -> Self:
+        empty = cls(port_bits=port_bits, lanes=lanes, banks=banks, **_widths(networks))
+        if all(lower(network).is_chain for network in networks):
+            return empty
+        return replace(
+            empty, input_rows=2, hidden_rows=_LEAST_HIDDEN_ROWS, gather_rows=2, pattern_rows=2
+        )
+
+    def _grown(self, networks: Sequence[Network]) -> Iterator[Self]:
+        """This shape with room for the networks, from their fastest programs to their smallest."""
+        ladders = [make_schedules(network, self) for network in networks]
+        for rung in range(max(map(len, ladders))):
+            needs = [ladder[min(rung, len(ladder) - 1)].needs for ladder in ladders]
+            most = {
+                name: max(getattr(self, name), *(n[name] for n in needs)) for name in self._needs
+            }
+            if most["reach"] > MOST_REACH:
+                raise CapacityError(
+                    f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
+                    f"{MOST_REACH:,}. Make the widest layer's input smaller."
+                )
+            for name in most.keys() & {"fan_in", "reach", "pool_taps"}:
+                most[name] = _power_of_two(most[name])
+            if self.gathers:
+                most["input_rows"] += -most["input_rows"] % (self.codes_per_beat // self.banks)
+            yield replace(self, **most)
+
+    @property
+    def _needs(self) -> dict[str, str]:
+        return _GATHER_NEEDS if self.gathers else _NEEDS
 
     def _in_whole_rams(self, family: Family) -> Self:
         """Rows that cost nothing are room for other networks."""
-        rounded = replace(self, lut_ram=int(family.has_lut_ram))
-        for name, memory in _ROWS.items():  # Descriptors come last: they hold addresses.
-            bits, rows = rounded.memories[memory]
-            rounded = replace(rounded, **{name: family.round_rows(rows, bits)})
-        return rounded
+        shape = self
+        if self.gathers:
+            rows = family.round_rows(self.spike_rows, self.banks * self.time_bits)
+            shape = replace(shape, hidden_rows=rows - self.input_rows)
+        for name, memory in _ROWS.items():
+            if memory in shape.memories:
+                bits, rows = shape.memories[memory]
+                if memory == Memory.WEIGHTS and self.spram:
+                    rows += -rows % SPRAM_ROWS
+                else:
+                    rows = family.round_rows(rows, bits)
+                shape = replace(shape, **{name: rows})
+        return shape
 
     @property
     def longest_transfer(self) -> int:
         row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
-        return max(self.fan_in // self.codes_per_beat, 1 + row_beats) * self.port_bytes
+        codes = self.input_rows * self.banks if self.gathers else self.fan_in
+        return max(codes // self.codes_per_beat, 1 + row_beats) * self.port_bytes
 
     def shortfalls(self, network: Network) -> list[str]:
-        return [
-            f"it needs {need} {_NEEDS[name]}, and the core has {getattr(self, name)}"
-            for name, need in _needs(network, self.lanes, self.banks).items()
-            if need > getattr(self, name)
-        ]
+        return _fit(network, self)[1]
 
     def images(self, network: Network) -> list[Image]:
-        return make_images(network, self)
+        return make_images(self.schedule(network), self)
+
+    def schedule(self, network: Network) -> Schedule:
+        """The fastest program that fits."""
+        self.check(network)
+        return _fit(network, self)[0]
+
+    def arrangement(self, network: Network) -> Arrangement:
+        if not self.gathers:
+            return super().arrangement(network)
+        schedule = self.schedule(network)
+        layout = schedule.layouts[INPUT]
+        places = layout.places()
+        return Arrangement(
+            inputs=(
+                places.transpose(1, 2, 0) if schedule.lowered.channels_last else places
+            ).ravel(),
+            size=layout.words * self.banks,
+            outputs=np.argsort(schedule.routines[-1].result_order()),
+        )
 
     def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return pack_fields([pad_columns(codes, self.codes_per_beat)], [code_bits(self.time_bits)])
 
     def cycle_bound(self, network: Network) -> int:
-        return cycles.latency_bound(network, self)
+        return cycles.latency_bound(self.schedule(network), self)
 
     def typical_cycles(self, network: Network) -> float:
-        return float(cycles.latency(network, self, cycles.typical_spikes(network)).mean())
+        return cycles.typical_latency(network, self.schedule(network), self)
 
     def resources(self, family: Family) -> Resources:
         return area.estimate(self, family)
 
 
-def _lane_counts(widths: set[int], banks: int) -> list[int]:
-    """Powers of two, and the fewest lanes that cut some layer into so many tiles."""
-    counts = {-(-width // tiles) for width in widths for tiles in range(1, 9)}
-    counts |= {1 << power for power in range(max(widths).bit_length())}
+@lru_cache(maxsize=16)
+def _fit(network: Network, shape: TtfsCapacity) -> tuple[Schedule, list[str]]:
+    """The fastest schedule that fits, or else the nearest and what it lacks.
+
+    A cut network runs the first layers of the whole one's program, so that reading a layer back
+    tests what really runs, and always fits.
+    """
+    if (whole := network.cut_from) is not None:
+        schedule, problems = _fit(whole, shape)
+        if not problems:
+            return replace(schedule, routines=schedule.routines[: len(network.nodes)]), []
+
+    def lacks(needs: dict[str, int], names: dict[str, str]) -> list[str]:
+        return [
+            f"it needs {needs[name]:,} {what}, and the core has {getattr(shape, name):,}"
+            for name, what in names.items()
+            if needs[name] > getattr(shape, name)
+        ]
+
+    problems = lacks(
+        _widths([network]), {"weight_bits": "bits a weight", "time_bits": "bits a spike time"}
+    )
+    fits = [(s, lacks(s.needs, shape._needs)) for s in make_schedules(network, shape)]
+    schedule, short = min(fits, key=lambda fit: len(fit[1]))
+    if not shape.gathers and not lower(network).is_chain:
+        short = ["it has convolutions or branches, and the core runs only chains of dense layers"]
+    return schedule, problems + short
+
+
+def _lane_counts(networks: Sequence[Network], banks: int) -> list[int]:
+    """For dense layers, powers of two and the fewest lanes that need only so many tiles."""
+    counts = set(_USUAL_LANES)
+    if all(lower(network).is_chain for network in networks):
+        widths = {layer.node.channels for network in networks for layer in lower(network).layers}
+        counts = {-(-width // tiles) for width in widths for tiles in range(1, 9)}
+        counts |= {1 << power for power in range(max(widths).bit_length())}
     step = max(banks, 1)
-    rounded = {-(-count // step) * step for count in counts}
-    return sorted({step} | {count for count in rounded if count <= _MOST_PLANNED_LANES})
+    return sorted({-(-n // step) * step for n in counts if n <= max(_USUAL_LANES)})

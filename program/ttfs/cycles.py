@@ -1,4 +1,4 @@
-"""The TTFS core's latency, worked out from spike times without simulating it."""
+"""The TTFS core's latency, worked out without simulating it."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT, Network
 from spikefold.network.node import Integers
 from spikefold.program.image import pad_columns
-from spikefold.program.ttfs.schedule import make_schedule
+from spikefold.program.ttfs.schedule import Schedule
 from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
 
 Cycles = NDArray[np.int64]
@@ -36,53 +36,69 @@ def window_cycles(digits: Integers, banks: int) -> Cycles:
     return (longest[:, 1:] * played).sum(axis=1).clip(min=1)
 
 
-def latency(network: Network, shape: Shape, spikes: Mapping[str, Integers]) -> Cycles:
-    """Each sample's cycles through an idle core, given the network's trace."""
-    to_fire = 4 + shape.tree_levels
+def chain_latency(schedule: Schedule, shape: Shape, spikes: Mapping[str, Integers]) -> Cycles:
+    """Exactly each sample's cycles through an idle core with no spike memory, given a trace."""
     ordered = intake_cycles(spikes[INPUT], shape) + 2  # The cycle in which order gets its last.
     may_fire = left = np.zeros_like(ordered)
-    for layer in make_schedule(network, shape.lanes, shape.banks).layers:
-        times = spikes[layer.node.inputs[0]]
+    for routine in schedule.routines:
+        times = spikes[routine.layer.node.inputs[0]]
         lengths = {
             coarse: window_cycles(times >> DIGIT_BITS if coarse else times % _TICKS, shape.banks)
-            for coarse in {window.coarse for window in layer.windows}
+            for coarse in {window.coarse for window in routine.windows}
         }
-        tiles = iter(layer.tiles)
+        tiles = iter(routine.tiles)
         end = ordered + (1 if shape.lut_ram else 2)
-        for window in layer.windows:
+        for window in routine.windows:
             end = end + 1 + lengths[window.coarse]
             if not window.fire:
                 continue
             tile, end = next(tiles), np.maximum(end, may_fire)
-            groups = tile.last_lane // shape.banks + 1
-            start = end + to_fire
-            solved = start + 3 + (shape.time_bits + 1 if tile.spiking else 0)
-            if tile.emit:
-                left = solved + 3 + tile.last_lane
+            start = end + shape.sum_cycles + 1
+            solved = start + 3 + (shape.time_bits + 1 if tile.window else 0)
+            if routine is schedule.routines[-1]:
+                left = solved + 3 + tile.last_result
                 may_fire = left + 1
             else:
-                ordered = solved + groups - 1
-                may_fire = start + max(groups - shape.fire_lead, 1) + 2
+                ordered = solved + tile.last_step
+                may_fire = start + max(tile.last_step + 1 - shape.fire_lead, 1) + 2
     return left + 1
 
 
+def typical_latency(network: Network, schedule: Schedule, shape: Shape) -> float:
+    """An estimate from the activity that the network records."""
+    if not shape.gathers:
+        return float(chain_latency(schedule, shape, _typical_spikes(network)).mean())
+    cycles = float(network.outputs)
+    for routine in schedule.routines:
+        densities = [1 - _shares(network, name)[0] for name in routine.layer.node.inputs]
+        cycles += routine.cycles(shape, densities)
+    first = schedule.routines[0]
+    return float(cycles + first.last_words[0] - (first.rows - 1) * first.tiling.row_step(0))
+
+
+def _shares(network: Network, name: str) -> NDArray[np.float64]:
+    """Where no activity is recorded, half of a layer fires."""
+    window = network.spans[name].high
+    shares = np.array(network.activity.get(name, [window] + [1] * window), float)
+    return shares / shares.sum()
+
+
 @lru_cache(maxsize=8)
-def typical_spikes(network: Network) -> dict[str, Integers]:
-    """Made-up spike times with each layer's recorded activity; half fire where none is recorded."""
-    spikes = {}
-    for name in {source for node in network.nodes for source in node.inputs} | {INPUT}:
-        span = network.spans[name]
-        shares = np.array(network.activity.get(name, [span.high] + [1] * span.high), float)
-        rng = np.random.default_rng(span.size)
-        size = (_TYPICAL_SAMPLES, span.size)
-        spikes[name] = rng.choice(len(shares), size, p=shares / shares.sum()).astype(np.uint8)
+def _typical_spikes(network: Network) -> dict[str, Integers]:
+    spikes: dict[str, Integers] = {}
+    for (name,) in (node.inputs for node in network.nodes):
+        shares, size = _shares(network, name), network.spans[name].size
+        times = np.random.default_rng(size).choice(len(shares), (_TYPICAL_SAMPLES, size), p=shares)
+        spikes[name] = times.astype(np.uint8)
     return spikes
 
 
-def latency_bound(network: Network, shape: Shape) -> int:
-    """Every input fires, all of a bank's in different cycles, and no stages overlap."""
+def latency_bound(schedule: Schedule, shape: Shape) -> int:
+    """Just after a reset, every input fires, no two in one cycle, and no stages overlap."""
     pipeline = 64 + shape.lanes
-    cycles = network.encoding.size + pipeline
-    for layer in make_schedule(network, shape.lanes, shape.banks).layers:
-        cycles += len(layer.windows) * (layer.node.fan_in + _TICKS + pipeline)
+    cycles = shape.spike_rows + 2 * schedule.layouts[INPUT].words * shape.banks + pipeline
+    for routine in schedule.routines:
+        reads = [read for piece in routine.pieces for read in piece.reads]
+        spikes = sum(len(read.patch.words) * (1 + shape.banks) + _TICKS for read in reads)
+        cycles += routine.rows * (len(shape.digit_bits) * spikes + len(reads) * pipeline)
     return cycles

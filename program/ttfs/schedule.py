@@ -1,115 +1,149 @@
-"""A network cut into tiles for a number of lanes and banks: the core's program."""
+"""A whole network's program for a number of lanes and banks."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from spikefold.network import INPUT, Network
-from spikefold.network.errors import CapacityError
-from spikefold.network.ttfs import Dense, Synapses
-from spikefold.program.ttfs.shape import DIGIT_BITS, ZERO_ROW
+from spikefold.program.ttfs.descriptors import Gather, Tile, Window
+from spikefold.program.ttfs.layout import Layout, lay_out
+from spikefold.program.ttfs.lowering import Lowered, lower
+from spikefold.program.ttfs.routine import Routine
+from spikefold.program.ttfs.shape import ARRIVAL_BITS, DIGIT_BITS, ZERO_ROW, Shape
+from spikefold.program.ttfs.tiling import Tiling, tile_sizes
 
+THRIFTS = (0.0005, 0.003, 0.01, 0.03, 0.1, 10.0)
+"""The cycles that a bit of block RAM is worth: from the fastest program to the smallest."""
 
-@dataclass(frozen=True, kw_only=True)
-class Window:
-    """One pass of a layer's ordered spikes through the lanes. It adds to the potentials."""
-
-    weight_row: int
-    coarse: bool
-    """Play the high digit of each spike time, in ticks 16 times as long."""
-    fire: bool
-    """Afterwards, hand the potentials to the next tile descriptor, and clear them."""
-    drop: bool
-    """No later window reads these spikes."""
-    admit: bool
-    """Nothing more of this sample needs ordering, so the next may come in."""
-    last: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tile:
-    """What fire does with one set of finished potentials."""
-
-    neuron_row: int
-    last_lane: int
-    window: int
-    spiking: bool
-    """Unset, the result is the potential plus the bias."""
-    emit: bool
-    """Send the results to the output stream instead of to the next layer."""
-    close: bool
-    """The layer's last tile."""
-    last: bool
+_DESCRIPTOR_BITS = {"window_rows": 20, "tile_rows": 48, "gather_rows": 48, "pattern_rows": 12}
 
 
 @dataclass(frozen=True)
-class Layer:
-    """A node, and its part of the program."""
-
-    node: Synapses
+class Program:
+    gathers: list[Gather]
     windows: list[Window]
     tiles: list[Tile]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Schedule:
-    layers: list[Layer] = field(default_factory=list)
-    weight_rows: int = ZERO_ROW + 1
-    neuron_rows: int = 0
+    lowered: Lowered
+    layouts: dict[str, Layout]
+    routines: tuple[Routine, ...]
 
-    @property
-    def windows(self) -> list[Window]:
-        return [window for layer in self.layers for window in layer.windows]
+    @cached_property
+    def needs(self) -> dict[str, int]:
+        """The least that each field of a core's shape may be, given spike memory."""
+        routines, layers = self.routines, [routine.layer for routine in self.routines]
+        needs = {name: sum(r.needs[name] for r in routines) for name in routines[0].needs}
+        sample = self.layouts[INPUT].words
+        ends = [
+            self._start(layer.node.name, sample) + self.layouts[layer.node.name].words
+            for layer in layers[:-1]
+        ]
+        for routine in routines:
+            sources = zip(routine.layer.node.inputs, routine.last_words, strict=True)
+            ends += [self._start(name, sample) + word + 1 for name, word in sources]
+        return needs | {
+            "weight_rows": ZERO_ROW + 1 + needs["weight_rows"],
+            "fan_in": max(len(p.words) * p.banks for r in routines for p in r.patches),
+            "reach": max(layer.node.reach for layer in layers),
+            "input_rows": sample,
+            "hidden_rows": max(ends) - sample,
+            "pool_taps": max(layer.pool.taps for layer in layers),
+            "shifts": int(any(len(layer.branches) > 1 for layer in layers)),
+        }
 
-    @property
-    def tiles(self) -> list[Tile]:
-        return [tile for layer in self.layers for tile in layer.tiles]
+    def _start(self, name: str, input_rows: int) -> int:
+        return 0 if name == INPUT else input_rows + self.layouts[name].start
 
-
-def chain(network: Network) -> list[Synapses]:
-    """The network's layers, each of which must read the one before it."""
-    layers: list[Synapses] = []
-    for node in network.nodes:
-        if not isinstance(node, Synapses) or node.inputs != (layers[-1].name if layers else INPUT,):
-            raise CapacityError(
-                f"layer {node.name!r} does not follow the layer before it, "
-                "and the TTFS core runs a plain chain of dense layers."
-            )
-        layers.append(node)
-    return layers
-
-
-def make_schedule(network: Network, lanes: int, banks: int) -> Schedule:
-    """A cut network keeps the rows of the whole one, so reading a layer back reloads no weights."""
-    schedule = Schedule()
-    for node in chain(network):
-        is_output = node is network.nodes[-1]
-        has_coarse = network.spans[node.inputs[0]].high >> DIGIT_BITS > 0
-        layer = Layer(node, [], [])
-        for first in range(0, node.neurons, lanes):
-            neurons = min(lanes, node.neurons - first)
-            closes = first + neurons == node.neurons
-            for coarse in (True, False) if has_coarse else (False,):
-                layer.windows.append(
-                    Window(
-                        weight_row=schedule.weight_rows,
-                        coarse=coarse,
-                        fire=not coarse,
-                        drop=closes,
-                        admit=is_output and not layer.windows,
-                        last=is_output and closes and not coarse,
+    def program(self, shape: Shape) -> Program:
+        program = Program([], [], [])
+        weight_row, neuron_row, pattern_row = ZERO_ROW + 1, 0, 0
+        for routine in self.routines:
+            emits = routine is self.routines[-1]
+            layout = self.layouts[routine.layer.node.name]
+            region = self._start(routine.layer.node.name, shape.input_rows)
+            windows = [w._replace(weight_row=weight_row + w.weight_row) for w in routine.windows]
+            program.windows.extend(windows * routine.rows)
+            for row, row_class in enumerate(routine.tiling.row_classes):
+                word = region + (layout.origin + row * layout.pitch) // shape.banks
+                neurons = neuron_row + row_class * len(routine.tiling.neuron_steps)
+                program.tiles.extend(
+                    tile._replace(
+                        address=word + tile.address,
+                        neuron_row=neurons + tile.neuron_row,
+                        emit=emits and tile.emit,
                     )
+                    for tile in routine.tiles
                 )
-            layer.tiles.append(
-                Tile(
-                    neuron_row=schedule.neuron_rows,
-                    last_lane=neurons - 1,
-                    window=node.window if isinstance(node, Dense) else 0,
-                    spiking=node.spiking,
-                    emit=is_output,
-                    close=closes,
-                    last=is_output and closes,
+                program.gathers.extend(self._gathers(routine, row, pattern_row, shape))
+            program.gathers[-1] = program.gathers[-1]._replace(pause=not emits, last=emits)
+            program.tiles[-1] = program.tiles[-1]._replace(close=not emits, last=emits)
+            weight_row += routine.weight_rows
+            neuron_row += routine.tiling.neuron_rows
+            pattern_row += routine.pattern_rows
+        program.windows[-len(windows)] = windows[0]._replace(admit=True)
+        program.windows[-1] = program.windows[-1]._replace(last=True)
+        return program
+
+    def _gathers(self, routine: Routine, row: int, pattern_row: int, shape: Shape) -> list[Gather]:
+        gathers = []
+        for branch, gather in routine.gathers:
+            source, step = routine.layer.node.inputs[branch], routine.tiling.row_step(branch)
+            furthest = routine.last_words[branch] - (routine.rows - 1 - row) * step
+            after = min(furthest >> shape.arrival_shift, (1 << ARRIVAL_BITS) - 1)
+            gathers.append(
+                gather._replace(
+                    address=self._start(source, shape.input_rows) + gather.address + row * step,
+                    pattern_row=pattern_row + gather.pattern_row,
+                    after=after if source == INPUT else 0,
                 )
             )
-            schedule.weight_rows += -(-node.fan_in // banks)
-            schedule.neuron_rows += -(-neurons // banks)
-        schedule.layers.append(layer)
-    return schedule
+        return gathers
+
+
+@lru_cache(maxsize=1024)
+def _routines(
+    lowered: Lowered, place: int, banks: int, steps: int, coarse: bool, repeats: bool
+) -> tuple[Routine, ...]:
+    layer, layouts = lowered.layers[place], lay_out(lowered, banks)
+    tiling = Tiling(layer, [layouts[name] for name in layer.node.inputs], banks, steps)
+    # The tiles of one pool must stay together, and those of several windows never repeat.
+    may_sort = steps >= layer.pool.taps and 1 < len(tiling.patches) < len(tiling.pieces)
+    orders = (False, True) if may_sort and len(tiling.pieces[0].reads) == 1 else (False,)
+    return tuple(Routine(tiling, by_kind=o, coarse=coarse, repeats=repeats) for o in orders)
+
+
+def make_schedules(network: Network, shape: Shape) -> list[Schedule]:
+    """The distinct schedules for each of :data:`THRIFTS`. The shape's capacities play no part.
+
+    Nor do the weights' values or the activity, so a retrained network gets the same schedules.
+    """
+    lowered = lower(network)
+    row_bits = _DESCRIPTOR_BITS | {
+        "weight_rows": shape.lanes * shape.banks * shape.weight_bits / (16 if shape.spram else 1),
+        "neuron_rows": shape.banks * sum(shape.neuron_fields.values()),
+    }
+    choices = []
+    for place, layer in enumerate(lowered.layers):
+        # A patch can hold words of other layers, whose coarse digits must be cleared by playing.
+        longest = (
+            2**shape.time_bits - 1 if shape.gathers else network.spans[layer.node.inputs[0]].high
+        )
+        options = {
+            routine: (
+                routine.cycles(shape, [0.5] * len(layer.branches)),
+                sum(rows * row_bits[name] for name, rows in routine.needs.items()),
+            )
+            for steps in tile_sizes(layer, shape.lanes, shape.banks)
+            for routine in _routines(
+                lowered, place, shape.banks, steps, longest >> DIGIT_BITS > 0, shape.gathers
+            )
+        }
+        choices.append(
+            [min(options, key=lambda r: options[r][0] + t * options[r][1]) for t in THRIFTS]
+        )
+    layouts = lay_out(lowered, shape.banks)
+    return [
+        Schedule(lowered, layouts, chosen) for chosen in dict.fromkeys(zip(*choices, strict=True))
+    ]

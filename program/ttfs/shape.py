@@ -5,24 +5,28 @@ from enum import IntEnum
 from typing import ClassVar
 
 from spikefold.network import ttfs
+from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
 
 DIGIT_BITS = 4
 """A longer spike time is played as a coarse and a fine window, 16·high + low."""
 
-BUFFERS = 2
-"""One layer's spikes are read while the next one's are written."""
-
 HEAD_FLAGS = 4
 """How far down its list a head knows whether there are spikes."""
 
 MOST_LANES = 1024
-MOST_FAN_IN = 1 << 15
+MOST_REACH = 1 << 15
 """Above this, a readout could overflow its 32-bit beat."""
 
 ZERO_ROW = 0
 """The weight row that idle banks read."""
+
+REPEAT_BITS, STRIDE_BITS = 4, 6
+"""With spike memory, a descriptor is used up to 16 times, moving up to 63 words each time."""
+
+ARRIVAL_BITS = 5
+"""A gather knows to a 32nd how much of the sample it must wait for."""
 
 
 class Memory(IntEnum):
@@ -31,7 +35,9 @@ class Memory(IntEnum):
     WINDOWS = 0
     TILES = 1
     NEURONS = 2
-    WEIGHTS = 3
+    GATHERS = 3
+    PATTERNS = 4
+    WEIGHTS = 5
 
 
 def address_bits(rows: int) -> int:
@@ -50,23 +56,36 @@ def code_bits(time_bits: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Shape(Capacity):
+    """A core with no ``input_rows`` has no spike memory and no gather, and runs only chains of
+    dense layers. A word of spike memory holds one spike time for each bank."""
+
     core: ClassVar[str] = "ttfs"
     number: ClassVar[int] = 1
 
     lanes: int
     """Neurons that integrate at once."""
     banks: int
-    """Spikes taken, and neurons fired, in a cycle. Input ``i`` belongs to bank ``i % banks``."""
+    """Spikes taken, and neurons fired, in a cycle."""
     weight_bits: int
     time_bits: int
-    fan_in: int
-    """The most inputs of one layer: a power of two."""
-    weight_rows: int
+    fan_in: int = 32
+    """The most inputs of one window: a power of two."""
+    reach: int = 32
+    """The most weights that add up in one potential: a power of two."""
+    weight_rows: int = 2
     """In each bank. A row is one input's weights for every lane."""
-    neuron_rows: int
+    neuron_rows: int = 2
     """A row is the biases and slopes of ``banks`` neurons."""
-    window_rows: int
-    tile_rows: int
+    window_rows: int = 2
+    tile_rows: int = 2
+    input_rows: int = 0
+    """The words of spike memory that hold the sample."""
+    hidden_rows: int = 0
+    gather_rows: int = 0
+    pattern_rows: int = 0
+    pool_taps: int = 1
+    shifts: int = 0
+    """1 if a window's weights can be shifted, as a layer with several branches needs."""
     spram: int = 0
     """1 if the weights are in the iCE40's single-ported RAM."""
     lut_ram: int = 1
@@ -87,8 +106,23 @@ class Shape(Capacity):
                 f"lanes must be a multiple of banks ({self.banks}) "
                 f"from {self.banks} to {MOST_LANES}, not {self.lanes}."
             )
-        if self.fan_in.bit_count() != 1 or not 32 <= self.fan_in <= MOST_FAN_IN:
-            raise OptionError(f"the fan-in must be a power of two from 32 to {MOST_FAN_IN}.")
+        if self.fan_in.bit_count() != 1 or self.fan_in < 32 or not 1 <= self.reach <= MOST_REACH:
+            raise OptionError(
+                f"the fan-in must be a power of two from 32, and the reach at most {MOST_REACH}."
+            )
+
+    @property
+    def gathers(self) -> bool:
+        return self.input_rows > 0
+
+    @property
+    def spike_rows(self) -> int:
+        return self.input_rows + self.hidden_rows
+
+    @property
+    def buffers(self) -> int:
+        """Of ordered spikes. Four even out the patches of a convolution, where heads are cheap."""
+        return 4 if self.gathers and self.lut_ram else 2
 
     @property
     def codes_per_beat(self) -> int:
@@ -106,6 +140,10 @@ class Shape(Capacity):
         return address_bits(self.fan_in // self.banks)
 
     @property
+    def arrival_shift(self) -> int:
+        return max(address_bits(self.input_rows) - ARRIVAL_BITS, 0)
+
+    @property
     def groups(self) -> int:
         """The cycles that fire takes for a full tile."""
         return self.lanes // self.banks
@@ -115,14 +153,23 @@ class Shape(Capacity):
         return self.banks.bit_length() - 1
 
     @property
+    def sum_cycles(self) -> int:
+        """From a step to the cycle in which its weights join the slopes."""
+        return 3 + self.tree_levels + self.shifts
+
+    @property
+    def fire_lead(self) -> int:
+        """The cycles from fire's release of the shadow chain to the earliest next start."""
+        return self.sum_cycles + 3
+
+    @property
     def lane_slope_bits(self) -> int:
-        return signed_bits(ttfs.potential_bound(self.fan_in, self.weight_bits, 1))
+        return signed_bits(ttfs.potential_bound(self.reach, self.weight_bits, 1))
 
     @property
     def potential_bits(self) -> int:
-        return signed_bits(
-            ttfs.potential_bound(self.fan_in, self.weight_bits, 2**self.time_bits - 1)
-        )
+        window = 2**self.time_bits - 1
+        return signed_bits(ttfs.potential_bound(self.reach, self.weight_bits, window))
 
     @property
     def charge_bits(self) -> int:
@@ -131,6 +178,7 @@ class Shape(Capacity):
 
     @property
     def neuron_fields(self) -> dict[str, int]:
+        """A slope of 0 marks a lane that holds no neuron."""
         return {
             "bias": ttfs.bias_bits(self.weight_bits, self.time_bits),
             "slope": ttfs.slope_bits(self.weight_bits),
@@ -138,31 +186,61 @@ class Shape(Capacity):
 
     @property
     def window_fields(self) -> dict[str, int]:
-        """See :class:`spikefold.program.ttfs.schedule.Window`."""
-        flags = dict.fromkeys(("coarse", "fire", "drop", "admit", "last"), 1)
-        return {"weight_row": address_bits(self.weight_rows)} | flags
+        """See :class:`spikefold.program.ttfs.descriptors.Window`."""
+        return {
+            "weight_row": address_bits(self.weight_rows),
+            "shift": address_bits(len(SHIFTS)) * self.shifts,
+            "coarse": len(self.digit_bits) - 1,
+            "fire": 1,
+            "drop": 1,
+            "admit": int(not self.gathers),
+            "repeats": REPEAT_BITS * self.gathers,
+            "last": 1,
+        }
 
     @property
     def tile_fields(self) -> dict[str, int]:
-        """See :class:`spikefold.program.ttfs.schedule.Tile`."""
+        """See :class:`spikefold.program.ttfs.descriptors.Tile`."""
         return {
             "neuron_row": address_bits(self.neuron_rows),
-            "last_lane": address_bits(self.lanes),
+            "last_step": (self.groups - 1).bit_length(),
+            "last_tap": (self.pool_taps - 1).bit_length(),
+            "last_result": address_bits(self.lanes),
             "window": self.time_bits,
-        } | dict.fromkeys(("spiking", "emit", "close", "last"), 1)
+            "emit": 1,
+            "close": 1,
+        } | self._moving_fields
+
+    @property
+    def gather_fields(self) -> dict[str, int]:
+        """See :class:`spikefold.program.ttfs.descriptors.Gather`."""
+        return {
+            "pattern_row": address_bits(self.pattern_rows),
+            "last_word": self.index_bits,
+            "plain": 1,
+            "after": ARRIVAL_BITS,
+            "pause": 1,
+        } | self._moving_fields
+
+    @property
+    def _moving_fields(self) -> dict[str, int]:
+        widths = {
+            "address": address_bits(self.spike_rows),
+            "stride": STRIDE_BITS,
+            "repeats": REPEAT_BITS,
+        }
+        return {name: bits * self.gathers for name, bits in widths.items()} | {"last": 1}
 
     @property
     def memories(self) -> dict[int, tuple[int, int]]:
         """The (bits, rows) of each loadable memory."""
-        weights = (self.lanes * self.weight_bits, self.weight_rows)
-        return {
+        memories: dict[int, tuple[int, int]] = {
             Memory.WINDOWS: (sum(self.window_fields.values()), self.window_rows),
             Memory.TILES: (sum(self.tile_fields.values()), self.tile_rows),
             Memory.NEURONS: (self.banks * sum(self.neuron_fields.values()), self.neuron_rows),
-            **{Memory.WEIGHTS + bank: weights for bank in range(self.banks)},
         }
-
-    @property
-    def fire_lead(self) -> int:
-        """The cycles from fire's release of the shadow chain to the earliest next start."""
-        return 6 + self.tree_levels
+        if self.gathers:
+            memories[Memory.GATHERS] = (sum(self.gather_fields.values()), self.gather_rows)
+            memories[Memory.PATTERNS] = (address_bits(self.spike_rows), self.pattern_rows)
+        weights = (self.lanes * self.weight_bits, self.weight_rows)
+        return memories | {Memory.WEIGHTS + bank: weights for bank in range(self.banks)}

@@ -1,0 +1,82 @@
+"""One neuron's second phase, solved instead of simulated."""
+
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.pipeline import delayed
+from spikefold.program.ttfs.shape import Shape
+
+
+class Pool(wiring.Component):
+    """The greatest charge since ``first``, which is the earliest spike, a cycle later.
+
+    Taps that are not ``present`` are passed over, and a pool of none but those is negative.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._compares = shape.pool_taps > 1
+        charge, slope = signed(shape.charge_bits), shape.neuron_fields["slope"]
+        super().__init__(
+            {
+                "first": In(1),
+                "present": In(1),
+                "charge": In(charge),
+                "slope": In(slope),
+                "kept_charge": Out(charge),
+                "kept_slope": Out(slope),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        best = Signal.like(self.charge, reset_less=True)
+        slope, any_yet = Signal.like(self.slope, reset_less=True), Signal(reset_less=True)
+        rivals = any_yet & ~self.first if self._compares else 0
+        m.d.sync += any_yet.eq(self.present | rivals)
+        with m.If(self.present & ~(rivals & (self.charge <= best))):
+            m.d.sync += best.eq(self.charge)
+        with m.If(self.present):
+            m.d.sync += slope.eq(self.slope)
+        m.d.comb += [
+            self.kept_charge.eq(Cat(best[:-1], best[-1] | ~any_yet)),
+            self.kept_slope.eq(slope),
+        ]
+        return m
+
+
+class Ramp(wiring.Component):
+    """When a neuron fires: ⌊charge / slope⌋, clamped to the window, at a bit a cycle.
+
+    ``time`` follows ``charge`` and ``slope`` by ``time_bits`` cycles, and ``window`` at once.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(
+            {
+                "charge": In(signed(shape.charge_bits)),
+                "slope": In(shape.neuron_fields["slope"]),
+                "window": In(shape.time_bits),
+                "time": Out(shape.time_bits),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        bits, width = len(self.time), len(self.slope)
+        slope, digits = self.slope, self.charge[:bits]
+        remainder = self.charge[bits : bits + width]
+        early = self.charge[bits + width : -1].any() | (remainder >= slope)
+        quotient = Cat()
+        for _ in range(bits):
+            dividend = Cat(digits[-1], remainder)
+            reduced = dividend - slope
+            fits = ~reduced[-1]
+            remainder = delayed(m, Mux(fits, reduced, dividend)[:width])
+            quotient = delayed(m, Cat(fits, quotient))
+            slope, digits = delayed(m, slope), delayed(m, digits[:-1])
+
+        silent, early = delayed(m, self.charge[-1], bits), delayed(m, early, bits)
+        clamped = Mux(early | (quotient > self.window), self.window, quotient)
+        m.d.comb += self.time.eq(Mux(silent, 0, clamped))
+        return m
