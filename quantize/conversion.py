@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from spikefold.network import Network, Preprocessing
 from spikefold.network.batches import Samples
 from spikefold.network.errors import DataError, OptionError
-from spikefold.quantize.float_graph import FloatGraph
+from spikefold.quantize.float_graph import FloatGraph, chunks
 from spikefold.quantize.folded import quantize_folded
 from spikefold.quantize.folded_graph import folded_part
 from spikefold.quantize.front_ends import Model, import_model
@@ -29,7 +29,6 @@ _CORES = {  # Each one's quantizer, and the widths to try first.
     "ttfs": (quantize_ttfs, Widths(weight_bits=4, time_bits=4)),
     "folded": (quantize_folded, Widths(weight_bits=6, time_bits=8)),
 }
-_TEST_CHUNK = 1024
 
 
 def convert(
@@ -70,7 +69,7 @@ def convert(
 
     expected = graph.run(x)
     standard = choose_standard(x, expected, graph.function, y)
-    trials = Trials(partial(quantize, graph), standard, x, expected, y)
+    trials = Trials(partial(quantize, graph), standard, x, expected, y, graph.widest)
     widths, warning = trials.settle(narrowest, widest)
     network = trials.network(widths)
 
@@ -108,6 +107,6 @@ def _test(graph: FloatGraph, network: Network, standard: Standard, test: Samples
     if not len(raw):
         raise DataError("the test data holds no samples.")
     got = network.run(raw)
-    chunks = np.split(raw.reshape(-1, *encoding.shape), range(_TEST_CHUNK, len(raw), _TEST_CHUNK))
-    expected = np.concatenate([graph.run(encoding.preprocessing.apply(part)) for part in chunks])
+    parts = (raw[part].reshape(-1, *encoding.shape) for part in chunks(len(raw), encoding.size))
+    expected = np.concatenate([graph.run(encoding.preprocessing.apply(part)) for part in parts])
     return standard.measure(expected, got, y)

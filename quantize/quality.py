@@ -22,6 +22,7 @@ MAX_LOGIT_ERROR = 0.12
 ENOUGH_SAMPLES = 100
 """With fewer, one sample is more than a point of accuracy."""
 
+_SHARPNESSES = np.geomspace(1e4, 0.1, 64)
 _MOST_QUANTITIES = 32  # More outputs than this are one signal, such as an image.
 
 
@@ -35,6 +36,8 @@ class Quality:
     agreement: float | None
     error: float
     """The RMS difference, as a share of the float outputs' standard deviation."""
+    likely_loss: float | None
+    """The accuracy lost, with less of the luck of these labels in it."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,20 @@ class Standard:
     """Whether the error is that of the worst output, since they may be in different units."""
     level: float = 0.0
     """Where a lone output changes class."""
+    function: str = "identity"
 
     def measure(self, expected: Reals, got: Floats, y: NDArray[Any] | None) -> Quality:
         got = got.reshape(expected.shape)
-        float_accuracy = fixed_accuracy = agreement = None
+        float_accuracy = fixed_accuracy = agreement = likely_loss = None
         if self.max_loss is not None or self.min_agreement is not None:
             wanted, given = (predicted_classes(values, self.level) for values in (expected, got))
             agreement = float(np.mean(wanted == given))
             if y is not None and (labels := class_labels(y, expected.shape[1])) is not None:
                 float_accuracy = float(np.mean(wanted == labels))
                 fixed_accuracy = float(np.mean(given == labels))
+                likely_loss = _likely_loss(self._logits(expected), wanted, given, labels)
         error = _relative_error(expected, got, self.each_output)
-        return Quality(len(expected), float_accuracy, fixed_accuracy, agreement, error)
+        return Quality(len(expected), float_accuracy, fixed_accuracy, agreement, error, likely_loss)
 
     def shortfall(self, quality: Quality) -> float:
         """The worst ratio of a loss to its limit, so that 1 or less is good enough."""
@@ -73,11 +78,20 @@ class Standard:
     def limits(self, quality: Quality) -> str:
         return " and ".join(limit for _, _, limit in self._checks(quality))
 
+    def _logits(self, outputs: Reals) -> Reals:
+        """A column for each class, in which differences stand for odds."""
+        if outputs.shape[1] == 1:
+            other = 1 - outputs if self.function == "sigmoid" else np.full_like(outputs, self.level)
+            outputs = np.hstack([other, outputs])
+        if self.function in ("softmax", "sigmoid"):
+            return np.log(outputs.clip(1e-30))
+        return outputs
+
     def _checks(self, quality: Quality) -> list[tuple[float, str, str]]:
         checks = []
         if self.max_loss is not None:
-            assert quality.float_accuracy is not None and quality.fixed_accuracy is not None
-            loss = quality.float_accuracy - quality.fixed_accuracy
+            loss = quality.likely_loss
+            assert loss is not None
             limit = f"at most {100 * self.max_loss:g} point lost"
             checks.append((loss / self.max_loss, f"loses {100 * loss:.1f} points", limit))
         if self.min_agreement is not None:
@@ -109,7 +123,9 @@ def choose_standard(x: Floats, outputs: Reals, function: str, y: NDArray[Any] | 
     # A few samples can all agree by luck, so their outputs must also be close.
     few_samples_error = MAX_ERROR if samples < ENOUGH_SAMPLES else None
     if y is not None and _predicts(predicted_classes(outputs, level), labels):
-        return Standard("classifier", max_loss=MAX_LOSS, max_error=few_samples_error, level=level)
+        return Standard(
+            "classifier", MAX_LOSS, max_error=few_samples_error, level=level, function=function
+        )
     if function.endswith("softmax"):
         return Standard("classifier", min_agreement=MIN_AGREEMENT, max_error=few_samples_error)
     if size == 1 and function != "sigmoid":
@@ -147,6 +163,24 @@ def _predicts(predicted: NDArray[np.int64], labels: NDArray[np.int64] | None) ->
         100 * accuracy,
     )
     return False
+
+
+def _likely_loss(
+    logits: Reals, wanted: NDArray[np.int64], given: NDArray[np.int64], labels: NDArray[np.int64]
+) -> float:
+    """The accuracy that is lost by answering ``given`` where the float model answers ``wanted``.
+
+    Most changed answers are near ties, where the label is a coin's toss. So each counts for the
+    difference between the two classes' probabilities, at the temperature that best fits all the
+    labels. A counted loss that luck cannot explain overrules this.
+    """
+    rows, spread = np.arange(len(logits)), logits.std(axis=1).mean() or 1
+    fits = (FINAL_FUNCTIONS["log_softmax"](logits * (gain / spread)) for gain in _SHARPNESSES)
+    chances = np.exp(max(fits, key=lambda fit: fit[rows, labels].sum()))
+    likely = np.mean(chances[rows, wanted] - chances[rows, given])
+    lost, won = ((given != wanted) & (each == labels) for each in (wanted, given))
+    certain = (lost.sum() - won.sum() - 2 * np.sqrt(lost.sum() + won.sum())) / len(rows)
+    return float(max(likely, certain))
 
 
 def _reproduces(x: Floats, outputs: Reals) -> bool:

@@ -15,6 +15,7 @@ _ROWS = {"calibration": "calibration, held out", "test": "test"}
 _COLUMNS = {
     "float_accuracy": "float",
     "fixed_accuracy": "fixed",
+    "likely_loss": "likely loss",
     "agreement": "agreement",
     "error": "error",
 }
@@ -58,10 +59,10 @@ def format_report(report: Mapping[str, Any]) -> str:
     columns = [key for key in _COLUMNS if any(row[key] is not None for row in rows.values())]
     lines = [
         f"{widths}, for a {report['task']}; the aim is {report['aim']}",
-        f"{'':21}{'samples':>9}" + "".join(f"{_COLUMNS[key]:>11}" for key in columns),
+        f"{'':21}{'samples':>9}" + "".join(f"{_COLUMNS[key]:>12}" for key in columns),
     ]
     for title, row in rows.items():
         cells = ("-" if row[key] is None else f"{row[key]:.2%}" for key in columns)
-        lines.append(f"{title:21}{row['samples']:9}" + "".join(f"{cell:>11}" for cell in cells))
+        lines.append(f"{title:21}{row['samples']:9}" + "".join(f"{cell:>12}" for cell in cells))
     spikes = ", ".join(f"{name} {count:.1f}" for name, count in report["spikes_per_sample"].items())
     return "\n  ".join([*lines, f"spikes a sample: {spikes}"])

@@ -13,12 +13,15 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from spikefold.network import INPUT
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError, ModelError
 from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.limits import check_model_weights, check_value_count
 
 # The first shows whether samples are kept apart. The rest are sizes that code often spells out.
 _BATCHES = (3, 1, 2, 4, 8, 10, 16, 20, 32, 50, 64, 100, 128, 256)
+_PROBED_VALUES = 1 << 22  # Keeps the search short when large samples do not suit the model.
 
 
 def summarise(error: BaseException) -> str:
@@ -54,9 +57,10 @@ class TorchModel:
     @classmethod
     def taking(cls, model: object, shape: tuple[int, ...]) -> "TorchModel":
         """Copy ``model``, and find the form in which it takes samples stored as ``shape``."""
+        check_value_count(INPUT, math.prod(shape))
         module = _private_copy(model)
         failures = []
-        for batch in _BATCHES:
+        for batch in (n for n in _BATCHES if n <= 3 or n * math.prod(shape) <= _PROBED_VALUES):
             for form in sample_forms(shape):
                 candidate = cls(module, batch, form)
                 try:
@@ -69,10 +73,8 @@ class TorchModel:
                 if batch == 1 or output.shape[:1] == (batch,):
                     return candidate
                 failures.append(f"{batch} samples give an output shaped {tuple(output.shape)}.")
-        first = next((layer for layer in module.modules() if isinstance(layer, nn.Linear)), None)
-        hint = f" Its first Linear layer takes {first.in_features} values." if first else ""
         raise DataError(
-            f"the model does not run on samples shaped {shape}: {failures[0]}{hint} "
+            f"the model does not run on samples shaped {shape}: {failures[0]}{_hint(module)} "
             "Pass the data as (samples, ...), each sample shaped as in training."
         )
 
@@ -117,6 +119,15 @@ def sample_forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(forms))
 
 
+def _hint(module: nn.Module) -> str:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            return f" Its first Linear layer takes {layer.in_features} values."
+        if isinstance(layer, nn.Conv1d | nn.Conv2d):
+            return f" Its first convolution takes {layer.in_channels} channels, on the first axis."
+    return ""
+
+
 def _private_copy(model: object) -> nn.Module:
     if isinstance(model, dict):
         raise ModelError(
@@ -132,6 +143,7 @@ def _private_copy(model: object) -> nn.Module:
         module = module.module
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise ModelError("the model has lazy layers with no weights yet. Load its weights first.")
+    check_model_weights(sum(parameter.numel() for parameter in module.parameters()))
     # Pruning, weight norm and kept activations leave tensors that deepcopy refuses.
     detached = {
         id(value): value.detach().cpu().clone()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spikefold.network import Network
 from spikefold.network.encoding import Floats
 from spikefold.quantize.float_graph import Reals
-from spikefold.quantize.quality import Quality, Standard
+from spikefold.quantize.quality import ENOUGH_SAMPLES, Quality, Standard
 from spikefold.quantize.widths import WIDEST, Widths, cheapest_widths
 
 _log = logging.getLogger(__name__)
@@ -18,10 +18,9 @@ _log = logging.getLogger(__name__)
 Quantizer = Callable[[Floats, Widths], Network]
 """Fits an integer network to these model inputs."""
 
-FITTED_SAMPLES = 2048
-"""The most samples that a network is fitted to. Any more serve to judge it."""
-
-_ENOUGH_SPARE = 1024
+_MOST_FITTED = 2048
+_FEWEST_FITTED = 16
+_FITTED_VALUES = 1 << 24  # Of the widest layer, over all fitted samples.
 _FOLDS = 4
 
 
@@ -30,6 +29,7 @@ class Trials:
 
     With too few to spare, each quarter is held out in turn from a network fitted to the rest.
     That judges every sample, and errs on the safe side for the network fitted to them all.
+    A model whose ``widest`` layer is large is fitted to fewer, which bounds time and memory.
     """
 
     def __init__(
@@ -39,34 +39,39 @@ class Trials:
         x: Floats,
         expected: Reals,
         y: NDArray[Any] | None,
+        widest: int,
     ) -> None:
         self.standard = standard
         self._quantize, self._x, self._expected, self._y = quantize, x, expected, y
+        self._outputs: dict[Widths, list[Floats]] = {}
         self._qualities: dict[Widths, Quality] = {}
+        self._networks: dict[Widths, Network] = {}
+        self._fitted = min(_MOST_FITTED, max(_FEWEST_FITTED, _FITTED_VALUES // widest))
         everything = np.arange(len(x))
-        if len(x) >= FITTED_SAMPLES + _ENOUGH_SPARE:
-            self._folds = [everything[FITTED_SAMPLES:]]
+        if 2 * len(x) >= 3 * self._fitted:
+            self._folds = [everything[self._fitted :]]
         else:
             self._folds = np.array_split(everything, min(_FOLDS, len(x)))
 
     def network(self, widths: Widths) -> Network:
-        return self._quantize(self._x[:FITTED_SAMPLES], widths)
+        if widths not in self._networks:
+            self._networks[widths] = self._quantize(self._x[: self._fitted], widths)
+        return self._networks[widths]
 
     def quality(self, widths: Widths) -> Quality:
-        if widths not in self._qualities:
-            outputs = [
-                self._quantize(np.delete(self._x, fold, 0)[:FITTED_SAMPLES], widths).run(
-                    self._x[fold]
-                )
-                for fold in self._folds
-            ]
-            quality = self._measure(np.concatenate(self._folds), np.concatenate(outputs))
-            _log.info("With %s it %s.", widths, self.standard.outcome(quality))
-            self._qualities[widths] = quality
+        while len(self._outputs.get(widths, ())) < len(self._folds):
+            self._judge_next_fold(widths)
         return self._qualities[widths]
 
     def shortfall(self, widths: Widths) -> float:
-        return self.standard.shortfall(self.quality(widths))
+        """Widths that are plainly too narrow are not tried on the remaining folds."""
+        while left := len(self._folds) - len(self._outputs.get(widths, ())):
+            quality = self._qualities.get(widths)
+            enough = quality and quality.samples >= ENOUGH_SAMPLES
+            if quality and enough and self.standard.shortfall(quality) > 1 + left / 3:
+                break
+            self._judge_next_fold(widths)
+        return self.standard.shortfall(self._qualities[widths])
 
     def settle(self, narrowest: Widths, widest: Widths) -> tuple[Widths, str | None]:
         """The widths to use and, if they miss the standard, a warning that says what would not."""
@@ -82,6 +87,20 @@ class Trials:
             _log.warning("Raised to %s, to reach %s.", widths, limits)
         return widths, None
 
+    def _judge_next_fold(self, widths: Widths) -> None:
+        outputs = self._outputs.setdefault(widths, [])
+        fold = self._folds[len(outputs)]
+        if len(self._folds) == 1:
+            network = self.network(widths)
+        else:
+            network = self._quantize(np.delete(self._x, fold, 0)[: self._fitted], widths)
+        outputs.append(network.run(self._x[fold]))
+        judged = np.concatenate(self._folds[: len(outputs)])
+        quality = self._qualities[widths] = self._measure(judged, np.concatenate(outputs))
+        outcome = self.standard.outcome(quality)
+        level = logging.INFO if len(outputs) == 1 else logging.DEBUG
+        _log.log(level, "With %s, on %d samples, it %s.", widths, len(judged), outcome)
+
     def _remedy(self, narrowest: Widths) -> str:
         wider = cheapest_widths(self.shortfall, narrowest, WIDEST)
         if self.shortfall(wider) <= 1:
@@ -89,7 +108,7 @@ class Trials:
                 f"With --weight-bits {wider.weight_bits} --time-bits {wider.time_bits} it "
                 f"{self.standard.outcome(self.quality(wider))}."
             )
-        fitted = np.arange(min(len(self._x), FITTED_SAMPLES))
+        fitted = np.arange(min(len(self._x), self._fitted))
         quality = self._measure(fitted, self.network(WIDEST).run(self._x[fitted]))
         own = f"No widths reach it. On the samples that it is fitted to, with {WIDEST}, it"
         if self.standard.shortfall(quality) <= 1:

@@ -120,7 +120,8 @@ def test_no_sample_judges_a_network_that_was_fitted_to_it(count):
             judged.extend(held_out)
             return self.network.run(held_out)
 
-    trials = Trials(Spy, Standard("regression", max_error=0.05), x, graph.run(x), None)
+    standard = Standard("regression", max_error=0.05)
+    trials = Trials(Spy, standard, x, graph.run(x), None, graph.widest)
     assert trials.quality(Widths(8, 8)).error < 0.02
     assert len(judged) == (50 if count == 50 else count - 2048)
 
