@@ -25,7 +25,8 @@ class Preprocessing:
     """How raw data becomes the model's input: ``(x·scale − mean) / std``.
 
     With no ``scale``, unsigned 8-bit data is divided by 255 and other data is left as it is.
-    ``mean`` and ``std`` hold one value, or one for each channel (a sample's first axis).
+    ``mean`` and ``std`` hold one value, or one for each channel: along a sample's first axis or,
+    if that has another length, along its last.
     """
 
     scale: float | None = None
@@ -60,9 +61,11 @@ class Preprocessing:
     def _per_channel(self, name: str, shape: tuple[int, ...]) -> Floats:
         values = np.array(getattr(self, name), np.float32)
         if len(values) != 1 and shape[:1] != values.shape:
+            if shape[-1:] == values.shape:
+                return values
             raise OptionError(
                 f"{name} has {len(values)} values, and a sample is shaped {shape}. "
-                "Give one value, or one for each entry of a sample's first axis."
+                "Give one value, or one for each entry of a sample's first axis or its last."
             )
         return values.reshape(-1, *[1] * (len(shape) - 1))
 

@@ -35,7 +35,8 @@ class Conversion:
         mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
         # More images than this would be decoded only to be left out of the draw.
         limit = _CALIBRATION_IMAGES if self.calibrate.is_dir() else None
-        calibration = load_data(self.calibrate, limit, Wanted(self._takes))
+        wanted = Wanted(self._takes, unit_range=None if scale is None else False)
+        calibration = load_data(self.calibrate, limit, wanted)
         test = load_data(self.test, None, Wanted.like(calibration)) if self.test else None
 
         logger.info("Converting %s", self.model)

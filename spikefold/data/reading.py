@@ -33,7 +33,8 @@ class Wanted:
     takes: Callable[[Shape], bool] = lambda shape: True
     """Whether a sample of this shape will do."""
     unit_range: bool | None = None
-    """Whether the calibration data was 8-bit pixels, or otherwise lay between 0 and 1."""
+    """Whether 8-bit pixels would suit it once divided by 255: no scale was given, and the
+    calibration data was such pixels or lay between 0 and 1. None before calibration."""
     classes: int | None = None
     """There are at least this many."""
 
@@ -61,7 +62,9 @@ class Wanted:
 
 def _unit_range(network: Network) -> bool | None:
     steps, calibrated = network.encoding.preprocessing, network.encoding.calibrated
-    if calibrated is None or steps.scale is not None:
+    if steps.scale is not None:
+        return False
+    if calibrated is None:
         return None
     mean, std = np.array(steps.mean), np.array(steps.std)
     if len(mean) != len(std) and min(len(mean), len(std)) > 1:

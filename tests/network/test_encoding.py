@@ -148,3 +148,8 @@ def test_legitimate_data_is_never_refused(name):
     calibration, x = legitimate()[name]
     encoding = calibrated_on(calibration)
     assert np.array_equal(encoding.encode(x), np.concatenate([encoding.encode(s) for s in x]))
+
+
+def test_channels_may_come_last():
+    steps = Preprocessing(mean=(1, 2, 3), std=(1, 2, 4))
+    assert np.array_equal(steps.apply(np.full((1, 2, 4, 3), 5.0))[0, 1, 2], [4, 1.5, 0.5])

@@ -132,6 +132,37 @@ def test_shapes_and_weights_that_are_computed():
     check(g.model(g.dense(g.Slice(y, [3], [0], [1], [-1]), 3)), 2, 3, tolerance=2e-3)
 
 
+def test_a_branch_on_a_shape():
+    """As torch's older exporter writes ``squeeze(dim)`` when the length is not known."""
+    g = Graph(4, 1)
+
+    def branch(kind, *inputs):
+        result = helper.make_tensor_value_info(kind, TensorProto.FLOAT, None)
+        return helper.make_graph([helper.make_node(kind, inputs, [kind])], kind, [], [result])
+
+    y, axes = g.Relu(g.MatMul(g.weights(4, 4), "x")), g.Constant(value_ints=[2])
+    is_one = g.Equal(g.Gather(g.Shape("x"), 2), 1)
+    y = g.If(is_one, then_branch=branch("Squeeze", y, axes), else_branch=branch("Erf", y))
+    check(g.model(g.dense(y, 4)), 4, 1)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda g: g.DepthToSpace("x", blocksize=2, mode="CRD"),
+        lambda g: g.SpaceToDepth("x", blocksize=2),
+        lambda g: g.Gather("x", [3, 0, 0, -2], axis=1),
+        lambda g: g.Tile(g.Slice("x", [0], [2], [1]), [1, 2, 1, 1]),
+        lambda g: g.Expand(g.Slice("x", [1], [2], [1]), [1, 4, 1, 1]),
+        lambda g: g.Mean("x", g.CastLike(g.Cast(0.5, to=TensorProto.BFLOAT16), "x")),
+        lambda g: g.LeakyRelu(g.ThresholdedRelu("x", alpha=0.0), alpha=0.0),
+    ],
+)
+def test_rarer_operations(view):
+    g = Graph(4, 2, 2, opset=19)
+    check(g.model(g.head(view(g), 16)), 4, 2, 2)
+
+
 def test_a_graph_as_it_is_written_by_hand():
     """Nodes out of order and unused, initializers listed as inputs, and a function."""
     g = Graph(5)
