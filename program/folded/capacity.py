@@ -15,7 +15,7 @@ from spikefold.program.chip import ICE40, SPRAM_ROWS, Chip, Family, Resources
 from spikefold.program.folded import area, cycles
 from spikefold.program.folded.images import make_images
 from spikefold.program.folded.schedule import layer_chain, make_passes, probe
-from spikefold.program.folded.shape import MOST_LANES, SHORTEST_LINE, Memory, Shape
+from spikefold.program.folded.shape import LUT_RAM_DEPTH, MOST_LANES, SHORTEST_LINE, Memory, Shape
 from spikefold.program.image import Image, pack_fields, pad_columns
 from spikefold.program.ttfs.shape import code_bits
 
@@ -31,7 +31,6 @@ _NEEDS = {
     "weight_rows": "rows of weights",
 }
 _WIDE_PORT_LANES = 16  # From here on, the time that a sample takes to come in matters.
-_SHORT_ROWS = 16  # The depth of a LUT RAM.
 _MOST_SECTIONS = 16  # With more, choosing among them limits the clock.
 
 
@@ -121,7 +120,7 @@ class FoldedCapacity(Shape):
         """Rows that cost nothing are room for other networks."""
         shape = replace(self, lut_ram=int(family.has_lut_ram))
         tap_bits, tap_rows = shape.memories[Memory.TAPS]
-        tap_rows = max(_power_of_two(tap_rows), _SHORT_ROWS)
+        tap_rows = max(_power_of_two(tap_rows), LUT_RAM_DEPTH)
         if not shape.in_lut_ram(tap_rows):
             tap_rows = family.round_rows(self.tap_rows, tap_bits)
         return replace(
@@ -129,7 +128,7 @@ class FoldedCapacity(Shape):
             # These set the width of counters, so they fill their bits rather than their RAMs.
             inputs=_power_of_two(self.inputs),
             width=_power_of_two(self.width),
-            layers=max(_power_of_two(self.layers), _SHORT_ROWS),
+            layers=max(_power_of_two(self.layers), LUT_RAM_DEPTH),
             tap_rows=tap_rows,
             node_rows=family.round_rows(self.node_rows, shape.memories[Memory.NODES][0]),
         )

@@ -10,6 +10,7 @@ from spikefold.program.capacity import OUTPUT_BITS, Capacity
 from spikefold.program.ttfs.shape import address_bits, code_bits, signed_bits
 
 MOST_LANES = 256
+LUT_RAM_DEPTH = 16
 
 SHORTEST_LINE = 16
 """After a reset, the pipelines empty while the delay line is wiped."""
@@ -18,7 +19,6 @@ SLOT_CYCLES = 2
 """The fewest cycles from one node to the next: the leak multiplies in one and adds in one."""
 
 _MOST_SCANNED = 8  # With more, picking the next input limits the clock.
-_LUT_RAM_ROWS = 32
 
 
 class Memory(IntEnum):
@@ -129,7 +129,7 @@ class Shape(Capacity):
         return self.weight_rows // (self.section_rows * self.rows_per_word)
 
     def in_lut_ram(self, rows: int) -> bool:
-        return bool(self.lut_ram) and rows <= _LUT_RAM_ROWS
+        return bool(self.lut_ram) and rows <= 2 * LUT_RAM_DEPTH
 
     @property
     def layer_fields(self) -> dict[str, int]:
