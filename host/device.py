@@ -136,11 +136,11 @@ class Device:
         program = self._loaded()
         network = program.network
         batch = network.encoding.batch(x)
-        results = np.empty((len(batch), *(network.output.shape or [network.outputs])), np.float32)
+        results = np.empty((len(batch), *network.result_shape), np.float32)
         self._tally, done = _Tally(), 0
         try:
             for outputs in self._outputs(program, network.chunks(batch), self._tally):
-                results[done : done + len(outputs)] = network.output.decode(outputs)
+                results[done : done + len(outputs)] = network.output.decode(outputs, network.steps)
                 done += len(outputs)
         except LinkError as error:
             progress = f"{done:,} of {len(batch):,} samples were done."

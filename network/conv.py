@@ -212,13 +212,12 @@ class ConvSynapses(Neurons):
         total += self.biases.astype(dtype)[..., np.newaxis]
         return total
 
-    def pooled(self, *inputs: Integers) -> NDArray[Any]:
-        """V + D as exact floats, ``[samples, size]``."""
-        charges = self.unpooled(*inputs)
+    def pooled(self, maps: NDArray[Any], absent: float = -math.inf) -> NDArray[Any]:
+        """``[channels, *size, samples]`` through the pool, as ``[samples, size]``."""
         if self.pool:
-            taps = self.pool.unfold(charges, self.pool.size, -math.inf, charges.dtype.type)
-            charges = reduce(np.maximum, (taps[:, *tap] for tap in np.ndindex(self.pool.kernel)))
-        return charges.reshape(math.prod(self.shape), len(inputs[0])).T
+            taps = self.pool.unfold(maps, self.pool.size, absent, maps.dtype.type)
+            maps = reduce(np.maximum, (taps[:, *tap] for tap in np.ndindex(self.pool.kernel)))
+        return maps.reshape(math.prod(self.shape), maps.shape[-1]).T
 
     def describe(self) -> dict[str, int]:
         weights = sum(branch.weights.size for branch in self.branches)
@@ -232,7 +231,7 @@ class ConvReadout(ConvSynapses):
     kind: ClassVar[str] = "conv_readout"
 
     def evaluate(self, *inputs: Integers) -> Integers:
-        return self.pooled(*inputs).astype(np.int64)
+        return self.pooled(self.unpooled(*inputs)).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -242,7 +241,7 @@ class Conv(Firing, ConvSynapses):
     kind: ClassVar[str] = "conv"
 
     def evaluate(self, *inputs: Integers) -> Integers:
-        return self.fire(self.pooled(*inputs))
+        return self.fire(self.pooled(self.unpooled(*inputs)))
 
     def count_spikes(self, result: Integers, *inputs: Integers) -> tuple[int, int]:
         fires = self.unpooled(*inputs) >= self.slopes.reshape(-1, 1, 1, 1)

@@ -15,6 +15,8 @@ from spikefold.network.encoding import Encoding, Floats
 from spikefold.network.errors import ModelError, OptionError
 from spikefold.network.node import INPUT, Integers, Node, Span
 
+MOST_STEPS = 4096
+
 _CHUNK_VALUES = 1 << 17  # A chunk's widest layer stays in the processor's cache.
 
 
@@ -36,7 +38,10 @@ FINAL_FUNCTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]]
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    """From the last node's integers to the model's own units: ``function(scale · integers)``."""
+    """From the last node's integers to the model's own units: ``function(scale · integers)``.
+
+    With several time steps, the result is the mean over them.
+    """
 
     scale: float = 1.0
     function: str = "identity"
@@ -51,10 +56,12 @@ class Output:
                 f"the final function {self.function!r} is not one of {', '.join(FINAL_FUNCTIONS)}."
             )
 
-    def decode(self, integers: Integers) -> Floats:
-        values = FINAL_FUNCTIONS[self.function](integers * np.float64(self.scale))
-        shape = integers.shape[1:] if self.shape is None else self.shape
-        return values.astype(np.float32).reshape(len(integers), *shape)
+    def decode(self, integers: Integers, steps: int = 1) -> Floats:
+        """``[samples, steps · size]`` integers in the model's units."""
+        samples, size = len(integers), integers.shape[1] // steps
+        values = integers.reshape(samples * steps, size) * np.float64(self.scale)
+        values = FINAL_FUNCTIONS[self.function](values).reshape(samples, steps, size).mean(axis=1)
+        return values.astype(np.float32).reshape(samples, *self.shape or [size])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -64,6 +71,10 @@ class Network:
     encoding: Encoding
     nodes: tuple[Node, ...]
     output: Output = field(default_factory=Output)
+    steps: int = 1
+    """The time steps of a sample. The nodes run once for each."""
+    sequence: bool = False
+    """Whether a sample's first axis holds a frame for each step. If not, every step sees it all."""
     activity: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """For the input and each spiking layer, the share of its values at each code in calibration.
 
@@ -77,9 +88,14 @@ class Network:
     def __post_init__(self) -> None:
         if len({node.core for node in self.nodes}) != 1:
             raise ModelError("a network needs at least one layer, and all of them for one core.")
-        if self.output.shape is not None and math.prod(self.output.shape) != self.outputs:
-            raise ModelError(f"{self.outputs} outputs cannot be shaped {self.output.shape}.")
+        agree = all(getattr(node, "steps", self.steps) == self.steps for node in self.nodes)
+        if not (agree and self.steps in range(1, MOST_STEPS + 1)):
+            raise ModelError(f"a network runs 1 to {MOST_STEPS} steps, the same in every layer.")
+        if self.sequence and self.encoding.shape[0] != self.steps:
+            raise ModelError(f"a sample shaped {self.encoding.shape} is not {self.steps} frames.")
         spans = self.spans
+        if math.prod(self.result_shape) * self.steps != self.outputs:
+            raise ModelError(f"{self.outputs} outputs cannot be shaped {self.output.shape}.")
         for name, shares in self.activity.items():
             fits = name in spans and len(shares) == spans[name].high + 1
             if not (fits and min(shares) >= 0 and 0 < sum(shares) < math.inf):
@@ -91,8 +107,8 @@ class Network:
 
     @cached_property
     def spans(self) -> dict[str, Span]:
-        """The shape and range of the input and of each node's result, by name."""
-        spans = {INPUT: Span(self.encoding.shape, 0, self.encoding.window)}
+        """The shape and range of the input and of each node's result in one step, by name."""
+        spans = {INPUT: Span(self.encoding.shape[self.sequence :], 0, self.encoding.window)}
         for node in self.nodes:
             node.require(node.name not in spans, "shares its name with another")
             node.require(spans.keys() >= set(node.inputs), "reads a layer that is not before it")
@@ -105,18 +121,43 @@ class Network:
 
     @property
     def outputs(self) -> int:
-        return self.spans[self.nodes[-1].name].size
+        """The integers that a core gives for a sample: the last node's, in each step."""
+        return self.steps * self.spans[self.nodes[-1].name].size
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        """Of what :meth:`run` gives for a sample."""
+        return (self.outputs // self.steps,) if self.output.shape is None else self.output.shape
 
     def chunks(self, x: ArrayLike) -> Iterator[NDArray[np.uint8]]:
         """The input codes of ``x``, a bounded number of samples at a time; at least one chunk."""
         batch = self.encoding.batch(x)
-        stride = max(16, _CHUNK_VALUES // max(span.size for span in self.spans.values()))
+        widest = max(span.size for span in self.spans.values())
+        stride = max(-(-16 // self.steps), _CHUNK_VALUES // widest // min(self.steps, 4))
         for start in range(0, max(len(batch), 1), stride):
             yield self.encoding.encode(batch[start : start + stride])
 
     def evaluate(self, codes: Integers) -> dict[str, Integers]:
-        """The golden model on ``[samples, size]`` input codes: every layer's integers, by name."""
-        values = {INPUT: codes}
+        """The golden model on ``[samples, size]`` input codes: every layer's integers, by name.
+
+        Each is ``[samples, steps · size]``, one step after another.
+        """
+        values = self._steps(codes)
+        return {
+            name: codes
+            if name == INPUT
+            else values[name].reshape(len(codes), self.steps * span.size)
+            for name, span in self.spans.items()
+        }
+
+    def frames(self, codes: Integers) -> Integers:
+        """``[samples · steps, size]``: the input codes of each step."""
+        if self.sequence or self.steps == 1:
+            return codes.reshape(len(codes) * self.steps, self.spans[INPUT].size)
+        return np.repeat(codes, self.steps, axis=0)
+
+    def _steps(self, codes: Integers) -> dict[str, Integers]:
+        values = {INPUT: self.frames(codes)}
         for node in self.nodes:
             values[node.name] = node.evaluate(*(values[name] for name in node.inputs))
         return values
@@ -129,11 +170,10 @@ class Network:
     def collect(self, x: Samples, compute: Callable[[NDArray[np.uint8]], Integers]) -> Floats:
         """Encode ``x`` chunk by chunk, let ``compute`` find the output integers, and decode."""
         batch = self.encoding.batch(x)
-        shape = (self.outputs,) if self.output.shape is None else self.output.shape
-        results = np.empty((len(batch), *shape), np.float32)
+        results = np.empty((len(batch), *self.result_shape), np.float32)
         done = 0
         for codes in self.chunks(batch):
-            results[done : done + len(codes)] = self.output.decode(compute(codes))
+            results[done : done + len(codes)] = self.output.decode(compute(codes), self.steps)
             done += len(codes)
         return results
 
@@ -144,12 +184,12 @@ class Network:
 
     def count_spikes(self, x: ArrayLike) -> dict[str, tuple[int, int]]:
         """For the input and each spiking layer, before pooling: the spikes that ``x`` causes, and
-        the neurons times the samples."""
+        the neurons times the samples and steps."""
         spiking = [node for node in self.nodes if node.spiking]
         counts = np.zeros((1 + len(spiking), 2), np.int64)
         for codes in self.chunks(x):
-            values = self.evaluate(codes)
-            counts += [(int(np.count_nonzero(codes)), codes.size)] + [
+            values = self._steps(codes)
+            counts += [(int(np.count_nonzero(values[INPUT])), values[INPUT].size)] + [
                 node.count_spikes(values[node.name], *(values[name] for name in node.inputs))
                 for node in spiking
             ]
@@ -166,7 +206,7 @@ class Network:
         if layer not in names:
             raise OptionError(f"there is no layer {layer!r}. The layers are {', '.join(names)}.")
         kept = self.nodes[: names.index(layer) + 1]
-        cut = Network(encoding=self.encoding, nodes=kept)
+        cut = Network(encoding=self.encoding, nodes=kept, steps=self.steps, sequence=self.sequence)
         object.__setattr__(cut, "cut_from", self.cut_from or self)
         return cut
 

@@ -18,13 +18,18 @@ from spikefold.network.errors import FormatError, OutputError
 from spikefold.network.files import write_atomically
 from spikefold.network.folded import InputLayer, LoopLayer, OutputLayer
 from spikefold.network.graph import Network, Output
+from spikefold.network.membrane import LeakyReadout, LifConv, LifDense
 from spikefold.network.node import Node
 from spikefold.network.ttfs import Dense, Readout
 
 VERSION = 1
 NODE_TYPES: dict[str, type[Node]] = {
     node.kind: node
-    for node in (Dense, Readout, Conv, ConvReadout, InputLayer, LoopLayer, OutputLayer)
+    for node in (
+        *(Dense, Readout, Conv, ConvReadout),
+        *(LifDense, LifConv, LeakyReadout),
+        *(InputLayer, LoopLayer, OutputLayer),
+    )
 }
 
 _KEY = "spikefold"  # One key, because safetensors orders several differently on each run.
@@ -45,6 +50,8 @@ def serialize(network: Network) -> bytes:
             for index, node in enumerate(network.nodes)
         ],
         "output": asdict(network.output),
+        "steps": network.steps,
+        "sequence": network.sequence,
         "activity": dict(network.activity),
         "report": dict(network.report),
     }
@@ -113,6 +120,8 @@ def _assemble(path: object, graph: dict[str, Any], arrays: Arrays) -> Network:
         encoding=_join(Encoding, graph["encoding"], "encoding", arrays),
         nodes=tuple(nodes),
         output=_join(Output, graph["output"], "output", arrays),
+        steps=graph.get("steps", 1),
+        sequence=graph.get("sequence", False),
         activity={name: tuple(shares) for name, shares in graph["activity"].items()},
         report=graph["report"],
     )

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Encoding, Network, Output
-from spikefold.network.conv import Conv, ConvReadout
+from spikefold.network.conv import Branch, Conv, ConvReadout
 from spikefold.network.encoding import Floats
 from spikefold.network.node import Integers
 from spikefold.network.ttfs import Dense, Readout, bias_bits, slope_bits
@@ -105,12 +105,15 @@ class _Synapses:
         # Padding is silent where ``low`` is not, so what ``low`` adds differs at the borders.
         lows = [source.low / source.step for source in self._sources]
         biases = self._bias_map(self._branches, lows)
-        biases = narrow_biases(biases + self.op.biases / rounded.units[:, None, None])
-        self._map = np.rint(biases - biases.mean(axis=(1, 2), keepdims=True))
+        biases = biases + self.op.biases / rounded.units[:, None, None]
+        _, rows, columns = biases.shape
+        self._map = narrow_biases(np.rint(biases - biases[:, rows // 2, columns // 2, None, None]))
         node = ConvReadout(**self._fields(np.zeros(len(low)), dense=False))
         self.potentials = np.empty(self.targets.shape)
         for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
-            self.potentials[part] = node.pooled(*(source.codes[part] for source in self._sources))
+            self.potentials[part] = node.pooled(
+                node.unpooled(*(s.codes[part] for s in self._sources))
+            )
         wanted, got = (
             self.maps(each).mean(axis=(0, 2)) for each in (self.targets, self.potentials)
         )
@@ -133,7 +136,7 @@ class _Synapses:
         charges = self.maps(self.potentials) + biases[:, None]
         return node, node.fire(charges.reshape(self.potentials.shape))
 
-    def _bias_map(self, kernels: Sequence[Any], lows: Sequence[Reals]) -> Reals:
+    def _bias_map(self, kernels: Sequence[Branch], lows: Sequence[Reals]) -> Reals:
         maps = (
             kernel.potentials(low[None], self.op.unpooled_shape[1:], np.float64)[..., 0]
             for kernel, low in zip(kernels, lows, strict=True)
@@ -158,13 +161,17 @@ class _Synapses:
 class _Hidden(_Source):
     """A spiking layer, whose node is made when its slopes are chosen."""
 
-    def __init__(self, synapses: _Synapses, gains: Reals, widths: Widths, rectified: bool) -> None:
+    def __init__(
+        self, synapses: _Synapses, readers: list[Kernel], widths: Widths, rectified: bool
+    ) -> None:
         self.name, self.window = synapses.op.name, (1 << widths.time_bits) - 1
         channels = len(synapses.op.biases)
-        gains = np.sqrt(np.mean(gains.reshape(channels, -1) ** 2, axis=1))
+        gains = np.sqrt(np.mean(_gains(readers).reshape(channels, -1) ** 2, axis=1))
         targets = by_channel(synapses.targets, channels)
         if rectified:
             low, width = activation_range(targets, gains)
+            if any(kernel.pads for kernel in readers):  # An offset would cost a bias a position.
+                low, width = np.zeros(channels), low + width
         else:
             low, width = signed_range(targets, self.window, gains)
         tick, steepest = width / self.window, (1 << slope_bits(widths.weight_bits)) - 1
@@ -214,7 +221,7 @@ def quantize_ttfs(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
             (r.name for r in graph.readers(op.name) if isinstance(r, Activation)), op.name
         )
         synapses = _Synapses(op, [sources[name] for name in op.inputs], widths.weight_bits)
-        sources[result] = _Hidden(synapses, _gains(graph, result), widths, result != op.name)
+        sources[result] = _Hidden(synapses, _kernels_on(graph, result), widths, result != op.name)
         release(op)
     centred = _centred(last) if graph.function.endswith("softmax") else last
     readout, scale = _readout(
@@ -237,16 +244,17 @@ def _kernels_on(graph: FloatGraph, name: str) -> list[Kernel]:
     ]
 
 
-def _gains(graph: FloatGraph, name: str) -> Reals:
-    """The size of the weights on each of an operation's values."""
-    return np.sqrt(np.sum([kernel.energies() for kernel in _kernels_on(graph, name)], axis=0))
+def _gains(readers: list[Kernel]) -> Reals:
+    """The size of the weights on each of the values that these kernels read."""
+    return np.sqrt(np.sum([kernel.energies() for kernel in readers], axis=0))
 
 
 def _input_grid(graph: FloatGraph, x: Floats, time_bits: int) -> Grid:
     """A convolution's weights serve every position, so those of a channel share a step."""
-    window, gains = (1 << time_bits) - 1, _gains(graph, INPUT)
+    readers = _kernels_on(graph, INPUT)
+    window, gains = (1 << time_bits) - 1, _gains(readers)
     values = x.reshape(len(x), -1).astype(np.float64)
-    kernel = next((kernel for kernel in _kernels_on(graph, INPUT) if not kernel.flat), None)
+    kernel = next((kernel for kernel in readers if not kernel.flat), None)
     if not kernel:
         return input_grid(values, window, gains)
     places = kernel.maps(np.arange(len(gains))[None]).reshape(kernel.view[0], -1)
