@@ -16,7 +16,7 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="An .onnx file, or path/to/file.py:name, where name is a torch module, or a class "
+        help="An .onnx file, or path/to/file.py:name, where name is a PyTorch module, or a class "
         "or function that makes one.",
     ),
 ]
