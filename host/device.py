@@ -17,7 +17,7 @@ from spikefold.network.batches import Samples
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import LinkError, OptionError, VerificationError
 from spikefold.network.node import Integers
-from spikefold.program.image import packets
+from spikefold.program.image import HeldPackets, packets
 from spikefold.program.wire import Identity, Operation, Reply
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,6 @@ class Device:
         self._transport = transport
         self._channel = Channel(transport)
         self._program: _Program | None = None
-        self._held: dict[bytes, bytes] = {}  # The packets that the board has, by their headers.
         self._claimed = True
         self._tally = _Tally()
         try:
@@ -78,6 +77,7 @@ class Device:
             if isinstance(error, ContactLost):
                 raise LinkError(self._advice(error)) from None
             raise
+        self._held = HeldPackets(self.identity.link.port_bytes)
 
     def __enter__(self) -> Self:
         return self
@@ -221,13 +221,9 @@ class Device:
             if self._channel.claim() != self.identity:
                 raise LinkError(f"{self._transport.name} now holds another design. Connect again.")
             self._claimed = True
-        header = self.identity.link.port_bytes
-        missing = [p for p in program.packets if not self._held.get(p[:header], b"").startswith(p)]
-        for packet in missing:  # If this is interrupted, those rows hold neither old nor new.
-            self._held.pop(packet[:header], None)
-        loads = (Request(Operation.LOAD, [packet]) for packet in missing)
-        deque(self._channel.exchange(loads, self.identity), maxlen=0)
-        self._held |= {packet[:header]: packet for packet in missing}
+        with self._held.sending(program.packets) as missing:
+            loads = (Request(Operation.LOAD, [packet]) for packet in missing)
+            deque(self._channel.exchange(loads, self.identity), maxlen=0)
 
     def _advice(self, error: ContactLost) -> str:
         return (

@@ -5,6 +5,7 @@ significant byte first. ``tlast`` ends it. Sending a packet twice does no harm.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,3 +62,26 @@ def packets(images: Iterable[Image], port_bytes: int, limit: int = 1 << 30) -> I
         for start in range(0, len(rows), count):
             header = pack_fields([[start], [image.memory]], HEADER.values())
             yield pad_columns(header, port_bytes).tobytes() + rows[start : start + count].tobytes()
+
+
+class HeldPackets:
+    """What a core's memories hold, so that only the packets that differ need be sent.
+
+    All the packets must have been cut at one ``limit``.
+    """
+
+    def __init__(self, port_bytes: int) -> None:
+        self._header = slice(port_bytes)
+        self._held: dict[bytes, bytes] = {}
+
+    def clear(self) -> None:
+        self._held.clear()
+
+    @contextmanager
+    def sending(self, program: Iterable[bytes]) -> Iterator[list[bytes]]:
+        """The packets to send. If the block raises, their rows count as neither old nor new."""
+        missing = [p for p in program if not self._held.get(p[self._header], b"").startswith(p)]
+        earlier = [self._held.pop(packet[self._header], b"") for packet in missing]
+        yield missing
+        for packet, before in zip(missing, earlier, strict=True):
+            self._held[packet[self._header]] = packet + before[len(packet) :]

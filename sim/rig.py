@@ -12,7 +12,7 @@ import numpy as np
 
 from spikefold.network.errors import ToolError, VerificationError
 from spikefold.program.capacity import Capacity
-from spikefold.program.image import packets
+from spikefold.program.image import HeldPackets, packets
 from spikefold.sim.clock import PERIOD_NS
 from spikefold.sim.scoreboard import Trial
 from spikefold.sim.script import JOURNAL, Journal, Step, read_journal
@@ -82,14 +82,11 @@ class Rig:
         """Each step loads only the packets that differ from what the core holds by then."""
         capacity = self.capacity
         limit = max(_PACKET_BYTES, capacity.longest_transfer)
-        held: dict[bytes, bytes] = {}
+        held = HeldPackets(capacity.port_bytes)
         for trial in trials:
-            changed = []
-            for packet in packets(capacity.compile(trial.network), capacity.port_bytes, limit):
-                header = packet[: capacity.port_bytes]
-                if not (before := held.get(header, b"")).startswith(packet):
-                    held[header] = packet + before[len(packet) :]
-                    changed.append(packet.hex())
+            program = packets(capacity.compile(trial.network), capacity.port_bytes, limit)
+            with held.sending(program) as missing:
+                changed = [packet.hex() for packet in missing]
             packed = capacity.pack(capacity.arrangement(trial.network).place(trial.codes))
             yield Step(
                 program=changed,

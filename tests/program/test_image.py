@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spikefold.network.errors import OptionError
-from spikefold.program.image import Image, pack_fields, packets, pad_columns
+from spikefold.program.image import HeldPackets, Image, pack_fields, packets, pad_columns
 
 
 @given(
@@ -64,3 +64,18 @@ def test_packets_rebuild_the_image_in_any_order(rows, row_bytes, port_bytes, lim
 def test_a_limit_below_one_row_states_the_least():
     with pytest.raises(OptionError, match="at least 24 bytes"):
         list(packets([Image(0, np.zeros((1, 9), np.uint8))], 8, limit=23))
+
+
+def test_only_packets_that_differ_are_sent_and_an_interrupted_one_is_sent_again():
+    held = HeldPackets(port_bytes=1)
+
+    def send(*program):
+        with held.sending(program) as missing:
+            return missing
+
+    assert send(b"a123", b"b456") == [b"a123", b"b456"]
+    assert send(b"a12", b"b9") == [b"b9"]
+    assert send(b"a123", b"b956") == []
+    with pytest.raises(KeyboardInterrupt), held.sending([b"a7"]):
+        raise KeyboardInterrupt
+    assert send(b"a123", b"b956") == [b"a123"]
