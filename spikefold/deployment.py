@@ -15,7 +15,7 @@ from spikefold.inference import Inference, on_device
 from spikefold.network import Network
 from spikefold.network.errors import VerificationError
 from spikefold.sim.simulator import require_simulator
-from spikefold.sim.verify import Verification
+from spikefold.sim.verification import Verification
 from spikefold.sim.virtual.compiler import find_compiler
 
 logger = logging.getLogger(__name__)

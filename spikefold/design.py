@@ -17,7 +17,7 @@ from spikefold.network.errors import DataError, FormatError, VerificationError
 from spikefold.program.manifest import FILE_NAME, Manifest
 
 if TYPE_CHECKING:
-    from spikefold.sim.verify import Verification
+    from spikefold.sim.verification import Verification
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,9 @@ class Design:
 
         Raises ``VerificationError`` on any difference.
         """
-        from spikefold.sim.verify import verify  # cocotb is slow to import, and only needed here.
+        from spikefold.sim.verification import (
+            verify,
+        )  # cocotb is slow to import, and only needed here.
 
         x, _ = gather(x)  # A loader may give other samples each time.
         results = {}

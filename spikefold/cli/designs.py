@@ -13,7 +13,7 @@ from spikefold.cli.terminal import progress, show
 if TYPE_CHECKING:
     from spikefold.boards.bitstream import Build
     from spikefold.program.chip import Resources
-    from spikefold.sim.verify import Verification
+    from spikefold.sim.verification import Verification
 
 
 def generate(

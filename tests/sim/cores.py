@@ -6,7 +6,7 @@ from functools import cache
 from spikefold.hdl.cores import make_core
 from spikefold.hdl.verilog import to_verilog
 from spikefold.sim.rig import TOP
-from spikefold.sim.verify import verify
+from spikefold.sim.verification import verify
 
 _UNCHECKED_MEMORY = re.compile(
     r"""\(\*\ no_rw_check .*?

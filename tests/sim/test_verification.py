@@ -19,7 +19,7 @@ from spikefold.program.folded import FoldedCapacity
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.sim import rig
 from spikefold.sim.stimulus import random_codes
-from spikefold.sim.verify import simulator_available, verify
+from spikefold.sim.verification import simulator_available, verify
 from tests.folded_networks import random_folded
 from tests.networks import random_network
 from tests.sim.cores import core_text, verify_text, with_collisions, with_wrapper
