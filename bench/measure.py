@@ -1,0 +1,133 @@
+"""What the rows have in common: data sets, conversion, designs, and the usual figures of each."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import spikefold as sf
+from bench.figure import Figure
+from spikefold.boards.bitstream import Build
+from spikefold.data import Data, accuracy, load_data
+from spikefold.inference import on_device
+from spikefold.network import Network
+from spikefold.network.errors import DataError
+
+NETWORKS = Path(__file__).parent / "networks"
+WORK = Path(__file__).parents[1] / "build" / "bench"
+TITLES = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
+CALIBRATION_SAMPLES = 512
+
+
+def data_folder() -> Path:
+    if "SPIKEFOLD_DATA" not in os.environ:
+        raise DataError(
+            "set SPIKEFOLD_DATA to the folder of data sets; docs/figures.md lists them."
+        )
+    return Path(os.environ["SPIKEFOLD_DATA"])
+
+
+@cache
+def images(name: str, split: str = "t10k", limit: int | None = None) -> Data:
+    return load_data(data_folder() / name / f"{split}-images-idx3-ubyte.gz", limit)
+
+
+def strided(data: Data, samples: int) -> Data:
+    """An even stride through the whole set."""
+    step = max(len(data.x) // samples, 1)
+    return Data(data.x[::step], None if data.y is None else data.y[::step])
+
+
+def converted(model: Any, name: str, **options: Any) -> Network:
+    """Calibrated on the first training images with no labels, and scored on the test set."""
+    calibration = images(name, "train", CALIBRATION_SAMPLES).x
+    return sf.convert(model, calibration, test=tuple(images(name)), **options)
+
+
+def loss(label: str, network: Network, at_most: float) -> Figure:
+    """The points of test accuracy that :func:`converted` lost."""
+    real, fixed = (100 * network.report["test"][f"{k}_accuracy"] for k in ("float", "fixed"))
+    note = f"float {real:.2f}%, fixed {fixed:.2f}%"
+    return Figure(label, round(real - fixed, 2), "points", at_most=at_most, note=note)
+
+
+def percent_right(network: Network, data: Data) -> float:
+    return round(100 * (accuracy(network.run(data.x), data.y) or 0), 2)
+
+
+def design(name: str, networks: Network | list[Network], board: str, **options: Any) -> sf.Design:
+    return sf.generate(networks, board=board, out=WORK / name, **options)
+
+
+def shape_of(design: sf.Design) -> str:
+    capacity = vars(design.manifest.capacity)
+    return ", ".join(f"{capacity[name]} {name}" for name in ("lanes", "banks") if name in capacity)
+
+
+def build_figures(
+    design: sf.Design, build: Build, *, mhz: float | None = None, luts: int | None = None
+) -> Iterator[Figure]:
+    """The clock and the area of a whole board design."""
+    fmax = f"nextpnr allows {build.fmax_mhz:.1f} with seed {build.seed}"
+    yield Figure("clock", build.clock_mhz, "MHz", at_least=mhz, note=fmax)
+    memories = f"{build.rams} RAMs" + f", {build.sprams} SPRAMs" * bool(build.sprams)
+    note = f"{memories}, {build.dsps} DSPs; {shape_of(design)}"
+    yield Figure("area", build.luts, "LUTs", at_most=luts, note=note)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Means for a sample on the virtual board. Cycles are from the core's own counters."""
+
+    samples: int
+    differences: int
+    clock_mhz: float
+    latency_cycles: float
+    interval_cycles: float
+    link_us: float
+
+    @property
+    def latency_us(self) -> float:
+        return self.latency_cycles / self.clock_mhz
+
+    def figures(
+        self, label: str, *, cycles: float | None = None, us: float | None = None
+    ) -> Iterator[Figure]:
+        compared = f"of {self.samples:,} samples"
+        yield Figure(
+            f"{label}: differences from golden", self.differences, at_most=0, note=compared
+        )
+        interval = f"interval {self.interval_cycles:,.0f}"
+        yield Figure(f"{label}: latency", self.latency_cycles, "cycles", None, cycles, interval)
+        link = f"the UART takes {self.link_us:,.0f} µs"
+        yield Figure(f"{label}: latency", self.latency_us, "µs", at_most=us, note=link)
+
+
+def run_on(design: sf.Design, network: Network, data: Data) -> Run:
+    inference = on_device(network, data, f"sim:{design.folder}")
+    differs = (inference.outputs != network.run(data.x)).reshape(len(data.x), -1).any(axis=1)
+    names = ("samples", "clock_mhz", "latency_cycles", "interval_cycles", "link_us")
+    return Run(differences=int(np.sum(differs)), **{n: inference.figures[n] for n in names})
+
+
+def seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    """The best wall time."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def command(*arguments: object) -> None:
+    """Run ``spikefold`` as a user does, in a process of its own."""
+    line = [sys.executable, "-m", "spikefold", *map(str, arguments)]
+    subprocess.run(line, check=True, capture_output=True)
