@@ -85,7 +85,7 @@ class Core(wiring.Component):
             sequencer.drained.eq(drained),
             weights.gap.eq(inputs.gap),
             lanes.weights.eq(weights.weights),
-            lanes.values.eq(line.values),
+            *(value.eq(tapped) for value, tapped in zip(lanes.values, line.values, strict=True)),
             lanes.code.eq(inputs.code),
             lanes.ends_node.eq(ends_node),
             lanes.first_layer.eq(step.first_layer),

@@ -21,7 +21,8 @@ class Lanes(wiring.Component):
         super().__init__(
             {
                 "weights": In(data.ArrayLayout(signed(shape.weight_bits), shape.lanes)),
-                "values": In(data.ArrayLayout(signed(shape.state_bits), shape.lanes)),
+                # Apart: as one vector, each lane's change would wake all lanes in a simulator.
+                "values": In(signed(shape.state_bits)).array(shape.lanes),
                 "code": In(shape.time_bits),
                 "ends_node": In(1),
                 "first_layer": In(1),

@@ -34,7 +34,7 @@ class DelayLine(wiring.Component):
                 "state": In(state),
                 "state_valid": In(1),
                 "wiping": Out(1, init=1),
-                "values": Out(data.ArrayLayout(state, shape.lanes)),
+                "values": Out(state).array(shape.lanes),
             }
         )
 

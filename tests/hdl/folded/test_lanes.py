@@ -6,12 +6,15 @@ from spikefold.hdl.folded.lanes import Lanes
 from tests.hdl.bench import start
 from tests.hdl.folded.timeline import given_shape, packed, play, run_on_shape
 
-IDLE = {"values": 0, "code": 0, "ends_node": 0, "flush": 0}
+
+def tapped(values):
+    return {f"values_{lane}": value for lane, value in enumerate(values)}
 
 
 async def check(dut, shape, cycles, totals):
-    flush = [IDLE | {"flush": 1}] * 6
-    (seen,) = await play(dut, [*flush, *(IDLE | c for c in cycles), *[IDLE] * 10], "total")
+    idle = {"code": 0, "ends_node": 0, "flush": 0} | tapped([0] * shape.lanes)
+    flush = [idle | {"flush": 1}] * 6
+    (seen,) = await play(dut, [*flush, *(idle | c for c in cycles), *[idle] * 10], "total")
     ends = [6 + n + shape.sum_latency for n, cycle in enumerate(cycles) if cycle.get("ends_node")]
     assert [seen[n] for n in ends] == [packed([total], shape.sum_bits) for total in totals]
 
@@ -39,8 +42,8 @@ async def sums_over_the_lanes_in_later_layers(dut):
     for steps in (2, 2, 3, 2, 3):
         weights = rng.choice([-128, 127, 3, -1], (steps, shape.lanes))
         values = rng.choice([-2048, 2047, 5, -1], (steps, shape.lanes))
-        for row, tapped in zip(weights, values, strict=True):
-            cycles.append({"weights": packed(row, 8), "values": packed(tapped, 12)})
+        for row, states in zip(weights, values, strict=True):
+            cycles.append({"weights": packed(row, 8)} | tapped(states))
         cycles[-1]["ends_node"] = 1
         totals.append(np.vdot(weights, values))
     await check(dut, shape, cycles, totals)

@@ -21,9 +21,10 @@ async def gives_each_tap_the_state_of_its_delay_ago(dut):
         steps = [{"state_valid": 0, "step_tap": 1, "step_row": row} for row in range(4)]
         steps[-1] |= {"step_ends_node": 1, "step_moving": (moving := rng.random() < 0.9)}
         idle = [{"step_tap": 0, "step_ends_node": 0}] * 7
-        (values,) = await play(dut, steps + idle, "values")
-        wanted = [packed([history[-delay] for delay in row], shape.state_bits) for row in delays]
-        assert values[shape.operand_latency - 1 :][:6] == [0, *wanted, 0]
+        lanes = await play(dut, steps + idle, *(f"values_{n}" for n in range(shape.lanes)))
+        for values, own in zip(lanes, delays.T, strict=True):
+            wanted = [packed([history[-delay]], shape.state_bits) for delay in own]
+            assert values[shape.operand_latency - 1 :][:6] == [0, *wanted, 0]
         if moving:
             history.append(rng.integers(-2048, 2048))
             await play(dut, [{"state": history[-1], "state_valid": 1}])
