@@ -101,7 +101,7 @@ class Branch(Stencil):
     def fan_in(self) -> int:
         return self.weights.shape[1] * self.taps
 
-    def maps(self, values: Integers) -> Integers:
+    def maps(self, values: NDArray[Any]) -> NDArray[Any]:
         """``[samples, size]`` as ``[channels, rows, columns, samples]``."""
         channels, rows, columns = self.view
         if self.channels_last:
@@ -114,7 +114,7 @@ class Branch(Stencil):
         each = np.abs(self.weights, dtype=np.int32).sum(axis=(1, 2, 3), dtype=np.int64).max()
         return int(each) * (self.taps if self.tied else 1) << self.shift
 
-    def potentials(self, values: Integers, size: Pair, dtype: type) -> NDArray[Any]:
+    def potentials(self, values: NDArray[Any], size: Pair, dtype: type) -> NDArray[Any]:
         """``[channels, *size, samples]``. With samples last, every copy moves long runs."""
         taps = self.unfold(self.maps(values), size, 0, dtype)
         if self.tied:

@@ -140,7 +140,7 @@ def _patches(kernel: Kernel, values: Reals, places: tuple[Indices, ...]) -> Real
     taps = [kernel.positions(axis, each) for axis, each in enumerate(outputs)]
     rows, columns = (each.clip(0, n - 1) for each, n in zip(taps, kernel.view[1:], strict=True))
     inside = (rows == taps[0])[:, :, None] & (columns == taps[1])[:, None, :]
-    maps = kernel.maps(values)  # type: ignore[arg-type]
+    maps = kernel.maps(values)
     patches = maps[:, rows[:, :, None], columns[:, None, :], sample[:, None, None]] * inside
     patches = patches.sum(axis=(2, 3)) if kernel.tied else patches
     return patches.swapaxes(0, 1).reshape(len(sample), -1).astype(np.float64, copy=False)
@@ -149,7 +149,7 @@ def _patches(kernel: Kernel, values: Reals, places: tuple[Indices, ...]) -> Real
 def _groups(kernel: Kernel, inputs: Inputs, places: tuple[Indices, ...]) -> list[_Group]:
     weights = kernel.weights.reshape(len(kernel.weights), -1)
     if not kernel.flat:
-        steps = kernel.maps(inputs.steps)[:, 0, 0, 0]  # type: ignore[arg-type]
+        steps = kernel.maps(inputs.steps)[:, 0, 0, 0]
         patches = _patches(kernel, inputs.values, places)
         inputs = Inputs.fixed(patches, steps.repeat(kernel.weights[0, 0].size))
     height, width = len(weights) // kernel.groups, weights.shape[1]

@@ -100,6 +100,13 @@ class GraphBuilder:
         size = self._count(max(math.prod(shape) // self._batch, 1))
         return self._in_order(Sum((), np.zeros(size)), shape)
 
+    def constant(self, values: Reals) -> Traced:
+        """The same values for each sample of the batch, to be joined to others."""
+        _require_finite(values)
+        if len(values) != self._batch or (values != values[0]).any():
+            raise Unsupported(_MIXES_SAMPLES)
+        return self._in_order(Sum((), values[0].ravel()), values.shape)
+
     def linear(self, x: Traced, weights: Reals) -> Traced:
         """``x @ weights.T``, along the last axis."""
         samples = x.samples
@@ -114,7 +121,7 @@ class GraphBuilder:
             return y.viewed(np.moveaxis(y.layout, 1, -1))
         self._check_weights(weights)
         check_weight_count(self._lowering.name, self._count(rows * len(weights)), len(source))
-        matrix = weights if rows == 1 else np.kron(np.eye(rows), weights)
+        matrix = weights if rows == 1 else np.kron(np.eye(rows), weights).astype(np.float64)
         product = self._lowering.linear(source, matrix)
         return self._result(product, samples[..., :1].repeat(len(weights), axis=-1))
 
@@ -177,7 +184,9 @@ class GraphBuilder:
         # A lone value is repeated, as when a network made for large images is given small ones.
         counts = [1 if length == 1 else n for length, n in zip(lengths, size, strict=True)]
         kernel, stride = zip(*map(adaptive_taps, lengths, counts), strict=True)
-        if max(kernel) > 1:
+        if max(counts) == 1 and self._has_maps(x, kind):
+            x = self.reduce(x, range(2, len(x.shape)), kind, keepdims=True)
+        elif max(kernel) > 1:
             x = (self.max_pool if kind == "max" else self.avg_pool)(x, kernel, stride=stride)
         return x.viewed(np.broadcast_to(x.layout, (*x.shape[:2], *size)))
 
@@ -194,8 +203,12 @@ class GraphBuilder:
         elif self._is_maps(x) and not {1, rank - 1} <= set(axes) and self._has_maps(x, kind):
             order = [0, rank - 1, *range(1, rank - 1)] if 1 in axes else list(range(rank))
             kernel = [x.shape[axis] if axis in axes else 1 for axis in order[2:]]
-            pool = self.max_pool if kind == "max" else self.avg_pool
-            y = pool(x.transpose(order), kernel, stride=1).transpose(np.argsort(order).tolist())
+            maps = x.transpose(order)
+            # A global pool is the same on flattened maps, so it takes them as they were.
+            if len(axes) == rank - 2 and (size := self._lowering.map_size(x.source, count)):
+                maps, kernel = maps.reshape((*maps.shape[:2], *size)), list(size)
+            y = (self.max_pool if kind == "max" else self.avg_pool)(maps, kernel, stride=1)
+            y = y.reshape([kept[axis] for axis in order]).transpose(np.argsort(order).tolist())
         elif kind == "max":
             raise Unsupported("is supported only over the rows and columns of feature maps")
         else:
@@ -208,7 +221,8 @@ class GraphBuilder:
         self, x: Traced, widths: Sequence[Sequence[int]], value: float = 0, mode: str = "constant"
     ) -> Traced:
         """``widths`` is (before, after) for every axis, negative to crop. ``mode`` is NumPy's."""
-        _require_finite(value)
+        if not math.isfinite(value):
+            raise Unsupported(f"pads with {value}: give the pool itself the padding")
         self._lowering.note_shape(x.shape[1:])
         crops = [
             slice(max(-before, 0), length + min(after, 0))

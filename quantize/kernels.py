@@ -44,6 +44,12 @@ class Kernel(Branch):
         return self.groups == self.view[0] == len(self.weights)
 
     @property
+    def pads(self) -> bool:
+        """Whether any tap falls outside the input."""
+        taps = (self.positions(axis, np.array([0, n - 1])) for axis, n in enumerate(self.size))
+        return any(t.min() < 0 or t.max() >= n for t, n in zip(taps, self.view[1:], strict=True))
+
+    @property
     def scales_only(self) -> bool:
         """Whether it does no more than multiply each channel by a number."""
         in_place = self.kernel == self.stride == (1, 1) and self.padding == (0, 0)
@@ -63,7 +69,7 @@ class Kernel(Branch):
 
     def rounded(self, weights: NDArray[np.int8], shift: int) -> Branch:
         geometry = {field.name: getattr(self, field.name) for field in fields(Branch)}
-        return Branch(**geometry | {"weights": weights, "shift": shift})
+        return replace(Branch(**geometry), weights=weights, shift=shift)
 
     def scaled(self, scales: Reals) -> Self:
         return replace(self, weights=self.weights * scales[:, None, None, None])
@@ -124,9 +130,9 @@ def compose(outer: Kernel, inner: Kernel) -> Kernel | None:
         if ((beyond >= 0) & (beyond < inner.view[1 + axis])).any():
             return None
         step, taps = inner.stride[axis], inner.kernel[axis]
-        dilation = inner.dilation[axis] if taps > 1 else outer.dilation[axis] * step
-        padding = outer.padding[axis] * step + inner.padding[axis]
-        axes.append((taps * outer.kernel[axis], outer.stride[axis] * step, dilation, padding))
+        gap = inner.dilation[axis] if taps > 1 else outer.dilation[axis] * step
+        before = outer.padding[axis] * step + inner.padding[axis]
+        axes.append((taps * outer.kernel[axis], outer.stride[axis] * step, gap, before))
     kernel, stride, dilation, padding = zip(*axes, strict=True)
     if outer.depthwise:
         groups, weights = inner.groups, inner.weights * outer.weights

@@ -4,11 +4,12 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from spikefold.network import INPUT
-from spikefold.network.conv import Pool
+from spikefold.network.conv import Pair, Pool
 from spikefold.quantize.float_graph import Convolution, Reals
 from spikefold.quantize.kernels import ABSENT, Kernel, Shape, compose, pick
 from spikefold.quantize.limits import check_weight_count
@@ -16,6 +17,8 @@ from spikefold.quantize.simplify import Layer, View, narrow_biases
 from spikefold.quantize.sums import Sum, Term
 
 _log = logging.getLogger(__name__)
+
+_Sized = TypeVar("_Sized", Kernel, Pool)
 
 _MAX_EXPANDED = 1 << 22  # Weights, where only a full matrix can stand for a spatial operation.
 _IRREGULAR = (
@@ -45,10 +48,16 @@ class Lowering:
     def note_shape(self, shape: tuple[int, ...]) -> None:
         """Remember a tensor's shape, in case it is the one in which the input is meant."""
         if math.prod(shape) == self._input_size:
-            self._input_views |= dict.fromkeys(_views(shape))
+            views = _views(shape)
+            self._input_views |= dict.fromkeys([*views, *((view, True) for view, _ in views)])
 
     def is_spatial(self, x: Sum) -> bool:
         return any(self._shape(term)[1:] != (1, 1) for term in x.terms)
+
+    def map_size(self, x: Sum, positions: int) -> Pair | None:
+        """The rows and columns that ``x`` had, if they hold this many positions."""
+        sizes = (self._shape(term)[1:] for term in x.terms)
+        return next((size for size in sizes if math.prod(size) == positions), None)
 
     def linear(self, x: Sum, matrix: Reals) -> Sum:
         x, kernels = self._stored.get(x, x), []
@@ -67,6 +76,9 @@ class Lowering:
 
     def convolve(self, x: Sum, kernel: Kernel) -> Sum:
         self.note_shape(kernel.view)
+        if self._lies_across(x, kernel.view, kernel.size):
+            weights = kernel.weights.swapaxes(2, 3)
+            kernel = replace(_turned(kernel), view=_turned_view(kernel.view), weights=weights)
         for form in self._forms(self._stored.get(x, x), kernel):
             if (kernels := self._composed(form, kernel)) is not None:
                 return self._result(kernels, kernel.apply(form.constant[None])[0])
@@ -75,6 +87,8 @@ class Lowering:
 
     def max_pool(self, x: Sum, view: Shape, pool: Pool) -> Sum:
         self.note_shape(view)
+        if self._lies_across(x, view, pool.size):
+            view, pool = _turned_view(view), _turned(pool)
         size = view[0] * math.prod(pool.size)
         if not x.terms:
             return Sum((), np.zeros(size))
@@ -116,6 +130,15 @@ class Lowering:
             if self.is_spatial(x) and math.prod(view) == len(x) and (y := self._spatial(x, view)):
                 return y.terms[0].source
         return self._dense(x, rectify=False).terms[0].source
+
+    def _lies_across(self, x: Sum, view: Shape, size: Pair) -> bool:
+        """Whether a reader takes as one row what is held as one column, or the reverse."""
+        shapes = [self._shape(term) for term in x.terms]
+        return any(
+            view[1 + axis] == size[axis] == shape[2 - axis] == 1 < shape[1 + axis]
+            for axis in (0, 1)
+            for shape in shapes
+        )
 
     def _forms(self, x: Sum, reader: Kernel) -> Iterator[Sum]:
         """Ever costlier ways to hold ``x``, for a reader that may not fold into the cheaper."""
@@ -261,6 +284,15 @@ class Lowering:
         )
         self.layers[name] = Layer(op, rectify or self._never_negative(x))
         return Sum.of(name, math.prod(op.shape))
+
+
+def _turned(stencil: _Sized) -> _Sized:
+    pairs = ("kernel", "stride", "dilation", "padding", "size")
+    return replace(stencil, **{name: getattr(stencil, name)[::-1] for name in pairs})
+
+
+def _turned_view(view: Shape) -> Shape:
+    return (view[0], view[2], view[1])
 
 
 def _views(shape: tuple[int, ...]) -> list[View]:

@@ -37,7 +37,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """One sample's values, flat. With no terms, it stands in for a refused operation's result."""
+    """One sample's values, flat. With no terms, a constant or a refused operation's result."""
 
     terms: tuple[Term, ...]
     constant: Reals
@@ -67,7 +67,7 @@ class Sum:
     @property
     def overlaps(self) -> bool:
         """Whether any value has more than one term in it."""
-        return sum(np.count_nonzero(term.index != ABSENT) for term in self.terms) > len(self)
+        return sum(int(np.sum(term.index != ABSENT)) for term in self.terms) > len(self)
 
     def affine(self, scales: Reals, shifts: Reals) -> "Sum":
         terms = self.terms

@@ -108,14 +108,12 @@ def _pad(
 
 
 def _cat(graph: GraphBuilder, parts: list[Any], dim: int = 0) -> Traced:
-    if not all(isinstance(part, Traced) for part in parts):
-        raise Unsupported("joins a constant to the network's values, which is not supported")
-    return graph.concat(parts, dim)
+    return graph.concat([p if isinstance(p, Traced) else graph.constant(p) for p in parts], dim)
 
 
 def _stack(graph: GraphBuilder, parts: list[Any], dim: int = 0) -> Traced:
-    grown = [p.viewed(np.expand_dims(p.layout, dim)) if isinstance(p, Traced) else p for p in parts]
-    return _cat(graph, grown, dim)
+    traced = (p if isinstance(p, Traced) else graph.constant(p) for p in parts)
+    return graph.concat([p.viewed(np.expand_dims(p.layout, dim)) for p in traced], dim)
 
 
 def _for_axes(n: int) -> dict[str, Callable[..., Any]]:

@@ -50,6 +50,28 @@ def test_the_limits_are_exact(y, allowed):
         assert (standard.shortfall(standard.measure(LOGITS, got, y)) <= 1) == (wrong == allowed)
 
 
+def test_the_likely_loss_is_steadier_than_the_counted_one_and_no_kinder():
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.normal(size=(100, 512, 5))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=2)
+    noisy = logits + 0.4 * rng.normal(size=logits.shape)
+    standard = choose_standard(X, logits[0], "identity", labels[0])
+    qualities = list(map(standard.measure, 7 * logits, 7 * noisy, labels))
+    counted = np.array([each.float_accuracy - each.fixed_accuracy for each in qualities])
+    likely = np.array([each.likely_loss for each in qualities])
+    assert likely.std() < counted.std() / 2
+    assert likely.mean() == pytest.approx(counted.mean(), rel=0.25)
+
+
+def test_near_ties_that_are_all_lost_still_count():
+    logits, labels = LOGITS.copy(), CLASSES.copy()
+    logits[:20], labels[:20] = [1e-9, 0, -9, -9, -9], 0
+    got = logits.copy()
+    got[:20, 1] = 1
+    standard = choose_standard(X, logits, "identity", labels)
+    assert standard.shortfall(standard.measure(logits, got, labels)) > 5
+
+
 def test_a_large_output_does_not_hide_a_small_ones_error():
     outputs = LOGITS[:, :2] * [1000, 1]
     standard = choose_standard(X, outputs, "identity", outputs)
