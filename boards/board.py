@@ -13,11 +13,11 @@ from pydantic import (
     model_validator,
 )
 
-from spikefold.boards import ecp5, ice40
+from spikefold.boards import ecp5, gowin, ice40
 from spikefold.boards.part import OSCILLATOR, UART_RX, Part
 from spikefold.program.chip import Chip
 
-PARTS: dict[str, Part] = {**ecp5.PARTS, **ice40.PARTS}
+PARTS: dict[str, Part] = {**ecp5.PARTS, **gowin.PARTS, **ice40.PARTS}
 
 
 def _package_pin(name: str) -> str:

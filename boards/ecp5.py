@@ -99,7 +99,7 @@ def _output(name: str, divider: int, clock: Value) -> dict[str, Any]:
 class Ecp5(Part):
     family = ECP5
     pll = Ecp5Pll
-    speed_grades = (6, 7, 8)
+    speed_grades: ClassVar[tuple[int, ...]] = (6, 7, 8)
     reset_us = 1
     cells: ClassVar = {"luts": "TRELLIS_COMB", "rams": "DP16KD", "dsps": "MULT18X18D"}
     constraints_file = "pins.lpf"
@@ -123,6 +123,10 @@ class Ecp5(Part):
         )
 
 
+class Ecp5At5G(Ecp5):
+    speed_grades = (8,)
+
+
 PARTS = {
     "LFE5U-25F": Ecp5(
         nextpnr_flag="--25k",
@@ -136,6 +140,11 @@ PARTS = {
     ),
     "LFE5U-85F": Ecp5(
         nextpnr_flag="--85k",
+        packages=("CABGA381", "CABGA554", "CABGA756", "CSFBGA285"),
+        resources=Resources(luts=83640, rams=208, dsps=156),
+    ),
+    "LFE5UM5G-85F": Ecp5At5G(
+        nextpnr_flag="--um5g-85k",
         packages=("CABGA381", "CABGA554", "CABGA756", "CSFBGA285"),
         resources=Resources(luts=83640, rams=208, dsps=156),
     ),

@@ -69,7 +69,8 @@ class Flow:
             (scratch / part.constraints_file).write_bytes(self.constraints)
             logger.info("Placing and routing for %s with seed %d", self.board.name, seed)
             options = ("--json", NETLIST, "--report", _REPORT, "--timing-allow-fail")
-            _run((*self._placement, *options, "--seed", str(seed)), scratch, log)
+            clock = part.clock_constraint(netlist, self.board.oscillator_mhz)
+            _run((*self._placement, *options, *clock, "--seed", str(seed)), scratch, log)
             report = (scratch / _REPORT).read_bytes()
             if not _meets_timing(json.loads(report)["fmax"]):
                 return {_REPORT: report}
@@ -79,10 +80,10 @@ class Flow:
         netlist = self._netlist(logs / "synthesis.log")
         results = _cached(_digest(self.sources, self.tools, seed), work, log)
         report = json.loads(results[_REPORT])
-        used = {field: report["utilization"][cell]["used"] for field, cell in part.cells.items()}
+        used = part.used({cell: count["used"] for cell, count in report["utilization"].items()})
         fmax_mhz = self._core_fmax(report["fmax"], log)
         bitstream = results.get("bitstream") if fmax_mhz >= self.clock_mhz else None
-        return Placement(seed, fmax_mhz, Resources(**used), bitstream)
+        return Placement(seed, fmax_mhz, used, bitstream)
 
     @property
     def _synthesis(self) -> Command:

@@ -13,7 +13,7 @@ NETLIST = "netlist.json"
 OSCILLATOR, UART_RX = "oscillator", "uart_rx"
 
 Command = tuple[str, ...]
-"""A YoWASP tool's name, and its arguments."""
+"""A tool's name, and its arguments."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,3 +47,11 @@ class Part(ABC):
     @abstractmethod
     def placement(self, package: str, speed_grade: int | None) -> Command:
         """nextpnr and the arguments that are this family's own."""
+
+    def used(self, counts: Mapping[str, int]) -> Resources:
+        """What a design takes, given nextpnr's count of each kind of cell."""
+        return Resources(**{field: counts[cell] for field, cell in self.cells.items()})
+
+    def clock_constraint(self, netlist: bytes, oscillator_mhz: float) -> Command:
+        """More arguments for a nextpnr that cannot derive the clock from the PLL's dividers."""
+        return ()

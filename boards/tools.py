@@ -17,6 +17,7 @@ from spikefold.network.errors import ToolError
 logger = logging.getLogger(__name__)
 
 _COMPILING = "Preparing to run"  # What YoWASP prints before it compiles a tool.
+_APYCULA = "gowin_"  # Its tools are plain Python, so YoWASP does not package them.
 
 
 def cache_dir() -> Path:
@@ -26,19 +27,20 @@ def cache_dir() -> Path:
 
 
 def find_tool(name: str) -> str:
-    """The script ``yowasp-NAME`` that was installed with this interpreter's packages."""
+    """The tool's script, as it was installed with this interpreter's packages."""
+    name = name if name.startswith(_APYCULA) else f"yowasp-{name}"
     schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
     folders = os.pathsep.join(sysconfig.get_path("scripts", scheme) for scheme in schemes)
-    if script := shutil.which(f"yowasp-{name}", path=folders):
+    if script := shutil.which(name, path=folders):
         return script
     raise ToolError(
-        f"yowasp-{name} is not installed beside this Python. It comes with spikefold's "
+        f"{name} is not installed beside this Python. It comes with spikefold's "
         "dependencies: install spikefold again, without --no-deps."
     )
 
 
 def run_tool(name: str, args: Sequence[str], *, cwd: Path, log: Path | None = None) -> str:
-    """Run ``yowasp-NAME`` and return all that it printed, which is also kept in ``log``.
+    """Run a tool and return all that it printed, which is also kept in ``log``.
 
     The tools have a temporary folder of their own in place of the system's, so name files
     relative to ``cwd``.

@@ -11,6 +11,8 @@ class Family:
     ram_shapes: tuple[tuple[int, int], ...]
     """The (rows, bits) that one block RAM can take, shallowest first."""
     has_lut_ram: bool
+    usable_luts: float = 1.0
+    """The share of a chip's LUTs that a design can take before something else runs out."""
 
     def rams(self, rows: int, bits: int) -> int:
         """The block RAMs that a memory of this shape takes."""
@@ -24,7 +26,9 @@ class Family:
 
 ECP5 = Family("ecp5", ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)), True)
 ICE40 = Family("ice40", ((256, 16), (512, 8), (1024, 4), (2048, 2)), False)
-FAMILIES = {family.name: family for family in (ECP5, ICE40)}
+# Only six LUTs in eight have a flip-flop, and the cores take a few more flip-flops than LUTs.
+GOWIN = Family("gowin", ECP5.ram_shapes, True, usable_luts=0.7)
+FAMILIES = {family.name: family for family in (ECP5, ICE40, GOWIN)}
 
 SPRAM_ROWS, SPRAM_BITS = 16384, 16
 

@@ -15,6 +15,7 @@ MOST_SAMPLES = 31
 
 _SPARE_RAMS = 4  # What a buffer may take for speed alone.
 _LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64): 640}
+_LUTS |= {("gowin", 32): 700, ("gowin", 64): 700}
 """nextpnr's count for the link and the UART. The buffers' sizes move it only a little."""
 _TOP_LUTS = 60
 

@@ -81,7 +81,7 @@ def plan(
 def _budget(needed: Resources, chip: Chip, usable: float) -> dict[str, tuple[int, int]]:
     has = chip.resources
     return {
-        "LUTs": (needed.luts, int(has.luts * usable)),
+        "LUTs": (needed.luts, int(has.luts * usable * chip.family.usable_luts)),
         "block RAMs": (needed.rams, has.rams),
         "SPRAMs": (needed.sprams, has.sprams),
         "multipliers": (needed.dsps, has.dsps),
