@@ -1,0 +1,62 @@
+"""A run's state after each epoch, kept in the user's cache until the run ends."""
+
+import hashlib
+import logging
+from collections.abc import Iterable
+
+import safetensors.torch
+import torch
+from platformdirs import user_cache_path
+from torch import nn
+
+from spikefold.network.errors import OutputError
+from spikefold.network.files import write_atomically
+
+_log = logging.getLogger(__name__)
+
+
+class Checkpoint:
+    """It is named by all that decides the run, so only the very same run can find it."""
+
+    def __init__(
+        self, module: nn.Module, optimizer: torch.optim.Optimizer, identity: Iterable[bytes]
+    ) -> None:
+        self._module, self._optimizer = module, optimizer
+        digest = hashlib.sha256()
+        for part in identity:
+            digest.update(part)
+        self._path = user_cache_path("spikefold") / "tuning" / f"{digest.hexdigest()}.safetensors"
+        self._writable = True
+
+    def save(self, epochs: int) -> None:
+        tensors = {f"module.{name}": value for name, value in self._module.state_dict().items()}
+        for number, state in self._optimizer.state_dict()["state"].items():
+            tensors |= {f"{number}.{name}": value for name, value in state.items()}
+        tensors["run.epochs"] = torch.tensor(epochs)
+        try:
+            if self._writable:
+                write_atomically(self._path, safetensors.torch.save(tensors))
+        except OutputError:
+            self._writable = False
+            _log.warning("Cannot write in %s, so this run cannot be resumed.", self._path.parent)
+
+    def restore(self) -> int:
+        """The epochs that are already done."""
+        try:
+            tensors = safetensors.torch.load(self._path.read_bytes())
+        except (OSError, safetensors.SafetensorError):
+            return 0
+        groups: dict[str, dict[str, torch.Tensor]] = {}
+        for key, value in tensors.items():
+            group, name = key.split(".", 1)
+            groups.setdefault(group, {})[name] = value
+        epochs = int(groups.pop("run")["epochs"])
+        self._module.load_state_dict(groups.pop("module"))
+        state = {int(number): values for number, values in groups.items()}
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
+        _log.info("Resuming an interrupted run after epoch %d.", epochs)
+        return epochs
+
+    def remove(self) -> None:
+        if self._writable:
+            self._path.unlink(missing_ok=True)

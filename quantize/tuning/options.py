@@ -1,0 +1,68 @@
+"""What a user can ask of fine-tuning."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from spikefold.network.errors import OptionError
+
+_RANGES = {
+    "spikes": (0.001, 1),
+    "work": (0.01, 1),
+    "jitter": (0, 255),
+    "epochs": (1, 100_000),
+    "batch": (1, 65_536),
+    "rate": (1e-9, 1e3),
+    "seed": (0, 2**31 - 1),
+    "max_loss": (0, 100),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    spikes: float = 0.3
+    """The most spikes a hidden neuron, on average and before pooling."""
+    work: float | None = None
+    """The share to keep of the cycles that spikes cost after plain conversion, the input's among
+    them. Unset, it is 0.6, for as long as that costs little accuracy."""
+    jitter: float = 0.0
+    """The standard deviation, in ticks, of the noise on each spike time in training."""
+    epochs: int = 10
+    batch: int = 128
+    rate: float = 0.004
+    """Adam's peak learning rate, as a share of the largest weight."""
+    seed: int = 0
+    max_loss: float = 0.3
+    """The points that a network with less work may lose against plain conversion, and be kept."""
+    device: str | None = None
+    """``"cpu"`` or a CUDA device. Unset, it is a GPU if there is one."""
+    augment: Callable[[Tensor], Tensor] | None = None
+    """Changes a batch of the model's inputs at random, with torch's own generator."""
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            whole = name in ("epochs", "batch", "seed")
+            if name == "work" and value is None:
+                continue
+            number = isinstance(value, Integral if whole else Real) and math.isfinite(value)
+            if not (number and low <= float(value) <= high):
+                raise OptionError(
+                    f"{name} must be a {'whole ' * whole}number from {low:,} to {high:,}, "
+                    f"not {value!r}."
+                )
+            object.__setattr__(self, name, int(value) if whole else float(value))
+        gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+        present = ["cpu", *["cuda"] * bool(gpus), *gpus]
+        if self.device is not None and str(self.device) not in present:
+            raise OptionError(
+                f"there is no device {self.device!r} to train on. Use {' or '.join(present)}."
+            )
+
+    @property
+    def torch_device(self) -> torch.device:
+        return torch.device(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))

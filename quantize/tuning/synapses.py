@@ -1,0 +1,169 @@
+"""A layer's first phase in torch: real weights and biases that round to the node's integers.
+
+Every parameter here and in the layers is scaled so that one learning rate suits them all.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spikefold.network.conv import Branch, ConvSynapses, Pair, Stencil
+from spikefold.network.node import Span
+from spikefold.network.ttfs import Neurons, Synapses, bias_bits
+from spikefold.quantize.tuning.gradients import through, whole
+
+
+def exported(values: Tensor, dtype: type) -> NDArray[Any]:
+    return values.detach().cpu().numpy().astype(dtype)
+
+
+class Weights(nn.Module):
+    """Latent weights, as shares of the largest. Calling it gives the integers."""
+
+    def __init__(self, weights: NDArray[np.int8], bits: int, *, trained: bool = True) -> None:
+        super().__init__()
+        self.top = 1 << bits - 1
+        self.latent = nn.Parameter(torch.tensor(weights / self.top), requires_grad=trained)
+
+    def forward(self) -> Tensor:
+        return through(self.latent, (self.latent.detach() * self.top).round_())
+
+    def constrain(self) -> None:
+        self.latent.detach().clamp_(-1 - 0.49 / self.top, 1 - 0.51 / self.top)
+
+
+class Charges(nn.Module, ABC):
+    """Maps ``[samples, size]`` inputs to V + D before pooling, with channels on the second axis.
+
+    ``reach`` is the change of each channel's bias that counts as large.
+    """
+
+    start: Tensor
+    reach: Tensor
+
+    def __init__(
+        self, node: Neurons, inputs: Sequence[Span], reach: NDArray[Any], weights: list[Weights]
+    ) -> None:
+        super().__init__()
+        self.weights = nn.ModuleList(weights)
+        self.trained = any(each.latent.requires_grad for each in weights)
+        """False for a pool or an add, which has nothing to learn."""
+        self.channel_shape = (node.channels, *[1] * (node.biases.ndim - 1))
+        window = max(source.high for source in inputs)
+        self._bias_top = 1 << bias_bits(node.weight_bits, window.bit_length()) - 1
+        self.register_buffer("start", torch.tensor(node.biases.astype(float)), persistent=False)
+        reaches = np.broadcast_to(reach, node.channels).astype(float).reshape(self.channel_shape)
+        self.register_buffer("reach", torch.tensor(reaches), persistent=False)
+        self.offsets = nn.Parameter(torch.zeros(self.channel_shape), requires_grad=self.trained)
+
+    def biases(self) -> Tensor:
+        biases = torch.addcmul(self.start, self.reach, self.offsets)
+        return whole(biases, -self._bias_top, self._bias_top - 1)
+
+    def pooled(self, values: Tensor) -> Tensor:
+        """``values`` itself, if the node has no pool."""
+        return values
+
+    @abstractmethod
+    def fields(self) -> dict[str, Any]:
+        """The node's fields, as they now round."""
+
+    @abstractmethod
+    def synapses(self) -> list[int]:
+        """For each input, how many there are from it."""
+
+
+class DenseCharges(Charges):
+    def __init__(self, node: Synapses, inputs: Sequence[Span], reach: NDArray[Any]) -> None:
+        super().__init__(node, inputs, reach, [Weights(node.weights, node.weight_bits)])
+        self._count = node.weights.size
+
+    def forward(self, values: Tensor) -> Tensor:
+        return functional.linear(values, self.weights[0](), self.biases())
+
+    def fields(self) -> dict[str, Any]:
+        weights = exported(self.weights[0](), np.int8)
+        return {"weights": weights, "biases": exported(self.biases(), np.int32)}
+
+    def synapses(self) -> list[int]:
+        return [self._count]
+
+
+class ConvCharges(Charges):
+    def __init__(self, node: ConvSynapses, inputs: Sequence[Span], reach: NDArray[Any]) -> None:
+        weights = [
+            Weights(branch.weights, node.weight_bits, trained=not _only_routes(branch))
+            for branch in node.branches
+        ]
+        super().__init__(node, inputs, reach, weights)
+        self._node = node
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        first, *others = map(self._potentials, self._node.branches, self.weights, inputs)
+        total = sum(others, first + self.biases())
+        if total.is_cuda:  # cuDNN may transform a convolution, and then its sums are not whole.
+            total.detach().round_()
+        return total
+
+    def _potentials(self, branch: Branch, latent: nn.Module, values: Tensor) -> Tensor:
+        channels, rows, columns = branch.view
+        if branch.channels_last:
+            maps = values.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
+        else:
+            maps = values.reshape(-1, channels, rows, columns)
+        maps = _framed(maps, branch, self._node.size, 0)
+        weights = latent() * (1 << branch.shift) if branch.shift else latent()
+        weights = weights.expand(-1, -1, *branch.kernel)
+        # TF32 holds these integers exactly, but not what a transform would make of them.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            return functional.conv2d(
+                maps, weights, None, branch.stride, 0, branch.dilation, branch.groups
+            )
+
+    def pooled(self, values: Tensor) -> Tensor:
+        if not (pool := self._node.pool):
+            return values
+        maps = _framed(values, pool, pool.size, -math.inf)
+        return functional.max_pool2d(maps, pool.kernel, pool.stride, 0, pool.dilation)
+
+    def fields(self) -> dict[str, Any]:
+        pairs = zip(self._node.branches, self.weights, strict=True)
+        branches = tuple(replace(b, weights=exported(latent(), np.int8)) for b, latent in pairs)
+        return {"branches": branches, "biases": exported(self.biases(), np.int32)}
+
+    def synapses(self) -> list[int]:
+        neurons = self._node.channels * math.prod(self._node.size)
+        return [neurons * branch.fan_in for branch in self._node.branches]
+
+
+def charges_of(node: Neurons, inputs: Sequence[Span], reach: NDArray[Any]) -> Charges:
+    if isinstance(node, Synapses):
+        return DenseCharges(node, inputs, reach)
+    assert isinstance(node, ConvSynapses)
+    return ConvCharges(node, inputs, reach)
+
+
+def _only_routes(branch: Branch) -> bool:
+    """Whether it is a shortcut, a pool or a part of a join: one weight for each channel."""
+    return bool(np.count_nonzero(branch.weights, axis=(1, 2, 3)).max() <= 1)
+
+
+def _framed(maps: Tensor, stencil: Stencil, size: Pair, fill: float) -> Tensor:
+    """Padded and cropped to just what the stencil reads, to give ``size`` outputs."""
+    pads, kept = [], []
+    for axis in (1, 0):
+        reads = stencil.positions(axis, np.array([0, size[axis] - 1]))
+        first, end = int(reads.min()), int(reads.max()) + 1
+        pads += [max(-first, 0), max(end - maps.shape[2 + axis], 0)]
+        kept.append(slice(max(first, 0), end + max(-first, 0)))
+    if any(pads):
+        maps = functional.pad(maps, pads, value=fill)
+    return maps[:, :, kept[1], kept[0]]

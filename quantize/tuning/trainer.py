@@ -1,0 +1,148 @@
+"""The training loop."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikefold.network import Network
+from spikefold.network.errors import OptionError
+from spikefold.network.spk import serialize
+from spikefold.quantize.tuning.budget import Budget
+from spikefold.quantize.tuning.checkpoint import Checkpoint
+from spikefold.quantize.tuning.lessons import Indices, Lessons
+from spikefold.quantize.tuning.options import Tuning
+from spikefold.quantize.tuning.twin import Twin
+
+_log = logging.getLogger(__name__)
+
+_USUAL_WORK = 0.6
+_WARM_UP = 0.05
+
+
+class Score(NamedTuple):
+    """Of the samples that are held out."""
+
+    error: float
+    loss: float
+    spikes: float
+    work: float
+
+
+class Trainer:
+    """Fine-tunes a twin of ``network``. Each epoch's randomness follows from the seed alone."""
+
+    def __init__(self, network: Network, lessons: Lessons, tuning: Tuning) -> None:
+        self._network, self._lessons, self._tuning = network, lessons, tuning
+        self._device = tuning.torch_device
+        self.twin = Twin(network).to(self._device)
+        self.plain = self.score()
+        self._steps = math.ceil(len(lessons.trained) / tuning.batch)
+        common = {"steps": self._steps * tuning.epochs, "unit": max(self.plain.loss, 1e-6)}
+        work = {"target": (tuning.work or _USUAL_WORK) * self.plain.work}
+        if tuning.work is None:
+            work["dearest"] = 0.5
+        self._spikes = Budget(start=self.plain.spikes, target=tuning.spikes, **common)
+        self._work = Budget(start=self.plain.work, **work, **common)
+        self._state = nn.ModuleList([self.twin, self._spikes, self._work]).to(self._device)
+        trained = [each for each in self.twin.parameters() if each.requires_grad]
+        # Gradients are in the units of integers that may be in the thousands, so eps is tiny.
+        self._optimizer = torch.optim.Adam(trained, betas=(0.9, 0.99), eps=1e-12, fused=True)
+
+    def run(self) -> Score | None:
+        """Train, from where an interrupted run stopped. None if it diverges."""
+        tuning, task = self._tuning, self._lessons.task
+        checkpoint = Checkpoint(self._state, self._optimizer, self._identity())
+        _log.info(
+            "Fine-tuning on %s samples on %s, with %s held out.",
+            *(f"{len(self._lessons.trained):,}", self._device, f"{len(self._lessons.held_out):,}"),
+        )
+        score = None
+        for epoch in range(checkpoint.restore(), tuning.epochs):
+            self.epoch(epoch)
+            score = self.score()
+            numbers = (each.isfinite().all() for each in self.twin.parameters())
+            if not (math.isfinite(score.loss) and all(numbers)):
+                score = None
+                break
+            if epoch + 1 < tuning.epochs:
+                checkpoint.save(epoch + 1)
+            _log.info(
+                "Epoch %d of %d: %s %.2f%%, %.3f spikes a neuron, %.0f%% of the work.",
+                *(epoch + 1, tuning.epochs, task.measure, 100 * score.error, score.spikes),
+                100 * score.work / max(self.plain.work, 1e-9),
+            )
+        checkpoint.remove()
+        return score
+
+    def epoch(self, number: int) -> None:
+        tuning, lessons = self._tuning, self._lessons
+        with self._seeded(number) as generator:
+            batches = self._batches(generator.permutation(lessons.trained), augmented=True)
+            for step, (x, targets) in enumerate(batches, number * self._steps):
+                progress = (step + 0.5) / (self._steps * tuning.epochs)
+                pace = min(progress / _WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
+                self._optimizer.param_groups[0]["lr"] = tuning.rate * pace
+                outputs, spikes, work = self.twin(x, tuning.jitter)
+                loss = lessons.task.loss(outputs, targets)
+                if tuning.spikes < 1:
+                    loss = loss + self._spikes(spikes, progress)
+                if tuning.work != 1:
+                    loss = loss + self._work(work, progress)
+                loss.backward()
+                self._optimizer.step()
+                self._optimizer.zero_grad()
+                self.twin.constrain()
+
+    @torch.no_grad()
+    def score(self) -> Score:
+        task, held_out = self._lessons.task, self._lessons.held_out
+        results, sums = [], []
+        for x, targets in self._batches(held_out, augmented=False):
+            outputs, spikes, work = self.twin(x)
+            results.append(task.results(outputs))
+            sums.append(torch.stack([task.loss(outputs, targets), spikes, work]) * len(x))
+        means = torch.stack(sums).sum(dim=0) / len(held_out)
+        return Score(task.error(torch.cat(results).cpu().numpy(), held_out), *means.tolist())
+
+    def _batches(self, chosen: Indices, *, augmented: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        lessons, batch, augment = self._lessons, self._tuning.batch, self._tuning.augment
+        for block in lessons.blocks(chosen, batch):
+            x = torch.from_numpy(lessons.inputs(block)).to(self._device)
+            if augmented and augment:
+                shape, x = x.shape, augment(x).float()
+                if len(x) != shape[0] or x.numel() != shape.numel():
+                    raise OptionError(
+                        f"augment made a batch shaped {tuple(x.shape)} from one shaped "
+                        f"{tuple(shape)}. It must keep the shape."
+                    )
+            targets = torch.from_numpy(lessons.task.targets[block]).to(self._device)
+            yield from zip(x.split(batch), targets.split(batch), strict=True)
+
+    @contextmanager
+    def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
+        """The caller's own random numbers are left as they were."""
+        generator = np.random.default_rng([self._tuning.seed, epoch])
+        with (
+            torch.random.fork_rng(range(torch.cuda.device_count())),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True),
+            torch.enable_grad(),
+        ):
+            torch.manual_seed(int(generator.integers(2**63)))
+            yield generator
+
+    def _identity(self) -> Iterator[bytes]:
+        lessons = self._lessons
+        yield serialize(self._network)
+        yield repr(replace(self._tuning, augment=None, device=None)).encode()
+        yield lessons.task.targets.tobytes()
+        yield from (lessons.raw[block].tobytes() for block in lessons.blocks(lessons.trained))
+        with self._seeded(0):  # A function is known by what it does.
+            x, _ = next(self._batches(lessons.trained[: self._tuning.batch], augmented=True))
+        yield x.cpu().numpy().tobytes()

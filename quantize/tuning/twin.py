@@ -1,0 +1,110 @@
+"""An integer network as a torch module, whose forward pass is the golden model's exactly."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikefold.network import INPUT, Network
+from spikefold.network.errors import OptionError
+from spikefold.network.exact import exact_type
+from spikefold.network.ttfs import Neurons, Synapses
+from spikefold.quantize.tuning.gradients import jittered
+from spikefold.quantize.tuning.layers import LAYERS, Encoder, Layer, Response
+from spikefold.quantize.tuning.synapses import Weights
+
+_USUAL_LANES = 64
+
+
+class Outcome(NamedTuple):
+    outputs: Tensor
+    """``[samples, steps, size]``, in the model's units, before its final function."""
+    spikes: Tensor
+    """The share of the hidden neurons that fire, before pooling."""
+    work: Tensor
+    """The cycles that a sample's spikes cost, on a core of a usual size with one bank."""
+
+
+class Twin(nn.Module):
+    """Takes the model's inputs, after any preprocessing. Unchanged, it exports ``network``."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self._network, spans = network, network.spans
+        self._layers: list[Layer] = []
+        bound = 0
+        for node in network.nodes:
+            if type(node) not in LAYERS or not isinstance(node, Neurons):
+                raise OptionError(
+                    f"layer {node.name!r} is of the type {node.kind!r}, which cannot be "
+                    "fine-tuned. Leave out --train."
+                )
+            inputs = [spans[name] for name in node.inputs]
+            self._layers.append(LAYERS[type(node)](node, inputs))
+            bound = max(bound, Neurons.charges(node, (), inputs).high)
+        self._dtype = torch.float32 if exact_type(bound) is np.float32 else torch.float64
+        self.layers = nn.ModuleList(self._layers).to(self._dtype)
+        # A convolution treats all positions alike, and so should its input's level.
+        readers = (node for node in network.nodes if INPUT in node.inputs)
+        dense = all(isinstance(node, Synapses) for node in readers)
+        self.encoder = Encoder(network.encoding, each=dense and not network.sequence)
+        self.gain = nn.Parameter(torch.zeros(()))
+        self._bounded = [m for m in self.modules() if isinstance(m, Weights | Encoder)]
+
+        # A spike takes a cycle to be put in order, and one more for each tile that it reaches.
+        self._costs = dict.fromkeys(spans, 1.0)
+        for layer in self._layers:
+            for name, count in zip(layer.node.inputs, layer.charges.synapses(), strict=True):
+                self._costs[name] += count / spans[name].size / _USUAL_LANES
+        self._neurons = sum(layer.neurons for layer in self._layers if layer.node.spiking)
+
+    def trace(self, x: Tensor, jitter: float = 0.0) -> dict[str, Response]:
+        """The input's and each layer's response. ``jitter`` is a standard deviation in ticks."""
+        network = self._network
+
+        def sent(name: str, response: Response) -> Response:
+            if not jitter or response.sent is None:
+                return response
+            times = jittered(response.values, jitter, network.spans[name].high)
+            return response._replace(values=times)
+
+        codes, count, _ = self.encoder(x)
+        if network.sequence:
+            codes, count = codes.reshape(len(x) * network.steps, -1), count / network.steps
+        elif network.steps > 1:
+            codes = codes.repeat_interleave(network.steps, dim=0)
+        responses = {INPUT: sent(INPUT, Response(codes.to(self._dtype), count))}
+        for layer in self._layers:
+            inputs = (responses[name].values for name in layer.node.inputs)
+            responses[layer.node.name] = sent(layer.node.name, layer(*inputs))
+        return responses
+
+    def forward(self, x: Tensor, jitter: float = 0.0) -> Outcome:
+        responses = self.trace(x, jitter)
+        integers = responses[self._layers[-1].node.name].values
+        outputs = integers * (self.gain.exp() * self._network.output.scale)
+        fired = [r.fired for r in responses.values() if r.fired is not None]
+        work = [r.sent * self._costs[n] for n, r in responses.items() if r.sent is not None]
+        return Outcome(
+            outputs.reshape(len(x), self._network.steps, -1),
+            sum(fired[1:], fired[0]) / self._neurons if fired else outputs.new_zeros(()),
+            sum(work[1:], work[0]),
+        )
+
+    def constrain(self) -> None:
+        """Bring the parameters back into their ranges. Call it after each step of training."""
+        for module in self._bounded:
+            module.constrain()
+
+    def export(self) -> Network:
+        network = self._network
+        scale = network.output.scale * math.exp(self.gain.item())
+        return replace(
+            network,
+            encoding=self.encoder.export(),
+            nodes=tuple(layer.export() for layer in self._layers),
+            output=replace(network.output, scale=scale),
+        )
