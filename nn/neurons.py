@@ -1,0 +1,94 @@
+"""Neurons that keep a membrane over several time steps (Fang et al. 2021).
+
+Each takes ``[steps, samples, ...]`` and gives spikes of the same shape. Every call starts from
+rest, so there is no state to reset.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spikefold.network.errors import OptionError
+
+
+class _Spike(torch.autograd.Function):
+    """A step at 0, with the slope of arctan(π·x)/π in the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, excess: Tensor) -> Tensor:
+        ctx.save_for_backward(excess)
+        return (excess >= 0).to(excess.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (excess,) = ctx.saved_tensors
+        return gradient / (1 + (math.pi * excess).square())
+
+
+class IF(nn.Module):
+    """Integrate and fire: H = V + X, and a spike if H ≥ ``threshold``.
+
+    Args:
+        threshold: Above ``rest``.
+        reset: ``"hard"`` returns V to ``rest`` after a spike; ``"soft"`` subtracts the distance
+            from ``rest`` to the threshold. No gradient passes through either.
+        rest: Where V starts, and what it leaks towards.
+    """
+
+    def __init__(self, *, threshold: float = 1.0, reset: str = "hard", rest: float = 0.0) -> None:
+        super().__init__()
+        if reset not in ("hard", "soft"):
+            raise OptionError(f"the reset must be hard or soft, not {reset!r}.")
+        if not -math.inf < rest < threshold < math.inf:
+            raise OptionError(f"the threshold, {threshold}, must be above the rest level, {rest}.")
+        self.threshold, self.reset, self.rest = threshold, reset, rest
+
+    def coefficients(self) -> tuple[Tensor | float, Tensor | float]:
+        """The share of V that a step keeps, and the share of X that it adds."""
+        return 1.0, 1.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        (decay, gain), height = self.coefficients(), self.threshold - self.rest
+        spikes, kept = [], x.new_zeros(())
+        for current in x * gain:
+            membrane = kept * decay + current
+            spikes.append(_Spike.apply(membrane - height))
+            drop = membrane if self.reset == "hard" else height
+            kept = membrane - spikes[-1].detach() * drop
+        return torch.stack(spikes)
+
+    def extra_repr(self) -> str:
+        return f"threshold={self.threshold}, reset={self.reset!r}, rest={self.rest}"
+
+
+class LIF(IF):
+    """Leaky: H = V + (X − (V − rest)) / ``tau``. Without ``decay_input``, X is not divided."""
+
+    def __init__(self, tau: float = 2.0, *, decay_input: bool = True, **options: Any) -> None:
+        super().__init__(**options)
+        if not 1 < tau < math.inf:
+            raise OptionError(f"tau must be above 1 step, not {tau}.")
+        self.tau, self.decay_input = tau, decay_input
+
+    def leak(self) -> Tensor | float:
+        return 1 / self.tau
+
+    def coefficients(self) -> tuple[Tensor | float, Tensor | float]:
+        leak = self.leak()
+        return 1 - leak, leak if self.decay_input else 1.0
+
+    def extra_repr(self) -> str:
+        return f"tau={self.tau}, decay_input={self.decay_input}, {super().extra_repr()}"
+
+
+class PLIF(LIF):
+    """A LIF layer that learns its leak, sigmoid(``w``). ``tau`` is where it starts."""
+
+    def __init__(self, tau: float = 2.0, **options: Any) -> None:
+        super().__init__(tau, **options)
+        self.w = nn.Parameter(torch.tensor(-math.log(tau - 1)))
+
+    def leak(self) -> Tensor:
+        return self.w.sigmoid()
