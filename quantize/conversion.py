@@ -2,9 +2,10 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,11 +22,13 @@ from spikefold.quantize.report import format_report, make_report, measure_activi
 from spikefold.quantize.samples import draw_calibration, labelled_samples
 from spikefold.quantize.trials import Trials
 from spikefold.quantize.ttfs import quantize_ttfs
-from spikefold.quantize.widths import Widths, allowed_widths
+from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
+from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, Widths, allowed_widths
 
 _log = logging.getLogger(__name__)
 
-_CORES = {  # Each one's quantizer, and the widths to try first.
+_CORES: dict[str, tuple[Callable[..., Network], Widths]] = {
+    # Each one's quantizer, and the widths to try first.
     "ttfs": (quantize_ttfs, Widths(weight_bits=4, time_bits=4)),
     "folded": (quantize_folded, Widths(weight_bits=6, time_bits=8)),
 }
@@ -38,11 +41,15 @@ def convert(
     core: str | None = None,
     weight_bits: int | None = None,
     time_bits: int | None = None,
+    windows: EachLayer = None,
+    layer_bits: EachLayer = None,
     labels: ArrayLike | None = None,
     test: Samples | None = None,
     scale: float | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    train: Samples | None = None,
+    **tuning: Any,
 ) -> Network:
     """Turn a trained model into an integer network, and print how the two compare.
 
@@ -54,13 +61,27 @@ def convert(
         core: ``"ttfs"`` or ``"folded"``. Unset, it is the model's own: TTFS for a ReLU network.
         weight_bits: 2 to 8. Unset, it is the core's default, or more if the result would be poor.
         time_bits: 1 to 8, and likewise.
+        windows, layer_bits: Fewer ticks, and fewer weight bits, for the layers named in a mapping
+            or for all. The input's window goes by the name ``"input"``.
         labels: Classes or regression targets for ``calibration``. They only judge the widths.
         test: Samples in any of those forms, which are reported on and decide nothing.
         scale, mean, std: The model's input is ``(raw·scale − mean) / std``. With no ``scale``,
             unsigned 8-bit data is divided by 255.
+        train: Samples to fine-tune the integer network on. With no labels, it learns the float
+            model's answers.
+        tuning: Fields of :class:`~spikefold.quantize.tuning.Tuning`, such as ``spikes=0.2``.
     """
     quantize, default_widths = _CORES[core := _chosen_core(model, core)]
     narrowest, widest = allowed_widths(weight_bits, time_bits, default_widths)
+    options = chosen_tuning(tuning, training=train is not None)
+    layers = LayerWidths(windows, layer_bits)
+    if core == "folded" and (options or layers != UNIFORM):
+        raise OptionError(
+            "--train, --windows and --layer-bits are for the TTFS core. Leave them out, and train "
+            "a FoldedNet in torch."
+        )
+    if layers != UNIFORM:
+        quantize = partial(quantize_ttfs, layers=layers)
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
     raw, y = draw_calibration(calibration, labels)
 
@@ -77,9 +98,15 @@ def convert(
     encoding = replace(
         network.encoding, preprocessing=preprocessing, calibrated=(float(x.min()), float(x.max()))
     )
-    network = replace(network, encoding=encoding, activity=measure_activity(network, x))
+    network, verdict = replace(network, encoding=encoding), None
+    if options and train is not None:
+        verdict = fine_tune(network, Lessons(train, network, standard, graph.run), options)
+        network, warning = verdict.network, verdict.warning_after(warning)
+    network = replace(network, activity=measure_activity(network, raw))
     tested = None if test is None else _test(graph, network, standard, test)
     report = make_report(network, widths, standard, trials.quality(widths), tested, warning)
+    if verdict:
+        report |= verdict.report
     print(format_report(report), file=sys.stderr)
     if warning:
         _log.warning("%s", warning)

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spikefold.network import INPUT, Network
-from spikefold.network.encoding import Floats
 from spikefold.quantize.quality import Quality, Standard
 from spikefold.quantize.widths import Widths
 
@@ -21,7 +21,7 @@ _COLUMNS = {
 }
 
 
-def measure_activity(network: Network, x: Floats) -> dict[str, tuple[float, ...]]:
+def measure_activity(network: Network, x: ArrayLike) -> dict[str, tuple[float, ...]]:
     """For the input and each spiking layer, the share of its values at each code."""
     names = (INPUT, *(node.name for node in network.nodes if node.spiking))
     counts = {name: np.zeros(network.spans[name].high + 1, np.int64) for name in names}
@@ -65,4 +65,21 @@ def format_report(report: Mapping[str, Any]) -> str:
         cells = ("-" if row[key] is None else f"{row[key]:.2%}" for key in columns)
         lines.append(f"{title:21}{row['samples']:9}" + "".join(f"{cell:>12}" for cell in cells))
     spikes = ", ".join(f"{name} {count:.1f}" for name, count in report["spikes_per_sample"].items())
+    if not rows:
+        del lines[1]
+    if tuning := report.get("tuning"):
+        lines += _tuning_lines(tuning)
     return "\n  ".join([*lines, f"spikes a sample: {spikes}"])
+
+
+def _tuning_lines(tuning: Mapping[str, Any]) -> list[str]:
+    lines = [f"{'training, held out':21}{tuning['measure']:>14}{'spikes a neuron':>17}{'work':>7}"]
+    lines.append(f"{'  float':21}{tuning['float']['error']:14.2%}")
+    for key, title in (("plain", "plain"), ("tuned", "fine-tuned")):
+        if score := tuning[key]:
+            work = score["work"] / (tuning["plain"]["work"] or 1)
+            kept = "  kept" * (key == tuning["kept"])
+            lines.append(
+                f"  {title:19}{score['error']:14.2%}{score['spikes']:17.3f}{work:7.0%}{kept}"
+            )
+    return lines

@@ -39,7 +39,7 @@ from spikefold.quantize.grids import (
 from spikefold.quantize.kernels import Kernel
 from spikefold.quantize.rounding import Inputs
 from spikefold.quantize.simplify import narrow_biases
-from spikefold.quantize.widths import Widths
+from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
 _log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class _Synapses:
     def __init__(self, op: Linear | Convolution, sources: Sequence[_Source], bits: int) -> None:
         self.dense = isinstance(op, Linear)
         self.op = op.as_convolution() if isinstance(op, Linear) else op
-        self._sources, self._bits = sources, bits
+        self._sources, self.bits = sources, bits
         feeds = [source.feed(may_choose=self.dense) for source in sources]
         self.fit = LayerFit(self.op, feeds, bits)
         self.targets = op.evaluate(*(source.exact for source in sources))
@@ -148,7 +148,7 @@ class _Synapses:
         whole = self._map + np.rint(biases)[:, None, None]
         whole = whole.clip(-self._bias_limit, self._bias_limit).astype(np.int32)
         inputs = tuple(source.name for source in self._sources)
-        fields = {"name": self.op.name, "inputs": inputs, "weight_bits": self._bits}
+        fields = {"name": self.op.name, "inputs": inputs, "weight_bits": self.bits}
         if dense:
             return fields | {
                 "weights": self._branches[0].weights[..., 0, 0],
@@ -162,9 +162,9 @@ class _Hidden(_Source):
     """A spiking layer, whose node is made when its slopes are chosen."""
 
     def __init__(
-        self, synapses: _Synapses, readers: list[Kernel], widths: Widths, rectified: bool
+        self, synapses: _Synapses, readers: list[Kernel], window: int, rectified: bool
     ) -> None:
-        self.name, self.window = synapses.op.name, (1 << widths.time_bits) - 1
+        self.name, self.window = synapses.op.name, window
         channels = len(synapses.op.biases)
         gains = np.sqrt(np.mean(_gains(readers).reshape(channels, -1) ** 2, axis=1))
         targets = by_channel(synapses.targets, channels)
@@ -174,7 +174,7 @@ class _Hidden(_Source):
                 low, width = np.zeros(channels), low + width
         else:
             low, width = signed_range(targets, self.window, gains)
-        tick, steepest = width / self.window, (1 << slope_bits(widths.weight_bits)) - 1
+        tick, steepest = width / self.window, (1 << slope_bits(synapses.bits)) - 1
         self._units = np.maximum.reduce(
             [synapses.fit.units(shared=False), synapses.least_units(low), 1.5 * tick / steepest]
         )
@@ -201,11 +201,15 @@ class _Hidden(_Source):
             self._synapses = None
 
 
-def quantize_ttfs(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
+def quantize_ttfs(
+    graph: FloatGraph, x: Floats, widths: Widths, layers: LayerWidths = UNIFORM
+) -> Network:
     """Fit each layer to the float model's values on ``x``, from the spikes that really reach it."""
-    encoding = _input_grid(graph, x, widths.time_bits).encoding(graph.input_shape)
-    sources: dict[str, _Source] = {INPUT: _Encoded(encoding, x)}
     *hidden, last = (op for op in graph.ops if isinstance(op, Linear | Convolution))
+    names = [op.name for op in hidden]
+    layers.check(widths, [INPUT, *names], [*names, last.name])
+    encoding = _input_grid(graph, x, layers.window(INPUT, widths)).encoding(graph.input_shape)
+    sources: dict[str, _Source] = {INPUT: _Encoded(encoding, x)}
     last_readers = {name: op for op in (*hidden, last) for name in op.inputs}
     nodes = {}
 
@@ -220,12 +224,13 @@ def quantize_ttfs(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
         result = next(
             (r.name for r in graph.readers(op.name) if isinstance(r, Activation)), op.name
         )
-        synapses = _Synapses(op, [sources[name] for name in op.inputs], widths.weight_bits)
-        sources[result] = _Hidden(synapses, _kernels_on(graph, result), widths, result != op.name)
+        bits, window = layers.bits(op.name, widths), layers.window(op.name, widths)
+        synapses = _Synapses(op, [sources[name] for name in op.inputs], bits)
+        sources[result] = _Hidden(synapses, _kernels_on(graph, result), window, result != op.name)
         release(op)
     centred = _centred(last) if graph.function.endswith("softmax") else last
     readout, scale = _readout(
-        _Synapses(centred, [sources[name] for name in last.inputs], widths.weight_bits)
+        _Synapses(centred, [sources[name] for name in last.inputs], layers.bits(last.name, widths))
     )
     release(last)
     output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
@@ -249,10 +254,10 @@ def _gains(readers: list[Kernel]) -> Reals:
     return np.sqrt(np.sum([kernel.energies() for kernel in readers], axis=0))
 
 
-def _input_grid(graph: FloatGraph, x: Floats, time_bits: int) -> Grid:
+def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
     """A convolution's weights serve every position, so those of a channel share a step."""
     readers = _kernels_on(graph, INPUT)
-    window, gains = (1 << time_bits) - 1, _gains(readers)
+    gains = _gains(readers)
     values = x.reshape(len(x), -1).astype(np.float64)
     kernel = next((kernel for kernel in readers if not kernel.flat), None)
     if not kernel:

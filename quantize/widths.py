@@ -1,6 +1,7 @@
 """The search for the cheapest widths that are good enough, whatever the core and the measure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from spikefold.network.errors import OptionError
@@ -15,6 +16,44 @@ class Widths(NamedTuple):
         return f"{self.weight_bits}-bit weights and {self.time_bits}-bit times"
 
 
+EachLayer = int | Mapping[str, int] | None
+"""One value for all layers, or values for some by name."""
+
+
+@dataclass(frozen=True)
+class LayerWidths:
+    """The layers that are narrower than the rest. The input's window goes by the name "input"."""
+
+    windows: EachLayer = None
+    weight_bits: EachLayer = None
+
+    def check(self, widths: Widths, spiking: Sequence[str], weighted: Sequence[str]) -> None:
+        for option, given, names, least, most, limit in (
+            ("--windows", self.windows, spiking, 1, 2**widths.time_bits - 1, "--time-bits"),
+            ("--layer-bits", self.weight_bits, weighted, 2, widths.weight_bits, "--weight-bits"),
+        ):
+            chosen = given if isinstance(given, Mapping) else {names[0]: given}
+            for name, value in chosen.items():
+                if name not in names:
+                    raise OptionError(f"{option} takes {', '.join(names)}, and not {name!r}.")
+                if value not in (None, *range(least, most + 1)):
+                    raise OptionError(
+                        f"{option} must be from {least} to {most}, not {value!r}. "
+                        f"{limit} sets the upper limit."
+                    )
+
+    def window(self, name: str, widths: Widths) -> int:
+        return _chosen(self.windows, name) or (1 << widths.time_bits) - 1
+
+    def bits(self, name: str, widths: Widths) -> int:
+        return _chosen(self.weight_bits, name) or widths.weight_bits
+
+
+def _chosen(given: EachLayer, name: str) -> int:
+    return int((given.get(name) if isinstance(given, Mapping) else given) or 0)
+
+
+UNIFORM = LayerWidths()
 WIDEST = Widths(WEIGHT_BITS[-1], TIME_BITS[-1])
 
 _AS_GOOD = 1.1

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 
 import safetensors.torch
 import torch
-from platformdirs import user_cache_path
 from torch import nn
 
 from spikefold.network.errors import OutputError
-from spikefold.network.files import write_atomically
+from spikefold.network.files import cache_path, write_atomically
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ class Checkpoint:
         digest = hashlib.sha256()
         for part in identity:
             digest.update(part)
-        self._path = user_cache_path("spikefold") / "tuning" / f"{digest.hexdigest()}.safetensors"
+        self._path = cache_path() / "tuning" / f"{digest.hexdigest()}.safetensors"
         self._writable = True
 
     def save(self, epochs: int) -> None:
@@ -38,7 +37,10 @@ class Checkpoint:
                 write_atomically(self._path, safetensors.torch.save(tensors))
         except OutputError:
             self._writable = False
-            _log.warning("Cannot write in %s, so this run cannot be resumed.", self._path.parent)
+            _log.warning(
+                "Cannot write in %s, so this run cannot be resumed. Set SPIKEFOLD_CACHE.",
+                self._path.parent,
+            )
 
     def restore(self) -> int:
         """The epochs that are already done."""

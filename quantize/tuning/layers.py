@@ -109,11 +109,13 @@ class Encoder(nn.Module):
         self._encoding = encoding
         self.register_buffer("low", torch.tensor(encoding.low), persistent=False)
         self.register_buffer("step", torch.tensor(encoding.step), persistent=False)
+        # One input's gradient is mostly noise, so the levels also rise together.
+        self.common = nn.Parameter(torch.zeros(1))
         self.rise = nn.Parameter(torch.zeros(encoding.size if each else 1))
         self.growth = nn.Parameter(torch.zeros(encoding.size if each else 1))
 
     def grid(self) -> tuple[Tensor, Tensor]:
-        low = torch.addcmul(self.low, self.step, self.rise, value=_PACE * self._encoding.window)
+        low = torch.addcmul(self.low, self.step, self.common + self.rise, value=self._encoding.window)
         return low, self.step * (_PACE * self.growth).exp()
 
     def forward(self, x: Tensor) -> Response:
@@ -121,7 +123,7 @@ class Encoder(nn.Module):
         return Response(*fire(x.flatten(1) - low, step, self._encoding.window, nearest=True))
 
     def constrain(self) -> None:
-        self.rise.detach().clamp_(min=0)
+        self.rise.detach().clamp_(min=-self.common.detach())
 
     def export(self) -> Encoding:
         low, step = (exported(values, np.float32) for values in self.grid())

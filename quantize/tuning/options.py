@@ -1,9 +1,10 @@
 """What a user can ask of fine-tuning."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -66,3 +67,17 @@ class Tuning:
     @property
     def torch_device(self) -> torch.device:
         return torch.device(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def chosen_tuning(options: Mapping[str, Any], *, training: bool) -> Tuning | None:
+    """From keyword arguments, among which None leaves the default."""
+    known = [field.name for field in fields(Tuning)]
+    if unknown := options.keys() - known:
+        raise OptionError(
+            f"convert has no option {min(unknown)!r}. Fine-tuning takes {', '.join(known)}."
+        )
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and not training:
+        option = next(iter(given)).replace("_", "-")
+        raise OptionError(f"--{option} is for fine-tuning. Give --train DATA too, or leave it out.")
+    return Tuning(**given) if training else None

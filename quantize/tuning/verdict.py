@@ -11,11 +11,23 @@ from spikefold.quantize.tuning.trainer import Trainer
 
 @dataclass(frozen=True)
 class Verdict:
-    network: Network | None
-    """None if plain conversion is to be kept."""
+    network: Network
     record: dict[str, Any]
     """What was measured on the held-out samples, as JSON values."""
     warning: str | None
+
+    @property
+    def tuned(self) -> bool:
+        return bool(self.record["kept"] == "tuned")
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """Changes to plain conversion's. What that measured says nothing of a tuned network."""
+        return {"tuning": self.record} | ({"calibration": None} if self.tuned else {})
+
+    def warning_after(self, plain: str | None) -> str | None:
+        """Plain conversion's warning stands only if its network does."""
+        return " ".join(filter(None, (self.warning, not self.tuned and plain))) or None
 
 
 def fine_tune(network: Network, lessons: Lessons, tuning: Tuning) -> Verdict:
@@ -36,7 +48,7 @@ def fine_tune(network: Network, lessons: Lessons, tuning: Tuning) -> Verdict:
     }
     if tuned is None:
         warning = "Fine-tuning diverged, so the plain conversion is kept. Lower --rate."
-        return Verdict(None, record, warning)
+        return Verdict(network, record, warning)
 
     lost = round(100 * (tuned.error - plain.error), 6)
     if lost > (tuning.max_loss if tuned.work < plain.work else 0):
@@ -46,7 +58,7 @@ def fine_tune(network: Network, lessons: Lessons, tuning: Tuning) -> Verdict:
             "lower --rate. If the model was trained on those samples, they flatter it: "
             "--max-loss accepts a faster network that loses more."
         )
-        return Verdict(None, record, warning)
+        return Verdict(network, record, warning)
 
     misses = []
     if tuned.error - float_error > task.allowance:
