@@ -5,10 +5,10 @@ from typing import Literal
 from amaranth.hdl import ShapeLike
 from amaranth.lib.memory import Memory
 
+Style = Literal["block", "distributed", "registers", "huge"]
 
-def ram(
-    shape: ShapeLike, depth: int, style: Literal["block", "distributed", "huge"] | None = "block"
-) -> Memory:
+
+def ram(shape: ShapeLike, depth: int, style: Style | None = "block") -> Memory:
     """A memory whose user never relies on a row that is read in the cycle that writes it.
 
     Without that promise Yosys builds collision logic behind every block RAM, which costs area and

@@ -24,10 +24,8 @@ DECAY_BITS = 12
 RESETS = ("none", "hard", "soft", "late")
 """After a spike: nothing; to 0; less the threshold; less the threshold, but after the leak."""
 
-
-def membrane_bits(weight_bits: int) -> int:
-    """The signed width at which a membrane saturates: 8 times the highest threshold."""
-    return slope_bits(weight_bits) + FRACTION_BITS + 4
+MEMBRANE_BITS = 22
+"""The signed width at which a membrane saturates: 8 times the highest threshold there can be."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +44,7 @@ class Leaking(Neurons):
     @property
     def ceiling(self) -> int:
         """A membrane stays from ``-ceiling`` to ``ceiling - 1``."""
-        return 1 << membrane_bits(self.weight_bits) - 1
+        return 1 << MEMBRANE_BITS - 1
 
     def respond(self, charges: NDArray[Any]) -> NDArray[np.int64]:
         """From V + D to the neurons' results, both ``[channels, neurons, samples · steps]``."""

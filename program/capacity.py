@@ -23,7 +23,10 @@ class Arrangement:
     """The order in which a core takes one network's inputs and gives its outputs."""
 
     inputs: NDArray[np.int64] | slice
-    """The place of each input among the codes that are sent. The other codes are 0."""
+    """The place of each input among the codes that are sent. The other codes are 0.
+
+    It is ``[steps, inputs]`` if the same inputs are sent for each time step.
+    """
     size: int
     """The codes that are sent."""
     outputs: NDArray[np.int64] | slice
@@ -32,7 +35,7 @@ class Arrangement:
     def place(self, codes: Integers) -> NDArray[np.uint8]:
         """``[samples, inputs]`` codes, ready for :meth:`Capacity.pack`."""
         placed = np.zeros((len(codes), self.size), np.uint8)
-        placed[:, self.inputs] = codes
+        placed[:, self.inputs] = codes[:, np.newaxis] if np.ndim(self.inputs) == 2 else codes  # type: ignore[arg-type]
         return placed
 
 

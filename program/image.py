@@ -42,6 +42,7 @@ def pack_fields(values: Sequence[ArrayLike], widths: Iterable[int]) -> NDArray[n
             bitorder="little",
         )
         for field, width in zip(values, widths, strict=True)
+        if width
     ]
     rows = np.concatenate(bits, axis=-1)
     return np.packbits(rows.reshape(len(rows), -1), axis=1, bitorder="little")

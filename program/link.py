@@ -8,6 +8,7 @@ from spikefold.network import Network
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import OUTPUT_BITS, Capacity
 from spikefold.program.chip import Family, Resources
+from spikefold.program.widths import power_of_two
 
 CRC_BYTES = 4
 MOST_SAMPLES = 31
@@ -18,10 +19,6 @@ _LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64)
 _LUTS |= {("gowin", 32): 700, ("gowin", 64): 700}
 """nextpnr's count for the link and the UART. The buffers' sizes move it only a little."""
 _TOP_LUTS = 60
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
 
 
 def _request_bytes(port_bytes: int, transfers: int, size: int) -> int:
@@ -50,7 +47,7 @@ class LinkCapacity:
             ("result_words", 2, 1 << 24),
         ):
             value = getattr(self, name)
-            if not least <= value <= most or value != _power_of_two(value):
+            if not least <= value <= most or value != power_of_two(value):
                 raise OptionError(
                     f"a link's {name} must be a power of two from {least} to {most}, not {value}."
                 )
@@ -68,14 +65,14 @@ class LinkCapacity:
         def affordable(size: int, bits: int) -> bool:
             return not lean and family.rams(size * 8 // bits, bits) <= _SPARE_RAMS
 
-        slot_bytes = _power_of_two(_request_bytes(port_bytes, 1, capacity.longest_transfer))
+        slot_bytes = power_of_two(_request_bytes(port_bytes, 1, capacity.longest_transfer))
         sample = max(capacity.sample_bytes(network) for network in networks)
-        roomy = _power_of_two(_request_bytes(port_bytes, 2, sample))
+        roomy = power_of_two(_request_bytes(port_bytes, 2, sample))
         if affordable(2 * roomy, port_bits):
             slot_bytes = max(slot_bytes, roomy)
         slots = 4 if affordable(4 * slot_bytes, port_bits) else 2
 
-        outputs = _power_of_two(max(network.outputs for network in networks))
+        outputs = power_of_two(max(network.outputs for network in networks))
         useful = [n for n in (outputs, 2 * outputs) if affordable(4 * n, OUTPUT_BITS)]
         return cls(
             port_bits=port_bits,

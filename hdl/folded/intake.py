@@ -7,7 +7,6 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.pipeline import delayed, without_lowest
 from spikefold.hdl.ports import AxiStream
 from spikefold.program.folded.shape import Shape
-from spikefold.program.ttfs.shape import code_bits
 
 
 def entries(shape: Shape) -> wiring.Signature:
@@ -36,7 +35,7 @@ class Intake(wiring.Component):
         m = Module()
         shape, sample, size = self._shape, self.sample, self._shape.scanned
         groups = shape.codes_per_beat // size
-        beat = data.ArrayLayout(data.ArrayLayout(code_bits(shape.time_bits), size), groups)
+        beat = data.ArrayLayout(data.ArrayLayout(shape.code_bits, size), groups)
 
         # The sender holds a beat until it is taken, so it is scanned where it stands.
         advance, admitted, first = Signal(init=1), Signal(), Signal(init=1)

@@ -9,7 +9,7 @@ from spikefold.hdl.folded.storage import look_up
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.pipeline import delayed
 from spikefold.program.folded.shape import Memory, Shape
-from spikefold.program.ttfs.shape import address_bits
+from spikefold.program.widths import address_bits
 
 
 class DelayLine(wiring.Component):

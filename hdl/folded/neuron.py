@@ -9,7 +9,7 @@ from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.pipeline import delayed
 from spikefold.network.folded import DECAY_SHIFT, GAIN_SHIFT, TABLE_ROWS, TABLE_SHIFT
 from spikefold.program.folded.shape import Memory, Shape
-from spikefold.program.ttfs.shape import address_bits
+from spikefold.program.widths import address_bits
 
 
 class Scaler(wiring.Component):

@@ -2,15 +2,16 @@
 
 from typing import TypeVar
 
-from amaranth import Cat, Module, ResetInserter
+from amaranth import Module, ResetInserter
 from amaranth.lib import wiring
 
 from spikefold.hdl.counters import Counters
 from spikefold.hdl.loader import Loader
 from spikefold.hdl.ports import core_ports
+from spikefold.hdl.ttfs.feed import Feed
 from spikefold.hdl.ttfs.fire import Fire
+from spikefold.hdl.ttfs.framer import Framer
 from spikefold.hdl.ttfs.gather import Gather
-from spikefold.hdl.ttfs.intake import Intake
 from spikefold.hdl.ttfs.integrate import Integrate
 from spikefold.hdl.ttfs.order import Order
 from spikefold.hdl.ttfs.output import Output
@@ -70,24 +71,27 @@ class Core(wiring.Component):
         wiring.connect(m, output.result, wiring.flipped(self.result))
         m.d.comb += order.release.eq(fire.release | output.release)
 
+        frames = wiring.flipped(self.sample)
+        if shape.steps > 1:
+            m.submodules.framer = framer = Framer(shape)
+            wiring.connect(m, loader.write(Memory.SETTINGS), framer.write)
+            wiring.connect(m, frames, framer.sample)
+            m.d.comb += [framer.restart.eq(loader.busy), fire.last_step.eq(framer.last_step)]
+            frames = framer.frames
+
         if shape.gathers:
             store, gather = add("store", Store(shape)), add("gather", Gather(shape))
             sequence(Memory.GATHERS, shape.gather_fields, gather.gathers)
             wiring.connect(m, loader.write(Memory.PATTERNS), gather.write)
-            wiring.connect(m, wiring.flipped(self.sample), store.sample)
+            wiring.connect(m, frames, store.sample)
             wiring.connect(m, fire.words, store.words)
             wiring.connect(m, store.reader, gather.reader)
             wiring.connect(m, gather.spikes, order.spikes)
             m.d.comb += [gather.freed.eq(order.freed), gather.resume.eq(fire.words.close)]
         else:
-            intake = add("intake", Intake(shape))
-            wiring.connect(m, wiring.flipped(self.sample), intake.sample)
-            # The program never lets intake and fire send spikes at the same time.
-            outer, inner = intake.spikes, fire.words
-            m.d.comb += [
-                order.spikes.times.eq(Cat(outer.times) | Cat(inner.times)),
-                order.spikes.indices.eq(Cat(outer.indices) | inner.address.replicate(shape.banks)),
-                order.spikes.close.eq(outer.close | inner.close),
-                intake.admit.eq(order.admit),
-            ]
+            feed = add("feed", Feed(shape))
+            wiring.connect(m, frames, feed.sample)
+            wiring.connect(m, fire.words, feed.words)
+            wiring.connect(m, feed.spikes, order.spikes)
+            m.d.comb += [feed.admit.eq(order.admit), feed.freed.eq(order.freed)]
         return m

@@ -1,13 +1,14 @@
 """From a tile's potentials to spike times."""
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ttfs import signatures
+from spikefold.hdl.ttfs.membranes import Membranes
 from spikefold.hdl.ttfs.neuron import Pool, Ramp
 from spikefold.hdl.ttfs.sequencer import descriptors
 from spikefold.program.ttfs.shape import Memory, Shape
@@ -17,7 +18,7 @@ class Fire(wiring.Component):
     """Adds the biases to a tile's potentials, pools them and finds their spike times, a step of
     ``banks`` neurons a cycle.
 
-    Charges show three cycles after ``drain.start``, or four with spike memory, and spike times
+    Charges show ``charge_cycles`` after ``drain.start``, and spike times
     ``time_bits + 1`` after that. Never stalls. ``release`` comes once the next tile could not
     overtake this one; for a tile that is emitted, the output stage gives it instead.
     """
@@ -29,6 +30,7 @@ class Fire(wiring.Component):
                 "write": In(row_write(*shape.memories[Memory.NEURONS])),
                 "tiles": In(descriptors(shape.tile_fields)),
                 "drain": In(signatures.drain(shape)),
+                "last_step": In(range(shape.steps)),
                 "words": Out(signatures.words(shape)),
                 "results": Out(signatures.results(shape)),
                 "release": Out(1),
@@ -38,10 +40,7 @@ class Fire(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         shape, start, following = self._shape, self.drain.start, self.tiles.payload
-        fields = shape.neuron_fields
-        neuron = data.StructLayout({"bias": signed(fields["bias"]), "slope": fields["slope"]})
-        row_layout = data.ArrayLayout(neuron, shape.banks)
-        m.submodules.neurons = memory = ram(row_layout, shape.neuron_rows)
+        m.submodules.neurons = memory = ram(signatures.neuron_row(shape), shape.neuron_rows)
         drive(m, memory.write_port(), self.write)
         read = memory.read_port()
 
@@ -80,7 +79,14 @@ class Fire(wiring.Component):
             if shape.gathers:
                 m.d.sync += address.eq(following.address)
 
-        to_charge = 2 + shape.gathers
+        step = Signal(range(shape.steps))
+        last_step = Signal(reset_less=True)
+        with m.If(start):
+            m.d.sync += last_step.eq(step == self.last_step)
+        with m.If(final & tile.last):
+            m.d.sync += step.eq(Mux(last_step, 0, step + 1))
+
+        to_charge = shape.charge_cycles - 1
         to_time = to_charge + shape.time_bits
         passing = delayed(m, completes & ~tile.emit, to_time, init=0)
 
@@ -99,18 +105,34 @@ class Fire(wiring.Component):
             # No tile follows an emitted one until the output stage is done with these.
             self.results.last_result.eq(tile.last_result),
             self.results.spiking.eq(spiking),
-            self.results.last.eq(tile.last),
+            self.results.last.eq(tile.last & last_step),
         ]
 
         neurons = delayed(m, read.data)
-        window, first_tap = delayed(m, tile.window, to_time), delayed(m, tap == 0, 2)
+        window, first_tap = delayed(m, tile.window, to_time), delayed(m, tap == 0, to_charge - 1)
         stepping = delayed(m, valid, init=0)
-        for bank in range(shape.banks):
-            charge = delayed(m, self.drain.potentials[bank] + neurons[bank].bias)
-            slope = delayed(m, neurons[bank].slope)
+        pairs = zip(self.drain.potentials, neurons, strict=True)
+        charges = [
+            Signal(signed(shape.charge_bits), reset_less=True, name="charge") for _ in neurons
+        ]
+        m.d.sync += [c.eq(v + neuron.bias) for c, (v, neuron) in zip(charges, pairs, strict=True)]
+        slopes = [delayed(m, neuron.slope) for neuron in neurons]
+        if shape.membrane_rows:
+            m.submodules.membranes = membranes = Membranes(shape)
+            m.d.comb += [
+                membranes.valid.eq(valid),
+                membranes.tile.eq(tile),
+                membranes.fresh.eq(step == 0),
+                membranes.rewind.eq(final & tile.last),
+                membranes.charges.eq(Cat(charges)),
+                membranes.neurons.eq(delayed(m, neurons)),
+            ]
+            charges, slopes = list(membranes.next_charges), list(membranes.next_slopes)
+
+        for bank, (charge, slope) in enumerate(zip(charges, slopes, strict=True)):
             if shape.gathers:
                 m.submodules[f"pool{bank}"] = pool = Pool(shape)
-                present = delayed(m, stepping & neurons[bank].slope.any())
+                present = delayed(m, stepping & neurons[bank].slope.any(), to_charge - 2)
                 m.d.comb += [pool.first.eq(first_tap), pool.present.eq(present)]
                 m.d.comb += [pool.charge.eq(charge), pool.slope.eq(slope)]
                 charge, slope = pool.kept_charge, pool.kept_slope

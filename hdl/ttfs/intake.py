@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
-from spikefold.program.ttfs.shape import Shape, code_bits
+from spikefold.program.ttfs.shape import Shape
 
 
 def _without_lowest(mask: Value) -> Value:
@@ -15,7 +15,7 @@ def _without_lowest(mask: Value) -> Value:
 
 
 class Intake(wiring.Component):
-    """Takes one sample for each ``admit`` pulse, and passes on the inputs that fire.
+    """Takes beats while ``admitted``, and passes on the inputs that fire.
 
     A beat takes as many cycles as its fullest bank has spikes, and at least one. Its first spikes
     show three cycles after it is taken.
@@ -26,7 +26,7 @@ class Intake(wiring.Component):
         super().__init__(
             {
                 "sample": In(AxiStream(shape.port_bits)),
-                "admit": In(1),
+                "admitted": In(1),
                 "spikes": Out(signatures.spikes(shape)),
             }
         )
@@ -36,18 +36,12 @@ class Intake(wiring.Component):
         shape = self._shape
         slots = shape.codes_per_beat // shape.banks
         slot_bits = slots.bit_length() - 1
-        codes = data.ArrayLayout(code_bits(shape.time_bits), shape.codes_per_beat)(
-            self.sample.tdata
-        )
+        codes = data.ArrayLayout(shape.code_bits, shape.codes_per_beat)(self.sample.tdata)
 
         # `advance` is worked out a cycle early, so that tready never waits for the picker.
-        advance, admitted = Signal(init=1), Signal()
-        taking = admitted & self.sample.tvalid
-        m.d.comb += self.sample.tready.eq(advance & admitted)
-        with m.If(self.admit):
-            m.d.sync += admitted.eq(1)
-        with m.Elif(advance & self.sample.tvalid & self.sample.tlast):
-            m.d.sync += admitted.eq(0)
+        advance = Signal(init=1)
+        taking = self.admitted & self.sample.tvalid
+        m.d.comb += self.sample.tready.eq(advance & self.admitted)
 
         held, held_last, picking, picking_last = (Signal() for _ in range(4))
         beat = Signal(shape.index_bits - slot_bits)
@@ -64,7 +58,7 @@ class Intake(wiring.Component):
         busy_next = []
         for bank in range(shape.banks):
             times = [code[: shape.time_bits] for code in list(codes)[bank :: shape.banks]]
-            layout = data.ArrayLayout(shape.time_bits, slots)
+            layout = data.ArrayLayout(len(times[0]), slots)
             held_times, pending_times = (Signal(layout, reset_less=True) for _ in range(2))
             fires, pending = Signal(slots), Signal(slots)
             rest = _without_lowest(pending)

@@ -3,7 +3,7 @@
 from functools import reduce
 from operator import or_
 
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,13 +14,23 @@ from spikefold.hdl.ttfs.sequencer import descriptors
 from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
 
 
+def _take_turns(m: Module, buffers: int, queue: Value, done: Value) -> Value:
+    """The buffer in use. Each queue goes round its own share of them, moving on when ``done``."""
+    turns = [Signal(range(buffers >> len(queue)), name="turn") for _ in range(1 << len(queue))]
+    for number, turn in enumerate(turns):
+        with m.If(done & (queue == number)):
+            m.d.sync += turn.eq(turn + 1)
+    return Cat(Mux(queue.any(), turns[-1], turns[0]), queue)
+
+
 class Order(wiring.Component):
     """Files a layer's spikes in a buffer, then plays them once for each window descriptor.
 
     The first step comes three cycles after ``close``. A tick lasts until its fullest bank is done,
     and a window that fires does not end before a ``release`` has answered the one before it.
     ``admit`` asks for a sample: after a reset, which takes a cycle a tick to empty the lists, and
-    whenever a descriptor says so. ``freed`` says that a buffer may be filled again.
+    whenever a descriptor says so. ``freed`` says that a buffer (of intake's, where it has its
+    own) may be filled again.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -46,7 +56,9 @@ class Order(wiring.Component):
         advance, sweeping, queued = Signal(init=1), Signal(init=1), Signal()
         tick = Signal(shape.digit_bits[0], init=-1 % (1 << shape.digit_bits[0]))
         filled = Signal(buffers, init=(1 << buffers) - 1)
-        write_buffer, read_buffer = Signal(range(buffers)), Signal(range(buffers))
+        write_buffer = _take_turns(m, buffers, self.spikes.inner, self.spikes.close)
+        retires = Signal()
+        read_buffer = _take_turns(m, buffers, window.inner, retires)
         ends = Signal()  # The queued tick is its window's last.
         coarse = window.coarse if digits > 1 else 0
 
@@ -57,12 +69,10 @@ class Order(wiring.Component):
                 m.d.sync += bound.eq(reduce(or_, self.spikes.times, bound))
                 with m.If(self.spikes.close):
                     m.d.sync += filled[buffer].eq(1)
-        with m.If(self.spikes.close):
-            m.d.sync += write_buffer.eq(write_buffer + 1)
 
         bound = Cat(earliest[read_buffer])
         first_tick = Mux(coarse, bound[DIGIT_BITS:], bound[:DIGIT_BITS])
-        retires = advance & ends & window.drop & (coarse == 0)
+        m.d.comb += retires.eq(advance & ends & window.drop & (coarse == 0))
         waiting = filled.bit_select(read_buffer, 1) & ~sweeping
         if not shape.lut_ram:  # Block RAM shows the last spike's head a cycle later.
             waiting = delayed(m, waiting & ~retires, init=0)
@@ -94,7 +104,6 @@ class Order(wiring.Component):
         with m.If(swept):
             m.d.sync += [sweeping.eq(0), filled.eq(0), dropping.eq(0)]
         with m.If(retires):
-            m.d.sync += read_buffer.eq(read_buffer + 1)
             for buffer, bound in enumerate(earliest):
                 with m.If(read_buffer == buffer):
                     m.d.sync += [filled[buffer].eq(0), bound.eq(0)]
@@ -105,7 +114,7 @@ class Order(wiring.Component):
             m.d.sync += [
                 playing.eq(queued),
                 firing.eq(ends & window.fire),
-                retiring.eq(retires),
+                retiring.eq(retires & ~window.inner.any()),
                 step.weight_row.eq(window.weight_row),
                 step.shift.eq(window.shift),
                 control.coarse.eq(coarse),

@@ -4,11 +4,12 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.memories import ram
+from spikefold.hdl.memories import Style, ram
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.program.capacity import OUTPUT_BITS
-from spikefold.program.ttfs.shape import Shape, address_bits
+from spikefold.program.ttfs.shape import Shape
+from spikefold.program.widths import address_bits
 
 
 class Output(wiring.Component):
@@ -31,7 +32,9 @@ class Output(wiring.Component):
         m = Module()
         shape, results, result = self._shape, self.results, self.result
         rows = max(shape.groups, 2)
-        m.submodules.memory = memory = ram(results.values.shape(), rows, style=None)
+        small: Style = "distributed" if shape.lut_ram else "registers"
+        style: Style = "block" if shape.output_in_block_ram else small
+        m.submodules.memory = memory = ram(results.values.shape(), rows, style)
         write, read = memory.write_port(), memory.read_port()
 
         row = Signal(range(rows))

@@ -4,15 +4,26 @@ from amaranth import signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.program.ttfs.shape import ARRIVAL_BITS, Shape, address_bits
+from spikefold.program.ttfs.shape import ARRIVAL_BITS, Shape
+from spikefold.program.widths import address_bits
+
+
+def neuron_row(shape: Shape) -> data.ArrayLayout:
+    fields = shape.neuron_fields
+    neuron = data.StructLayout({**fields, "bias": signed(fields["bias"])})
+    return data.ArrayLayout(neuron, shape.banks)
 
 
 def spikes(shape: Shape) -> wiring.Signature:
-    """Up to one spike for each bank; a time of 0 is none. ``close`` ends a layer's spikes."""
+    """Up to one spike for each bank; a time of 0 is none. ``close`` ends a layer's spikes.
+
+    Where intake has buffers of its own, ``inner`` says that these come from fire instead.
+    """
     return wiring.Signature(
         {
             "times": Out(data.ArrayLayout(shape.time_bits, shape.banks)),
             "indices": Out(data.ArrayLayout(shape.index_bits, shape.banks)),
+            "inner": Out(int(shape.overlaps)),
             "close": Out(1),
         }
     )

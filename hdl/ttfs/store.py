@@ -1,6 +1,6 @@
 """Spike memory: the sample and every layer's spike times, for gather to read."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,7 +8,7 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
-from spikefold.program.ttfs.shape import Shape, code_bits
+from spikefold.program.ttfs.shape import Shape
 
 
 class Store(wiring.Component):
@@ -35,8 +35,9 @@ class Store(wiring.Component):
         write, read = memory.write_port(), memory.read_port()
         m.d.comb += [read.addr.eq(reader.address), reader.times.eq(delayed(m, read.data))]
 
-        codes = data.ArrayLayout(code_bits(shape.time_bits), shape.codes_per_beat)(sample.tdata)
-        beat = Signal(shape.time_bits * shape.codes_per_beat, reset_less=True)
+        codes = data.ArrayLayout(shape.code_bits, shape.codes_per_beat)(sample.tdata)
+        bits = min(shape.time_bits, shape.code_bits)
+        beat = Signal(bits * shape.codes_per_beat, reset_less=True)
         held = Signal(shape.codes_per_beat // shape.banks)  # A bit for each word left in `beat`.
         pointer = Signal(range(shape.spike_rows))
         sweeping, admitted, full = Signal(init=1), Signal(), Signal()
@@ -46,21 +47,21 @@ class Store(wiring.Component):
         m.d.comb += sample.tready.eq(admitted & vacant)
         with m.If(vacant):
             m.d.sync += [
-                beat.eq(Cat(code[: shape.time_bits] for code in codes)),
+                beat.eq(Cat(code[:bits] for code in codes)),
                 held.eq((admitted & sample.tvalid).replicate(len(held))),
             ]
             with m.If(sample.tvalid & sample.tlast):
                 m.d.sync += admitted.eq(0)
         with m.Elif(moves):
-            m.d.sync += [beat.eq(beat >> len(write.data)), held.eq(held >> 1)]
+            m.d.sync += [beat.eq(beat >> bits * shape.banks), held.eq(held >> 1)]
 
+        spare = Const(0, shape.time_bits - bits)
+        word = Cat(Cat(beat.word_select(bank, bits), spare) for bank in range(shape.banks))
         steps = sweeping | moves & ~full
         m.d.comb += [
             write.en.eq(delayed(m, words.valid | steps, init=0)),
             write.addr.eq(delayed(m, Mux(words.valid, words.address, pointer))),
-            write.data.eq(
-                delayed(m, words.times.as_value() | Mux(moves, beat, 0)[: len(write.data)])
-            ),
+            write.data.eq(delayed(m, words.times.as_value() | Mux(moves, word, 0))),
             reader.arrived.eq(Mux(sweeping, 0, pointer >> shape.arrival_shift)),
         ]
         with m.If(steps):

@@ -17,7 +17,6 @@ from spikefold.program.folded.images import make_images
 from spikefold.program.folded.schedule import layer_chain, make_passes, probe
 from spikefold.program.folded.shape import LUT_RAM_DEPTH, MOST_LANES, SHORTEST_LINE, Memory, Shape
 from spikefold.program.image import Image, pack_fields, pad_columns
-from spikefold.program.ttfs.shape import code_bits
 
 _NEEDS = {
     "weight_bits": "bits a weight",
@@ -149,7 +148,7 @@ class FoldedCapacity(Shape):
         return make_images(network, self)
 
     def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return pack_fields([pad_columns(codes, self.codes_per_beat)], [code_bits(self.time_bits)])
+        return pack_fields([pad_columns(codes, self.codes_per_beat)], [self.code_bits])
 
     def cycle_bound(self, network: Network) -> int:
         return cycles.latency_bound(network, self)

@@ -10,7 +10,7 @@ from spikefold.network.node import Integers
 from spikefold.program.folded.schedule import Pass, make_descriptors, make_passes
 from spikefold.program.folded.shape import Memory, Shape
 from spikefold.program.image import Image, pack_fields, pad_columns
-from spikefold.program.ttfs.shape import address_bits
+from spikefold.program.widths import address_bits
 
 
 def make_images(network: Network, shape: Shape) -> list[Image]:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from spikefold.network import folded, ttfs
 from spikefold.network.errors import CapacityError, OptionError
 from spikefold.program.capacity import OUTPUT_BITS, Capacity
-from spikefold.program.ttfs.shape import address_bits, code_bits, signed_bits
+from spikefold.program.widths import address_bits, signed_bits
 
 MOST_LANES = 256
 LUT_RAM_DEPTH = 16
@@ -84,8 +84,13 @@ class Shape(Capacity):
             )
 
     @property
+    def code_bits(self) -> int:
+        """What one input takes on the sample stream."""
+        return 4 if self.time_bits <= 4 else 8
+
+    @property
     def codes_per_beat(self) -> int:
-        return self.port_bits // code_bits(self.time_bits)
+        return self.port_bits // self.code_bits
 
     def padded(self, inputs: int) -> int:
         """A sample's codes, with the zeros that fill its last beat."""

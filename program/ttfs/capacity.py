@@ -10,15 +10,22 @@ from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
 from spikefold.network.errors import CapacityError
+from spikefold.network.membrane import MEMBRANE_BITS
 from spikefold.program.capacity import Arrangement
 from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Chip, Family, Resources
 from spikefold.program.image import Image, pack_fields, pad_columns
-from spikefold.program.ttfs import area, cycles
+from spikefold.program.ttfs import area, estimates
 from spikefold.program.ttfs.images import make_images
 from spikefold.program.ttfs.lowering import lower
 from spikefold.program.ttfs.schedule import Schedule, make_schedules
-from spikefold.program.ttfs.shape import MOST_REACH, Memory, Shape, code_bits
+from spikefold.program.ttfs.shape import MOST_REACH, Memory, Shape
+from spikefold.program.widths import power_of_two
 
+_WIDTHS = {
+    "weight_bits": "bits a weight",
+    "time_bits": "bits a spike time",
+    "code_bits": "bits an input",
+}
 _NEEDS = {
     "fan_in": "inputs to a window",
     "reach": "weights to a potential",
@@ -26,6 +33,8 @@ _NEEDS = {
     "neuron_rows": "rows of neurons",
     "window_rows": "window descriptors",
     "tile_rows": "tile descriptors",
+    "steps": "time steps",
+    "membrane_rows": "rows of membranes",
 }
 _GATHER_NEEDS = _NEEDS | {
     "input_rows": "words of spike memory for a sample",
@@ -54,11 +63,13 @@ def _widths(networks: Sequence[Network]) -> dict[str, int]:
     return {
         "weight_bits": max(layer.node.weight_bits for layer in layers),
         "time_bits": int(max(windows)).bit_length(),
+        "code_bits": power_of_two(max(n.encoding.window for n in networks).bit_length()),
     }
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _code_bits(least: int, port_bits: int, banks: int) -> int:
+    """The narrowest that leaves a bank few enough inputs in a beat, or else at least 4."""
+    return max(least, min(port_bits // (max(banks, 1) * _MOST_SLOTS), 4))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +89,7 @@ class TtfsCapacity(Shape):
         cls, networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
     ) -> Iterator[Self]:
         widths, family = _widths(networks), chip.family
-        codes = 64 // code_bits(widths["time_bits"])
+        codes = 64 // widths["code_bits"]
         usual_banks = [n for n in (1, 2, 4, 8) if lanes is None or lanes % n == 0]
         for bank_count in usual_banks if banks is None else [banks]:
             port_bits = 32 if 0 < bank_count * _MOST_SLOTS < codes else 64
@@ -98,7 +109,10 @@ class TtfsCapacity(Shape):
 
     @classmethod
     def _empty(cls, networks: Sequence[Network], *, lanes: int, banks: int, port_bits: int) -> Self:
-        empty = cls(port_bits=port_bits, lanes=lanes, banks=banks, **_widths(networks))
+        widths = _widths(networks)
+        widths["code_bits"] = _code_bits(widths["code_bits"], port_bits, banks)
+        fan_in = max(32, port_bits // widths["code_bits"])
+        empty = cls(port_bits=port_bits, lanes=lanes, banks=banks, fan_in=fan_in, **widths)
         if all(lower(network).is_chain for network in networks):
             return empty
         return replace(
@@ -119,7 +133,7 @@ class TtfsCapacity(Shape):
                     f"{MOST_REACH:,}. Make the widest layer's input smaller."
                 )
             for name in most.keys() & {"fan_in", "reach", "pool_taps"}:
-                most[name] = _power_of_two(most[name])
+                most[name] = power_of_two(most[name])
             if self.gathers:
                 most["input_rows"] += -most["input_rows"] % (self.codes_per_beat // self.banks)
             yield replace(self, **most)
@@ -134,6 +148,9 @@ class TtfsCapacity(Shape):
         if self.gathers:
             rows = family.round_rows(self.spike_rows, self.banks * self.time_bits)
             shape = replace(shape, hidden_rows=rows - self.input_rows)
+        if self.membrane_rows:
+            rows = family.round_rows(self.membrane_rows, self.banks * MEMBRANE_BITS)
+            shape = replace(shape, membrane_rows=rows)
         for name, memory in _ROWS.items():
             if memory in shape.memories:
                 bits, rows = shape.memories[memory]
@@ -147,8 +164,7 @@ class TtfsCapacity(Shape):
     @property
     def longest_transfer(self) -> int:
         row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
-        codes = self.input_rows * self.banks if self.gathers else self.fan_in
-        return max(codes // self.codes_per_beat, 1 + row_beats) * self.port_bytes
+        return max(self.steps * self.frame_beats, 1 + row_beats) * self.port_bytes
 
     def shortfalls(self, network: Network) -> list[str]:
         return _fit(network, self)[1]
@@ -162,27 +178,26 @@ class TtfsCapacity(Shape):
         return _fit(network, self)[0]
 
     def arrangement(self, network: Network) -> Arrangement:
-        if not self.gathers:
+        if not self.gathers and network.steps == 1:
             return super().arrangement(network)
-        schedule = self.schedule(network)
-        layout = schedule.layouts[INPUT]
-        places = layout.places()
+        schedule, steps = self.schedule(network), np.arange(network.steps)[:, np.newaxis]
+        frame = schedule.frame_beats(self) * self.codes_per_beat
+        inputs = steps * frame + schedule.places(INPUT)
+        beats = np.argsort(schedule.routines[-1].result_order())
         return Arrangement(
-            inputs=(
-                places.transpose(1, 2, 0) if schedule.lowered.channels_last else places
-            ).ravel(),
-            size=layout.words * self.banks,
-            outputs=np.argsort(schedule.routines[-1].result_order()),
+            inputs=inputs.ravel() if network.sequence or network.steps == 1 else inputs,
+            size=network.steps * frame,
+            outputs=(steps * len(beats) + beats).ravel(),
         )
 
     def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return pack_fields([pad_columns(codes, self.codes_per_beat)], [code_bits(self.time_bits)])
+        return pack_fields([pad_columns(codes, self.codes_per_beat)], [self.code_bits])
 
     def cycle_bound(self, network: Network) -> int:
-        return cycles.latency_bound(self.schedule(network), self)
+        return estimates.latency_bound(self.schedule(network), self)
 
     def typical_cycles(self, network: Network) -> float:
-        return cycles.typical_latency(network, self.schedule(network), self)
+        return estimates.typical_latency(network, self.schedule(network), self)
 
     def resources(self, family: Family) -> Resources:
         return area.estimate(self, family)
@@ -207,9 +222,7 @@ def _fit(network: Network, shape: TtfsCapacity) -> tuple[Schedule, list[str]]:
             if needs[name] > getattr(shape, name)
         ]
 
-    problems = lacks(
-        _widths([network]), {"weight_bits": "bits a weight", "time_bits": "bits a spike time"}
-    )
+    problems = lacks(_widths([network]), _WIDTHS)
     fits = [(s, lacks(s.needs, shape._needs)) for s in make_schedules(network, shape)]
     schedule, short = min(fits, key=lambda fit: len(fit[1]))
     if not shape.gathers and not lower(network).is_chain:

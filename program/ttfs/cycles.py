@@ -1,7 +1,12 @@
-"""The TTFS core's latency, worked out without simulating it."""
+"""The cycle model: each sample's way through an idle TTFS core, worked out from its spike times.
 
-from collections.abc import Mapping
-from functools import lru_cache
+It follows every window and tile. With no spike memory and one time step it is exact. Otherwise it
+leaves out only the cycles in which the input waits for fire, and what earlier samples left behind.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +14,27 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT, Network
 from spikefold.network.node import Integers
 from spikefold.program.image import pad_columns
+from spikefold.program.ttfs.descriptors import Gather, Tile, Window, unrolled
+from spikefold.program.ttfs.routine import Routine
 from spikefold.program.ttfs.schedule import Schedule
 from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
 
 Cycles = NDArray[np.int64]
 
-_TICKS = 1 << DIGIT_BITS
-_TYPICAL_SAMPLES = 32
+TICKS = 1 << DIGIT_BITS
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """For each sample."""
+
+    latency: Cycles
+    playing: Cycles
+    """The cycles in which the lanes take a step. In the others they wait for a stage."""
+    rows: Cycles
+    """The weight rows that they add: up to one a bank in each of those cycles."""
+    layers: dict[str, Cycles]
+    """The cycles from the end of the layer before, or from the first beat, to each one's end."""
 
 
 def intake_cycles(codes: Integers, shape: Shape) -> Cycles:
@@ -28,77 +47,146 @@ def intake_cycles(codes: Integers, shape: Shape) -> Cycles:
 def window_cycles(digits: Integers, banks: int) -> Cycles:
     """A tick takes a cycle for each spike of its fullest bank, and at least one."""
     samples, size = digits.shape
-    lists = (np.arange(samples)[:, np.newaxis] * banks + np.arange(size) % banks) * _TICKS + digits
-    counts = np.bincount(lists.ravel(), minlength=samples * banks * _TICKS)
-    longest = counts.reshape(samples, banks, _TICKS).max(axis=1).clip(min=1)
+    lists = (np.arange(samples)[:, np.newaxis] * banks + np.arange(size) % banks) * TICKS + digits
+    counts = np.bincount(lists.ravel(), minlength=samples * banks * TICKS)
+    longest = counts.reshape(samples, banks, TICKS).max(axis=1).clip(min=1)
     first_tick = np.bitwise_or.reduce(digits, axis=1)[:, np.newaxis]
-    played = np.arange(1, _TICKS) <= first_tick
+    played = np.arange(1, TICKS) <= first_tick
     return (longest[:, 1:] * played).sum(axis=1).clip(min=1)
 
 
-def chain_latency(schedule: Schedule, shape: Shape, spikes: Mapping[str, Integers]) -> Cycles:
-    """Exactly each sample's cycles through an idle core with no spike memory, given a trace."""
-    ordered = intake_cycles(spikes[INPUT], shape) + 2  # The cycle in which order gets its last.
-    may_fire = left = np.zeros_like(ordered)
-    for routine in schedule.routines:
-        times = spikes[routine.layer.node.inputs[0]]
-        lengths = {
-            coarse: window_cycles(times >> DIGIT_BITS if coarse else times % _TICKS, shape.banks)
-            for coarse in {window.coarse for window in routine.windows}
-        }
-        tiles = iter(routine.tiles)
-        end = ordered + (1 if shape.lut_ram else 2)
-        for window in routine.windows:
-            end = end + 1 + lengths[window.coarse]
-            if not window.fire:
-                continue
-            tile, end = next(tiles), np.maximum(end, may_fire)
-            start = end + shape.sum_cycles + 1
-            solved = start + 3 + (shape.time_bits + 1 if tile.window else 0)
-            if routine is schedule.routines[-1]:
-                left = solved + 3 + tile.last_result
-                may_fire = left + 1
-            else:
-                ordered = solved + tile.last_step
-                may_fire = start + max(tile.last_step + 1 - shape.fire_lead, 1) + 2
-    return left + 1
+def steps_of(network: Network, trace: Mapping[str, Integers]) -> list[dict[str, Integers]]:
+    """What ``network.trace`` gives, one time step at a time."""
+    shape = (len(trace[INPUT]), network.steps, -1)
+    layers = {**trace, INPUT: network.frames(trace[INPUT])}
+    return [
+        {name: values.reshape(shape)[:, step] for name, values in layers.items()}
+        for step in range(network.steps)
+    ]
 
 
-def typical_latency(network: Network, schedule: Schedule, shape: Shape) -> float:
-    """An estimate from the activity that the network records."""
-    if not shape.gathers:
-        return float(chain_latency(schedule, shape, _typical_spikes(network)).mean())
-    cycles = float(network.outputs)
-    for routine in schedule.routines:
-        densities = [1 - _shares(network, name)[0] for name in routine.layer.node.inputs]
-        cycles += routine.cycles(shape, densities)
-    first = schedule.routines[0]
-    return float(cycles + first.last_words[0] - (first.rows - 1) * first.tiling.row_step(0))
+def timeline(schedule: Schedule, shape: Shape, steps: Sequence[Mapping[str, Integers]]) -> Timeline:
+    """``steps`` holds the spike times of the input and of the hidden layers."""
+    samples = len(steps[0][INPUT])
+    core = (_Gathering if shape.gathers else _Chain)(schedule, shape, samples)
+    layers = {routine.layer.node.name: np.zeros(samples, np.int64) for routine in schedule.routines}
+    before = np.zeros(samples, np.int64)
+    for spikes in steps:
+        for routine in schedule.routines:
+            end = core.run(routine, spikes)
+            layers[routine.layer.node.name] += end - before
+            before = end
+    return Timeline(before, core.playing, core.rows, layers)
 
 
-def _shares(network: Network, name: str) -> NDArray[np.float64]:
-    """Where no activity is recorded, half of a layer fires."""
-    window = network.spans[name].high
-    shares = np.array(network.activity.get(name, [window] + [1] * window), float)
-    return shares / shares.sum()
+class _Stages(ABC):
+    """The latest cycle of each event that a later one waits for. The first beat is in cycle 0."""
+
+    def __init__(self, schedule: Schedule, shape: Shape, samples: int) -> None:
+        self.schedule, self.shape = schedule, shape
+        zeros = np.zeros(samples, np.int64)
+        self.playing = self.rows = self.played = self.may_fire = self.fired = self.admitted = zeros
+        self.began = zeros
+        self.freed: list[Cycles] = []
+
+    @abstractmethod
+    def buffers(
+        self, routine: Routine, spikes: Mapping[str, Integers]
+    ) -> Iterator[tuple[Integers, Cycles]]:
+        """The spike times in each of a layer's buffers, and the cycle in which order has all."""
+
+    def run(self, routine: Routine, spikes: Mapping[str, Integers]) -> Cycles:
+        buffers, tiles = self.buffers(routine, spikes), unrolled(routine.tiles * routine.rows)
+        emits = routine is self.schedule.routines[-1]
+        work: dict[bool, tuple[Cycles, Cycles]] = {}
+        for number, window in enumerate(unrolled(routine.windows * routine.rows)):
+            if not work:
+                times, ordered = next(buffers)
+                self.played = np.maximum(self.played, ordered + (1 if self.shape.lut_ram else 2))
+            if number == 0:
+                self.began = self.played
+            if window.coarse not in work:
+                digits = times >> DIGIT_BITS if window.coarse else times % TICKS
+                work[window.coarse] = (
+                    window_cycles(digits, self.shape.banks),
+                    np.count_nonzero(digits, 1),
+                )
+            self._play(window, *work[window.coarse])
+            if window.fire:
+                self._fire(next(tiles), emits)
+            if window.drop and not window.coarse:
+                self.freed.append(self.played + 1)
+                work = {}
+        return self.fired + 1
+
+    def _play(self, window: Window, cycles: Cycles, rows: Cycles) -> None:
+        self.playing, self.rows = self.playing + cycles, self.rows + rows
+        self.played = self.played + 1 + cycles
+        if window.fire:
+            self.played = np.maximum(self.played, self.may_fire)
+
+    def _fire(self, tile: Tile, emits: bool) -> None:
+        shape = self.shape
+        start = self.played + shape.sum_cycles + 1
+        emits = emits and tile.emit
+        solved = start + shape.charge_cycles + (shape.time_bits + 1) * (tile.window > 0)
+        if emits:
+            self.fired = solved + tile.last_step * shape.gathers + 3 + tile.last_result
+            self.may_fire = self.fired + 1
+        else:
+            self.fired = solved + tile.last_step
+            self.may_fire = start + max(tile.last_step + 1 - shape.fire_lead, 1) + 2
 
 
-@lru_cache(maxsize=8)
-def _typical_spikes(network: Network) -> dict[str, Integers]:
-    spikes: dict[str, Integers] = {}
-    for (name,) in (node.inputs for node in network.nodes):
-        shares, size = _shares(network, name), network.spans[name].size
-        times = np.random.default_rng(size).choice(len(shares), (_TYPICAL_SAMPLES, size), p=shares)
-        spikes[name] = times.astype(np.uint8)
-    return spikes
+class _Chain(_Stages):
+    def buffers(
+        self, routine: Routine, spikes: Mapping[str, Integers]
+    ) -> Iterator[tuple[Integers, Cycles]]:
+        (source,) = routine.layer.node.inputs
+        if source != INPUT:
+            yield spikes[source], self.fired
+            return
+        layers = len(self.schedule.routines)
+        if not self.shape.overlaps and self.freed:
+            self.admitted = self.began + 2
+        elif len(self.freed) >= 2 * layers:
+            self.admitted = np.maximum(self.admitted, self.freed[-2 * layers] + 1)
+        self.admitted = self.admitted + intake_cycles(spikes[INPUT], self.shape)
+        yield spikes[INPUT], self.admitted + 2
 
 
-def latency_bound(schedule: Schedule, shape: Shape) -> int:
-    """Just after a reset, every input fires, no two in one cycle, and no stages overlap."""
-    pipeline = 64 + shape.lanes
-    cycles = shape.spike_rows + 2 * schedule.layouts[INPUT].words * shape.banks + pipeline
-    for routine in schedule.routines:
-        reads = [read for piece in routine.pieces for read in piece.reads]
-        spikes = sum(len(read.patch.words) * (1 + shape.banks) + _TICKS for read in reads)
-        cycles += routine.rows * (len(shape.digit_bits) * spikes + len(reads) * pipeline)
-    return cycles
+class _Gathering(_Stages):
+    def __init__(self, schedule: Schedule, shape: Shape, samples: int) -> None:
+        super().__init__(schedule, shape, samples)
+        self._memory = np.zeros((samples, shape.spike_rows, shape.banks), np.uint8)
+        self._patterns = schedule.patterns
+        self._gathers = unrolled(schedule.program(shape).gathers * schedule.lowered.steps)
+        self._vacant = self.admitted - 3
+
+    def buffers(
+        self, routine: Routine, spikes: Mapping[str, Integers]
+    ) -> Iterator[tuple[Integers, Cycles]]:
+        shape, schedule = self.shape, self.schedule
+        memory = self._memory.reshape(len(self._memory), -1)
+        for name in routine.layer.node.inputs:
+            memory[
+                :, schedule.start(name, shape.input_rows) * shape.banks + schedule.places(name)
+            ] = spikes[name]
+        words = schedule.frame_beats(shape) * shape.codes_per_beat // shape.banks
+        if routine is schedule.routines[0]:
+            complete = self.admitted + words + 2 if self.freed else self._vacant
+            self.admitted = np.maximum(self._vacant + 3, complete)
+        else:
+            self._vacant = self.fired + 2
+        for gather in self._gathers:
+            arrived = self.admitted + min((gather.after + 1) << shape.arrival_shift, words + 1) + 2
+            start = np.maximum(self._vacant, arrived)
+            if len(self.freed) >= shape.buffers:
+                start = np.maximum(start, self.freed[-shape.buffers] + 2)
+            self._vacant = start + max(gather.last_word + 1, 2)
+            yield self._patch(gather), start + gather.last_word + 6
+
+    def _patch(self, gather: Gather) -> Integers:
+        offsets = np.arange(gather.last_word + 1)
+        offsets = offsets if gather.plain else self._patterns[gather.pattern_row + offsets]
+        return self._memory[:, gather.address + offsets].reshape(len(self._memory), -1)

@@ -4,7 +4,7 @@ Each stage loops through its own. A descriptor is used ``repeats`` more times, w
 moving on by ``stride``, and ``last``, ``close`` and ``pause`` count only on the final use.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from spikefold.program.ttfs.shape import REPEAT_BITS, STRIDE_BITS
@@ -42,6 +42,8 @@ class Window(NamedTuple):
     """No later window reads these spikes."""
     admit: bool = False
     """With no spike memory: nothing more of this sample needs ordering, so the next may come."""
+    inner: bool = False
+    """Where intake has buffers of its own: these spikes are a layer's, not the input's."""
     repeats: int = 0
     last: bool = False
 
@@ -59,6 +61,11 @@ class Tile(NamedTuple):
     """0 gives the potential plus the bias."""
     emit: bool
     """Send the results to the output stream instead."""
+    leaks: bool
+    """The neurons have membranes. They take the next rows, so the order of tiles places them."""
+    reset: int
+    """An index into :data:`spikefold.network.membrane.RESETS`."""
+    strict: bool
     close: bool = False
     """The layer's last tile."""
     stride: int = 0
@@ -86,3 +93,13 @@ def merge(descriptors: Iterable[tuple[int, Descriptor]]) -> list[tuple[int, Desc
         merged.append((tag, descriptor))
         before = rest
     return merged
+
+
+def unrolled(descriptors: Iterable[Descriptor]) -> Iterator[Descriptor]:
+    """Each use of each descriptor, with its address moved on."""
+    for descriptor in descriptors:
+        for use in range(descriptor.repeats + 1):
+            if isinstance(descriptor, Window):
+                yield descriptor
+            else:
+                yield descriptor._replace(address=descriptor.address + use * descriptor.stride)

@@ -27,13 +27,14 @@ def make_images(schedule: Schedule, shape: Shape) -> list[Image]:
     ]
     if shape.gathers:
         images.append(_descriptors(Memory.GATHERS, program.gathers, shape.gather_fields))
-        if patterns := [pattern for routine in routines for pattern in routine.patterns]:
-            bits, _ = shape.memories[Memory.PATTERNS]
-            images.append(Image(Memory.PATTERNS, pack_fields([np.concatenate(patterns)], [bits])))
+        bits, _ = shape.memories[Memory.PATTERNS]
+        images.append(Image(Memory.PATTERNS, pack_fields([schedule.patterns], [bits])))
+    if shape.steps > 1:
+        settings = [[schedule.frame_beats(shape) - 1], [schedule.lowered.steps - 1]]
+        images.append(Image(Memory.SETTINGS, pack_fields(settings, shape.setting_fields.values())))
     return images
 
 
 def _descriptors(memory: Memory, records: Sequence[object], fields: dict[str, int]) -> Image:
-    fields = {name: bits for name, bits in fields.items() if bits}
     columns = [[getattr(record, name) for record in records] for name in fields]
     return Image(memory, pack_fields(columns, fields.values()))

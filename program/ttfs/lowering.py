@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT, Network
 from spikefold.network.conv import Branch, ConvSynapses, Pair, Pool
 from spikefold.network.errors import CapacityError
+from spikefold.network.membrane import Leaking, Resetting
 from spikefold.network.ttfs import Firing, Neurons, Synapses
 
 View = tuple[int, int, int]
@@ -30,12 +31,18 @@ class Layer:
     @property
     def window(self) -> int:
         """0 for a readout."""
-        return self.node.window if isinstance(self.node, Firing) else 0
+        return self.node.window if isinstance(self.node, Firing) else int(self.node.spiking)
 
     @property
     def slopes(self) -> NDArray[np.int32]:
         node = self.node
+        if isinstance(node, Resetting):
+            return node.thresholds
         return node.slopes if isinstance(node, Firing) else np.ones(node.channels, np.int32)
+
+    @property
+    def decays(self) -> NDArray[np.int32]:
+        return self.node.decays if isinstance(self.node, Leaking) else np.zeros_like(self.slopes)
 
     @cached_property
     def biases(self) -> NDArray[np.int32]:
@@ -59,6 +66,7 @@ class Lowered:
     input_view: View
     channels_last: bool
     layers: tuple[Layer, ...]
+    steps: int
     is_chain: bool
     """Whether these are dense layers, each of which reads the one before it."""
 
@@ -78,7 +86,7 @@ def lower(network: Network) -> Lowered:
             "Reshape the input once, in front of all the layers that read it."
         )
     input_view, channels_last = (
-        readings.pop() if readings else ((network.encoding.size, 1, 1), False)
+        readings.pop() if readings else ((network.spans[INPUT].size, 1, 1), False)
     )
 
     views, layers, is_chain = {INPUT: input_view}, [], True
@@ -94,7 +102,7 @@ def lower(network: Network) -> Lowered:
             is_chain &= source == list(views)[-1]
         views[node.name] = layer.view
         layers.append(layer)
-    return Lowered(input_view, channels_last, tuple(layers), is_chain)
+    return Lowered(input_view, channels_last, tuple(layers), network.steps, is_chain)
 
 
 def _dense_branch(node: Synapses, view: View, channels_last: bool) -> Branch:

@@ -8,12 +8,13 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from spikefold.network.conv import SHIFTS
+from spikefold.network.membrane import RESETS, Leaking, Resetting
 from spikefold.program.ttfs.descriptors import Gather, Tile, Window, merge
 from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
 from spikefold.program.ttfs.tiling import Ints, Piece, Tiling
 
 _LEAD_OF_FULLEST = (0, 0.56, 1.03, 1.42, 1.77)  # The mean of the greatest of 2ⁿ standard normals.
-_LAYER_TURN = 22  # The cycles round the pipeline, from a layer's last step to the next's first.
+_LAYER_TURN = 18  # The cycles round the pipeline, from a layer's last step to the next's first.
 
 
 class Routine:
@@ -66,6 +67,7 @@ class Routine:
         return gathers, windows
 
     def _tile(self, piece: Piece) -> Tile:
+        node = self.layer.node
         return Tile(
             address=piece.word,
             neuron_row=piece.neuron_row,
@@ -74,12 +76,17 @@ class Routine:
             last_result=max(piece.results - 1, 0),
             window=self.layer.window,
             emit=piece.results > 0,
+            leaks=isinstance(node, Leaking),
+            reset=RESETS.index(node.reset) if isinstance(node, Resetting) else 0,
+            strict=isinstance(node, Resetting) and node.strict,
         )
 
     @cached_property
     def needs(self) -> dict[str, int]:
         """The rows that the whole layer takes of each memory."""
+        leaking = sum(len(piece.steps) for piece in self.pieces) * self.tiles[0].leaks
         return {
+            "membrane_rows": self.rows * leaking,
             "weight_rows": self.weight_rows,
             "neuron_rows": self.tiling.neuron_rows,
             "window_rows": self.rows * len(self.windows),
@@ -132,4 +139,11 @@ class Routine:
         flowing = max(
             self.rows * integrate, self.rows * gather - first + integrate / len(self.pieces)
         )
-        return first + flowing + len(self.pieces[-1].steps) + _LAYER_TURN + shape.time_bits
+        return (
+            first
+            + flowing
+            + len(self.pieces[-1].steps)
+            + _LAYER_TURN
+            + shape.charge_cycles
+            + shape.time_bits
+        )

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from spikefold.network import INPUT, Network
+from spikefold.network.membrane import MEMBRANE_BITS
 from spikefold.program.ttfs.descriptors import Gather, Tile, Window
 from spikefold.program.ttfs.layout import Layout, lay_out
 from spikefold.program.ttfs.lowering import Lowered, lower
 from spikefold.program.ttfs.routine import Routine
 from spikefold.program.ttfs.shape import ARRIVAL_BITS, DIGIT_BITS, ZERO_ROW, Shape
-from spikefold.program.ttfs.tiling import Tiling, tile_sizes
+from spikefold.program.ttfs.tiling import Ints, Tiling, tile_sizes
 
 THRIFTS = (0.0005, 0.003, 0.01, 0.03, 0.1, 10.0)
 """The cycles that a bit of block RAM is worth: from the fastest program to the smallest."""
 
+_WHOLE_SAMPLE = (1 << ARRIVAL_BITS) - 1
+_NEURON_BITS = 32
 _DESCRIPTOR_BITS = {"window_rows": 20, "tile_rows": 48, "gather_rows": 48, "pattern_rows": 12}
 
 
@@ -37,23 +42,40 @@ class Schedule:
         needs = {name: sum(r.needs[name] for r in routines) for name in routines[0].needs}
         sample = self.layouts[INPUT].words
         ends = [
-            self._start(layer.node.name, sample) + self.layouts[layer.node.name].words
+            self.start(layer.node.name, sample) + self.layouts[layer.node.name].words
             for layer in layers[:-1]
         ]
         for routine in routines:
             sources = zip(routine.layer.node.inputs, routine.last_words, strict=True)
-            ends += [self._start(name, sample) + word + 1 for name, word in sources]
+            ends += [self.start(name, sample) + word + 1 for name, word in sources]
         return needs | {
             "weight_rows": ZERO_ROW + 1 + needs["weight_rows"],
             "fan_in": max(len(p.words) * p.banks for r in routines for p in r.patches),
             "reach": max(layer.node.reach for layer in layers),
             "input_rows": sample,
             "hidden_rows": max(ends) - sample,
+            "steps": self.lowered.steps,
             "pool_taps": max(layer.pool.taps for layer in layers),
             "shifts": int(any(len(layer.branches) > 1 for layer in layers)),
         }
 
-    def _start(self, name: str, input_rows: int) -> int:
+    @property
+    def patterns(self) -> Ints:
+        """The rows of the pattern memory. There is always one, though no gather may use it."""
+        return np.concatenate([p for r in self.routines for p in r.patterns] or [np.zeros(1, int)])
+
+    def frame_beats(self, shape: Shape) -> int:
+        """The beats that carry one time step's inputs."""
+        return -(-self.layouts[INPUT].words * shape.banks // shape.codes_per_beat)
+
+    def places(self, name: str) -> Ints:
+        """Where each of a layer's values lies in its region, in the golden model's order."""
+        places = self.layouts[name].places()
+        turned = name == INPUT and self.lowered.channels_last
+        return (places.transpose(1, 2, 0) if turned else places).ravel()
+
+    def start(self, name: str, input_rows: int) -> int:
+        """The first word of a layer's region."""
         return 0 if name == INPUT else input_rows + self.layouts[name].start
 
     def program(self, shape: Shape) -> Program:
@@ -62,8 +84,12 @@ class Schedule:
         for routine in self.routines:
             emits = routine is self.routines[-1]
             layout = self.layouts[routine.layer.node.name]
-            region = self._start(routine.layer.node.name, shape.input_rows)
-            windows = [w._replace(weight_row=weight_row + w.weight_row) for w in routine.windows]
+            region = self.start(routine.layer.node.name, shape.input_rows)
+            inner = routine is not self.routines[0]
+            windows = [
+                window._replace(weight_row=weight_row + window.weight_row, inner=inner)
+                for window in routine.windows
+            ]
             program.windows.extend(windows * routine.rows)
             for row, row_class in enumerate(routine.tiling.row_classes):
                 word = region + (layout.origin + row * layout.pitch) // shape.banks
@@ -82,6 +108,8 @@ class Schedule:
             weight_row += routine.weight_rows
             neuron_row += routine.tiling.neuron_rows
             pattern_row += routine.pattern_rows
+        # Even if the network ignores the end of a sample, its results must not overtake that.
+        program.gathers[-1] = program.gathers[-1]._replace(after=_WHOLE_SAMPLE)
         program.windows[-len(windows)] = windows[0]._replace(admit=True)
         program.windows[-1] = program.windows[-1]._replace(last=True)
         return program
@@ -91,10 +119,10 @@ class Schedule:
         for branch, gather in routine.gathers:
             source, step = routine.layer.node.inputs[branch], routine.tiling.row_step(branch)
             furthest = routine.last_words[branch] - (routine.rows - 1 - row) * step
-            after = min(furthest >> shape.arrival_shift, (1 << ARRIVAL_BITS) - 1)
+            after = min(furthest >> shape.arrival_shift, _WHOLE_SAMPLE)
             gathers.append(
                 gather._replace(
-                    address=self._start(source, shape.input_rows) + gather.address + row * step,
+                    address=self.start(source, shape.input_rows) + gather.address + row * step,
                     pattern_row=pattern_row + gather.pattern_row,
                     after=after if source == INPUT else 0,
                 )
@@ -122,7 +150,8 @@ def make_schedules(network: Network, shape: Shape) -> list[Schedule]:
     lowered = lower(network)
     row_bits = _DESCRIPTOR_BITS | {
         "weight_rows": shape.lanes * shape.banks * shape.weight_bits / (16 if shape.spram else 1),
-        "neuron_rows": shape.banks * sum(shape.neuron_fields.values()),
+        "membrane_rows": shape.banks * MEMBRANE_BITS,
+        "neuron_rows": shape.banks * _NEURON_BITS,
     }
     choices = []
     for place, layer in enumerate(lowered.layers):

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
-from spikefold.network import ttfs
+from spikefold.network import membrane, ttfs
 from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
+from spikefold.program.widths import address_bits, signed_bits
 
 DIGIT_BITS = 4
 """A longer spike time is played as a coarse and a fine window, 16·high + low."""
@@ -18,6 +19,8 @@ HEAD_FLAGS = 4
 MOST_LANES = 1024
 MOST_REACH = 1 << 15
 """Above this, a readout could overflow its 32-bit beat."""
+
+MEMBRANE_CYCLES = 4
 
 ZERO_ROW = 0
 """The weight row that idle banks read."""
@@ -37,21 +40,8 @@ class Memory(IntEnum):
     NEURONS = 2
     GATHERS = 3
     PATTERNS = 4
-    WEIGHTS = 5
-
-
-def address_bits(rows: int) -> int:
-    return max(rows - 1, 1).bit_length()
-
-
-def signed_bits(magnitude: int) -> int:
-    """The width that holds ``-magnitude`` to ``magnitude - 1``."""
-    return (magnitude - 1).bit_length() + 1
-
-
-def code_bits(time_bits: int) -> int:
-    """The bits that one input takes on the sample stream."""
-    return DIGIT_BITS * -(-time_bits // DIGIT_BITS)
+    SETTINGS = 5
+    WEIGHTS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +58,8 @@ class Shape(Capacity):
     """Spikes taken, and neurons fired, in a cycle."""
     weight_bits: int
     time_bits: int
+    code_bits: int
+    """What one input takes on the sample stream: 1, 2, 4 or 8."""
     fan_in: int = 32
     """The most inputs of one window: a power of two."""
     reach: int = 32
@@ -86,6 +78,10 @@ class Shape(Capacity):
     pool_taps: int = 1
     shifts: int = 0
     """1 if a window's weights can be shifted, as a layer with several branches needs."""
+    steps: int = 1
+    """The most time steps of a sample."""
+    membrane_rows: int = 0
+    """A row is the membranes of ``banks`` neurons."""
     spram: int = 0
     """1 if the weights are in the iCE40's single-ported RAM."""
     lut_ram: int = 1
@@ -96,10 +92,12 @@ class Shape(Capacity):
             raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
         if self.weight_bits not in ttfs.WEIGHT_BITS or self.time_bits not in ttfs.TIME_BITS:
             raise OptionError("weights take 2 to 8 bits, and spike times 1 to 8.")
+        if self.code_bits not in (1, 2, 4, 8):
+            raise OptionError(f"an input takes 1, 2, 4 or 8 bits, not {self.code_bits}.")
         if self.banks < 1 or self.codes_per_beat % self.banks:
             raise OptionError(
                 f"banks must be a power of two from 1 to {self.codes_per_beat} "
-                f"for {self.time_bits}-bit spike times, not {self.banks}."
+                f"for {self.code_bits}-bit inputs, not {self.banks}."
             )
         if not 1 <= self.lanes <= MOST_LANES or self.lanes % self.banks:
             raise OptionError(
@@ -122,11 +120,22 @@ class Shape(Capacity):
     @property
     def buffers(self) -> int:
         """Of ordered spikes. Four even out the patches of a convolution, where heads are cheap."""
-        return 4 if self.gathers and self.lut_ram else 2
+        return 4 if self.overlaps or (self.gathers and self.lut_ram) else 2
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether intake has buffers of its own, and takes a step while the one before is run."""
+        return self.steps > 1 and not self.gathers and bool(self.lut_ram)
+
+    @property
+    def frame_beats(self) -> int:
+        """The most beats of one time step's inputs."""
+        codes = self.input_rows * self.banks if self.gathers else self.fan_in
+        return codes // self.codes_per_beat
 
     @property
     def codes_per_beat(self) -> int:
-        return self.port_bits // code_bits(self.time_bits)
+        return self.port_bits // self.code_bits
 
     @property
     def digit_bits(self) -> tuple[int, ...]:
@@ -149,6 +158,11 @@ class Shape(Capacity):
         return self.lanes // self.banks
 
     @property
+    def output_in_block_ram(self) -> bool:
+        """Whether a tile's results are too many to hold in logic."""
+        return self.groups > (64 if self.lut_ram else 4)
+
+    @property
     def tree_levels(self) -> int:
         return self.banks.bit_length() - 1
 
@@ -156,6 +170,11 @@ class Shape(Capacity):
     def sum_cycles(self) -> int:
         """From a step to the cycle in which its weights join the slopes."""
         return 3 + self.tree_levels + self.shifts
+
+    @property
+    def charge_cycles(self) -> int:
+        """From a tile's start to its first charges, after any membranes and pools."""
+        return 3 + MEMBRANE_CYCLES * (self.membrane_rows > 0) + self.gathers
 
     @property
     def fire_lead(self) -> int:
@@ -174,14 +193,16 @@ class Shape(Capacity):
     @property
     def charge_bits(self) -> int:
         """A potential plus its bias."""
-        return max(self.potential_bits, self.neuron_fields["bias"]) + 1
+        bits = max(self.potential_bits, self.neuron_fields["bias"]) + 1
+        return max(bits, membrane.MEMBRANE_BITS) if self.membrane_rows else bits
 
     @property
     def neuron_fields(self) -> dict[str, int]:
-        """A slope of 0 marks a lane that holds no neuron."""
+        """A slope of 0 marks a lane that holds no neuron. With a membrane it is the threshold."""
         return {
             "bias": ttfs.bias_bits(self.weight_bits, self.time_bits),
             "slope": ttfs.slope_bits(self.weight_bits),
+            "decay": (membrane.DECAY_BITS + 1) * (self.membrane_rows > 0),
         }
 
     @property
@@ -193,7 +214,8 @@ class Shape(Capacity):
             "coarse": len(self.digit_bits) - 1,
             "fire": 1,
             "drop": 1,
-            "admit": int(not self.gathers),
+            "admit": int(not self.gathers and not self.overlaps),
+            "inner": int(self.overlaps),
             "repeats": REPEAT_BITS * self.gathers,
             "last": 1,
         }
@@ -201,12 +223,16 @@ class Shape(Capacity):
     @property
     def tile_fields(self) -> dict[str, int]:
         """See :class:`spikefold.program.ttfs.descriptors.Tile`."""
+        leaks = int(self.membrane_rows > 0)
         return {
             "neuron_row": address_bits(self.neuron_rows),
             "last_step": (self.groups - 1).bit_length(),
             "last_tap": (self.pool_taps - 1).bit_length(),
             "last_result": address_bits(self.lanes),
             "window": self.time_bits,
+            "leaks": leaks,
+            "reset": address_bits(len(membrane.RESETS)) * leaks,
+            "strict": leaks,
             "emit": 1,
             "close": 1,
         } | self._moving_fields
@@ -221,6 +247,11 @@ class Shape(Capacity):
             "after": ARRIVAL_BITS,
             "pause": 1,
         } | self._moving_fields
+
+    @property
+    def setting_fields(self) -> dict[str, int]:
+        """A register that a core for several time steps is loaded with."""
+        return {"last_beat": address_bits(self.frame_beats), "last_step": address_bits(self.steps)}
 
     @property
     def _moving_fields(self) -> dict[str, int]:
@@ -242,5 +273,7 @@ class Shape(Capacity):
         if self.gathers:
             memories[Memory.GATHERS] = (sum(self.gather_fields.values()), self.gather_rows)
             memories[Memory.PATTERNS] = (address_bits(self.spike_rows), self.pattern_rows)
+        if self.steps > 1:
+            memories[Memory.SETTINGS] = (sum(self.setting_fields.values()), 1)
         weights = (self.lanes * self.weight_bits, self.weight_rows)
         return memories | {Memory.WEIGHTS + bank: weights for bank in range(self.banks)}

@@ -168,8 +168,8 @@ class Tiling:
     def neuron_rows(self) -> int:
         return len(self.neuron_steps) * (max(self.row_classes) + 1)
 
-    def neurons(self) -> tuple[Ints, Ints]:
-        """The biases and the slopes, each ``[neuron_rows, banks]``."""
+    def neurons(self) -> list[Ints]:
+        """The biases, the slopes and the decays, each ``[neuron_rows, banks]``."""
         layer, steps = self.layer, self.neuron_steps
         firsts = np.unique(self.row_classes, return_index=True)[1]
         rows = firsts.reshape(-1, 1, 1) * layer.pool.stride[0] + self._row[steps]
@@ -178,8 +178,8 @@ class Tiling:
         present, channel = (row >= 0) & (column >= 0), self._channel[steps]
         # A lane with no neuron and no weights stays silent even where a slope of 0 is not heeded.
         biases = np.where(present, layer.biases[channel, row, column], -1)
-        slopes = np.where(present, layer.slopes[channel], 0)
-        return biases.reshape(-1, self.banks), slopes.reshape(-1, self.banks)
+        others = (np.where(present, values[channel], 0) for values in (layer.slopes, layer.decays))
+        return [field.reshape(-1, self.banks) for field in (biases, *others)]
 
 
 def tile_sizes(layer: Layer, lanes: int, banks: int) -> list[int]:

@@ -1,0 +1,126 @@
+"""Neurons with a state: the arithmetic of :mod:`spikefold.network.membrane`."""
+
+from amaranth import Cat, Const, Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from spikefold.hdl.memories import ram
+from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.ttfs import signatures
+from spikefold.network.membrane import DECAY_BITS, FRACTION_BITS, MEMBRANE_BITS, RESETS
+from spikefold.program.ttfs.shape import MEMBRANE_CYCLES, Shape
+
+_TO_CHARGES = 2
+_TO_KEPT = 7
+_HALF = MEMBRANE_BITS // 2  # Each half's product fits one multiplier block on any chip.
+
+
+class Membrane(wiring.Component):
+    """One neuron's step. ``level`` (H) and ``fires`` follow the inputs by three cycles, and
+    ``kept`` (U) by seven."""
+
+    def __init__(self, shape: Shape) -> None:
+        state = signed(MEMBRANE_BITS)
+        super().__init__(
+            {
+                "charge": In(signed(shape.charge_bits)),
+                "before": In(state),
+                "threshold": In(shape.neuron_fields["slope"]),
+                "decay": In(shape.neuron_fields["decay"]),
+                "reset": In(range(len(RESETS))),
+                "strict": In(1),
+                "level": Out(state),
+                "fires": Out(1),
+                "kept": Out(state),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        total = delayed(m, (self.charge << FRACTION_BITS) + self.before)
+        above = total[MEMBRANE_BITS - 1 :]
+        extreme = Cat((~total[-1]).replicate(MEMBRANE_BITS - 1), total[-1])
+        level = delayed(m, Mux(above.all() | ~above.any(), total[:MEMBRANE_BITS], extreme))
+        level = level.as_signed()
+
+        threshold = delayed(m, self.threshold, 2)
+        least = Cat(delayed(m, self.strict, 2), Const(0, FRACTION_BITS - 1), threshold)
+        excess = delayed(m, level - (threshold << FRACTION_BITS))
+        m.d.comb += [self.fires.eq(delayed(m, level >= least)), self.level.eq(delayed(m, level))]
+
+        reset = delayed(m, self.reset, 3)
+        hard, soft, late = (self.fires & (reset == RESETS.index(n)) for n in RESETS[1:])
+        after = delayed(m, Mux(hard, 0, Mux(soft, excess, self.level))[:MEMBRANE_BITS])
+        decay = delayed(m, self.decay, 4)
+        low = delayed(m, after[:_HALF] * decay)
+        high = delayed(m, after[_HALF:].as_signed() * decay)
+        halves = delayed(m, ((high << _HALF) + low) >> DECAY_BITS - 1)
+        owed = delayed(m, Mux(late, delayed(m, threshold), 0), 2)
+        # Rounding adds a half, and the late reset subtracts whole thresholds: one addend for both.
+        addend = delayed(m, (-owed << FRACTION_BITS + 1) | 1)
+        m.d.comb += self.kept.eq(delayed(m, (halves + addend) >> 1))
+        return m
+
+
+class Membranes(wiring.Component):
+    """A membrane for each bank, and the memory that keeps them from one time step to the next.
+
+    ``valid``, ``tile``, ``fresh`` (a sample's first time step) and ``rewind`` (a time step's last
+    row) come two cycles before ``charges`` and ``neurons``. The results follow those by
+    ``MEMBRANE_CYCLES``: a spike is a charge of 1 with a slope of 1, and a tile that does not leak
+    passes through.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        charges = data.ArrayLayout(signed(shape.charge_bits), shape.banks)
+        super().__init__(
+            {
+                **{flag: In(1) for flag in ("valid", "fresh", "rewind")},
+                "tile": In(data.StructLayout(shape.tile_fields)),
+                "charges": In(charges),
+                "neurons": In(signatures.neuron_row(shape)),
+                "next_charges": Out(charges),
+                "next_slopes": Out(data.ArrayLayout(shape.neuron_fields["slope"], shape.banks)),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        shape, tile = self._shape, self.tile
+        rows = max(shape.membrane_rows, 2)
+        layout = data.ArrayLayout(signed(MEMBRANE_BITS), shape.banks)
+        m.submodules.memory = memory = ram(layout, rows)
+        write, read = memory.write_port(), memory.read_port()
+
+        row, leaking = Signal(range(rows)), self.valid & tile.leaks
+        m.d.sync += row.eq(Mux(self.rewind, 0, row + leaking))
+        m.d.comb += [
+            read.addr.eq(row),
+            write.addr.eq(delayed(m, row, _TO_CHARGES + _TO_KEPT)),
+            write.en.eq(delayed(m, leaking, _TO_CHARGES + _TO_KEPT, init=0)),
+        ]
+        remembers = delayed(m, leaking & ~self.fresh, init=0)
+        before = layout(delayed(m, Mux(remembers, read.data, 0)))
+
+        reset, strict = (delayed(m, field, _TO_CHARGES) for field in (tile.reset, tile.strict))
+        wait = MEMBRANE_CYCLES - 1
+        leaks = delayed(m, tile.leaks, _TO_CHARGES + wait)
+        spiking = delayed(m, tile.window.any(), _TO_CHARGES + wait)
+        for bank, neuron in enumerate(self.neurons):
+            m.submodules[f"membrane{bank}"] = membrane = Membrane(shape)
+            own = Mux(spiking, membrane.fires, membrane.level)
+            charge = Mux(leaks, own, delayed(m, self.charges[bank], wait))
+            slope = Mux(leaks, 1, delayed(m, neuron.slope, wait))
+            m.d.comb += [
+                membrane.charge.eq(self.charges[bank]),
+                membrane.before.eq(before[bank]),
+                membrane.threshold.eq(neuron.slope),
+                membrane.decay.eq(neuron.decay),
+                membrane.reset.eq(reset),
+                membrane.strict.eq(strict),
+                write.data[bank].eq(membrane.kept),
+                self.next_charges[bank].eq(delayed(m, charge)),
+                self.next_slopes[bank].eq(delayed(m, slope)),
+            ]
+        return m

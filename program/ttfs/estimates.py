@@ -1,0 +1,62 @@
+"""Latencies that need no data: what to expect of a network, and what it cannot exceed."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.network import INPUT, Network
+from spikefold.network.node import Integers
+from spikefold.program.ttfs.cycles import TICKS, timeline
+from spikefold.program.ttfs.schedule import Schedule
+from spikefold.program.ttfs.shape import Shape
+
+_TYPICAL_SAMPLES = 32
+_TYPICAL_STEPS = 3
+
+
+def typical_latency(network: Network, schedule: Schedule, shape: Shape) -> float:
+    """From the activity that the network records, as if spikes fell anywhere with equal chance."""
+    if shape.gathers:
+        first = schedule.routines[0]
+        cycles = float(first.last_words[0] - (first.rows - 1) * first.tiling.row_step(0))
+        for routine in schedule.routines:
+            densities = [1 - _shares(network, name)[0] for name in routine.layer.node.inputs]
+            cycles += routine.cycles(shape, densities)
+        return float(network.steps * cycles + network.outputs)
+
+    def latency(steps: int) -> float:
+        return float(timeline(schedule, shape, [_typical_spikes(network)] * steps).latency.mean())
+
+    if network.steps <= _TYPICAL_STEPS:
+        return latency(network.steps)
+    settled = latency(_TYPICAL_STEPS)
+    return settled + (network.steps - _TYPICAL_STEPS) * (settled - latency(_TYPICAL_STEPS - 1))
+
+
+def _shares(network: Network, name: str) -> NDArray[np.float64]:
+    """Where no activity is recorded, half of a layer fires."""
+    window = network.spans[name].high
+    shares = np.array(network.activity.get(name, [window] + [1] * window), float)
+    return shares / shares.sum()
+
+
+@lru_cache(maxsize=8)
+def _typical_spikes(network: Network) -> dict[str, Integers]:
+    spikes: dict[str, Integers] = {}
+    for (name,) in (node.inputs for node in network.nodes):
+        shares, size = _shares(network, name), network.spans[name].size
+        times = np.random.default_rng(size).choice(len(shares), (_TYPICAL_SAMPLES, size), p=shares)
+        spikes[name] = times.astype(np.uint8)
+    return spikes
+
+
+def latency_bound(schedule: Schedule, shape: Shape) -> int:
+    """Just after a reset, every input fires, no two in one cycle, and no stages overlap."""
+    pipeline = 64 + shape.lanes
+    cycles = 2 * schedule.layouts[INPUT].words * shape.banks + pipeline
+    for routine in schedule.routines:
+        reads = [read for piece in routine.pieces for read in piece.reads]
+        spikes = sum(len(read.patch.words) * (1 + shape.banks) + TICKS for read in reads)
+        cycles += routine.rows * (len(shape.digit_bits) * spikes + len(reads) * pipeline)
+    return shape.spike_rows + schedule.lowered.steps * cycles
