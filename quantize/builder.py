@@ -22,45 +22,15 @@ from spikefold.quantize.lowering import Lowering, Unsupported
 from spikefold.quantize.simplify import simplest_ops
 from spikefold.quantize.stencils import Padding, Sizes, adaptive_taps, stencil, tap_counts
 from spikefold.quantize.sums import Sum
+from spikefold.quantize.traced import MIXES_SAMPLES, Traced
 
 __all__ = ["GraphBuilder", "Traced", "Unsupported"]
 
-_MIXES_SAMPLES = "treats the samples of a batch unequally, or mixes them"
 _SUPPORTED = (
     "Supported: Linear layers, 1-D and 2-D convolution and pooling, ReLU, batch norm, dropout, "
     "adding, joining, padding, reshaping, arithmetic with constants, and one final softmax, "
     "log_softmax, sigmoid or tanh."
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Traced:
-    """A tensor that depends on the input.
-
-    ``layout`` has the tensor's shape, and holds each element's place in the ``[samples, size]``
-    values of ``source``. Any reshaping is thus done by reshaping the layout.
-    """
-
-    source: Sum
-    layout: Indices
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.layout.shape
-
-    @property
-    def samples(self) -> Indices:
-        """The sample that each element belongs to."""
-        return self.layout // len(self.source)
-
-    def viewed(self, layout: Indices) -> "Traced":
-        return replace(self, layout=layout)
-
-    def reshape(self, shape: Sequence[int]) -> "Traced":
-        return self.viewed(self.layout.reshape(shape))
-
-    def transpose(self, axes: Sequence[int]) -> "Traced":
-        return self.viewed(self.layout.transpose(axes))
 
 
 @dataclass(frozen=True)
@@ -104,17 +74,17 @@ class GraphBuilder:
         """The same values for each sample of the batch, to be joined to others."""
         _require_finite(values)
         if len(values) != self._batch or (values != values[0]).any():
-            raise Unsupported(_MIXES_SAMPLES)
+            raise Unsupported(MIXES_SAMPLES)
         return self._in_order(Sum((), values[0].ravel()), values.shape)
 
     def linear(self, x: Traced, weights: Reals) -> Traced:
         """``x @ weights.T``, along the last axis."""
         samples = x.samples
         if (samples != samples[..., :1]).any():
-            raise Unsupported(_MIXES_SAMPLES)
+            raise Unsupported(MIXES_SAMPLES)
         source, _ = self._settle(x)
         rows = len(source) // weights.shape[1]
-        if rows > 1 and self._is_maps(x) and self._lowering.is_spatial(source):
+        if rows > 1 and x.is_maps and self._lowering.is_spatial(source):
             ones = [1] * (samples.ndim - 2)
             maps = x.viewed(np.moveaxis(x.layout, -1, 1))
             y = self.conv(maps, weights.reshape(*weights.shape, *ones))
@@ -123,7 +93,7 @@ class GraphBuilder:
         check_weight_count(self._lowering.name, self._count(rows * len(weights)), len(source))
         matrix = weights if rows == 1 else np.kron(np.eye(rows), weights).astype(np.float64)
         product = self._lowering.linear(source, matrix)
-        return self._result(product, samples[..., :1].repeat(len(weights), axis=-1))
+        return x.holding(product, samples[..., :1].repeat(len(weights), axis=-1))
 
     def conv(
         self,
@@ -195,12 +165,12 @@ class GraphBuilder:
         rank = len(x.shape)
         axes = sorted({axis % rank for axis in axes})
         if np.ptp(x.samples, axis=tuple(axes)).any():
-            raise Unsupported(_MIXES_SAMPLES)
+            raise Unsupported(MIXES_SAMPLES)
         kept = [1 if axis in axes else n for axis, n in enumerate(x.shape)]
         count = math.prod(x.shape[axis] for axis in axes)
         if count == 1:
             y = x
-        elif self._is_maps(x) and not {1, rank - 1} <= set(axes) and self._has_maps(x, kind):
+        elif x.is_maps and not {1, rank - 1} <= set(axes) and self._has_maps(x, kind):
             order = [0, rank - 1, *range(1, rank - 1)] if 1 in axes else list(range(rank))
             kernel = [x.shape[axis] if axis in axes else 1 for axis in order[2:]]
             maps = x.transpose(order)
@@ -232,8 +202,8 @@ class GraphBuilder:
         self._count(math.prod((x.shape + grown.sum(axis=1)).tolist()) // self._batch)
         if mode != "constant":
             return x.viewed(np.pad(x.layout, grown, mode))  # type: ignore[call-overload]
-        if grown[0].any() or not self._batch_first(x):
-            raise Unsupported(_MIXES_SAMPLES)
+        if grown[0].any() or not x.batch_first:
+            raise Unsupported(MIXES_SAMPLES)
         source, _ = self._settle(x)
         places = np.arange(len(source)).reshape(x.shape[1:])
         indices = np.pad(places, grown[1:], constant_values=ABSENT)
@@ -246,18 +216,18 @@ class GraphBuilder:
         layouts = np.broadcast_arrays(left.layout, right.layout)
         left, right = left.viewed(layouts[0]), right.viewed(layouts[1])
         if (left.samples != right.samples).any():
-            raise Unsupported(_MIXES_SAMPLES)
-        return self._result(self._operand(left) + self._operand(right), left.samples)
+            raise Unsupported(MIXES_SAMPLES)
+        return left.holding(self._operand(left) + self._operand(right))
 
     def concat(self, parts: Sequence[Traced], axis: int) -> Traced:
         sources = [self._operand(part) for part in parts]
         joined, layouts, start = Sum.joining(sources), [], 0
         self._count(len(joined))
         for part, source in zip(parts, sources, strict=True):
-            samples, places = np.divmod(self._result(source, part.samples).layout, len(source))
+            samples, places = np.divmod(part.holding(source).layout, len(source))
             layouts.append(samples * len(joined) + start + places)
             start += len(source)
-        return Traced(joined, np.concatenate(layouts, axis))
+        return Traced(joined, np.concatenate(layouts, axis), self._batch)
 
     def affine(self, x: Traced, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Traced:
         """``x · scale + shift``, with broadcasting."""
@@ -267,8 +237,8 @@ class GraphBuilder:
         source, order = self._settle(x)
         scales, shifts = (values.ravel()[order].astype(np.float64) for values in constants)
         if (scales != scales[0]).any() or (shifts != shifts[0]).any():
-            raise Unsupported(_MIXES_SAMPLES)
-        return self._result(source.affine(scales[0], shifts[0]), x.samples)
+            raise Unsupported(MIXES_SAMPLES)
+        return x.holding(source.affine(scales[0], shifts[0]))
 
     def batch_norm(
         self, x: Traced, mean: Reals, variance: Reals, eps: float, gain: Any, bias: Any
@@ -288,10 +258,10 @@ class GraphBuilder:
             raise Unsupported(f"runs along dim {axis}, and not over each sample's outputs")
         result = Sum((), np.zeros(len(source)))
         if function == "relu" and source.terms:
-            result = self._lowering.relu(source, x.shape[1:] if self._batch_first(x) else ())
+            result = self._lowering.relu(source, x.shape[1:] if x.batch_first else ())
         if result is not source:
             self._functions[result] = _Function(function, source, self._what)
-        return self._result(result, samples)
+        return x.holding(result)
 
     def finish(self, output: Traced) -> FloatGraph:
         """The folded graph, or one error that lists every problem."""
@@ -332,25 +302,17 @@ class GraphBuilder:
         return self._in_order(self._lowering.convolve(source, kernel), shape)
 
     def _maps(self, x: Traced) -> tuple[Sum, Shape]:
-        if not self._is_maps(x):
-            raise Unsupported(_MIXES_SAMPLES)
+        if not x.is_maps:
+            raise Unsupported(MIXES_SAMPLES)
         rows, columns = (1, *x.shape[2:])[-2:]
         return self._settle(x)[0], (x.shape[1], rows, columns)
-
-    def _is_maps(self, x: Traced) -> bool:
-        return len(x.shape) in (3, 4) and self._batch_first(x)
 
     def _has_maps(self, x: Traced, kind: str) -> bool:
         """Whether to pool ``x``. The mean of a dense layer's values is only a matrix."""
         return kind == "max" or not x.source.terms or self._lowering.is_spatial(x.source)
 
-    def _batch_first(self, x: Traced) -> bool:
-        if x.shape[:1] != (self._batch,):
-            return False
-        return bool((np.arange(self._batch) == x.samples.reshape(self._batch, -1).T).all())
-
     def _operand(self, x: Traced) -> Sum:
-        return self._lowering.operand(self._settle(x)[0], x.shape[1:] if self._is_maps(x) else ())
+        return self._lowering.operand(self._settle(x)[0], x.shape[1:] if x.is_maps else ())
 
     def _check_weights(self, weights: Reals) -> None:
         check_weight_count(self._lowering.name, len(weights), weights[0].size)
@@ -365,28 +327,11 @@ class GraphBuilder:
         return size
 
     def _in_order(self, source: Sum, shape: tuple[int, ...]) -> Traced:
-        return Traced(source, np.arange(math.prod(shape)).reshape(shape))
+        return Traced.in_order(source, shape, self._batch)
 
     def _settle(self, x: Traced) -> tuple[Sum, Indices]:
-        """Each sample's elements in the tensor's order, and where in the flattened tensor they
-        lie, as ``[samples, size]``."""
         check_value_count(self._lowering.name, x.layout.size // self._batch)
-        samples, elements = np.divmod(x.layout.ravel(), len(x.source))
-        counts = np.bincount(samples, minlength=self._batch)
-        if len(counts) != self._batch or np.ptp(counts) or not counts[0]:
-            raise Unsupported(_MIXES_SAMPLES)
-        order = np.argsort(samples, kind="stable").reshape(self._batch, -1)
-        indices = elements[order]
-        if (indices != indices[0]).any():
-            raise Unsupported(_MIXES_SAMPLES)
-        if np.array_equal(indices[0], np.arange(len(x.source))):
-            return x.source, order
-        return x.source.select(indices[0]), order
-
-    def _result(self, source: Sum, samples: Indices) -> Traced:
-        """``source`` as a tensor whose elements belong to ``samples``."""
-        places = np.argsort(np.argsort(samples.ravel(), kind="stable"), kind="stable")
-        return Traced(source, places.reshape(samples.shape))
+        return x.settled()
 
 
 def _along_channels(values: Reals, x: Traced) -> Reals:
