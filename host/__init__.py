@@ -1,7 +1,8 @@
 """Running networks on a board. It needs NumPy, safetensors and pyserial, and nothing heavier."""
 
 from spikefold.host.device import BatchError, Device
+from spikefold.host.discovery import Port, find_boards
 from spikefold.host.serial_port import open_serial
 from spikefold.host.transport import Transport
 
-__all__ = ["BatchError", "Device", "Transport", "open_serial"]
+__all__ = ["BatchError", "Device", "Port", "Transport", "find_boards", "open_serial"]

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_SENDS = 12
 _MOST_SILENCES = 3
+_MOST_PATIENCE = 16
 _IDENTITY_BYTES = 256  # More than any board sends.
 
 
@@ -52,12 +53,19 @@ class Channel:
         # In the order of sending. Those of an abandoned exchange still hold the board's slots.
         self._in_flight: dict[int, _Errand] = {}
         self._tag = 0
+        self._heard = 0
+        # A board on a pseudo-terminal is simulated, and slower than its clock says. Each late
+        # reply adds one to the time-outs that it is given.
+        self._overdue: set[int] = set()
+        self._patience = 1
 
-    def claim(self, attempts: int = _MOST_SILENCES) -> Identity:
+    def claim(self, attempts: int = _MOST_SENDS) -> Identity:
         """Reset the board, and give it a new tag: it then serves only this channel."""
         self._in_flight.clear()
         self._tag = secrets.choice(wire.TAGS)
+        silences = 0
         for _ in range(attempts):
+            heard = self._heard
             sequence = next(self._sequences)
             claim = wire.request(Operation.CLAIM, sequence=sequence, tag=self._tag)
             self._transport.write(wire.RESTART + claim)
@@ -65,6 +73,9 @@ class Channel:
             while reply := self._receive(deadline):
                 if reply.sequence == sequence and reply.body.startswith(wire.MAGIC):
                     return Identity.parse(reply.body)
+            # Even a damaged answer shows that it is worth asking again.
+            if (silences := silences + (self._heard == heard)) == _MOST_SILENCES:
+                break
         raise ContactLost("does not answer")
 
     def exchange(self, requests: Iterable[Request], identity: Identity) -> Iterator[Reply]:
@@ -88,7 +99,7 @@ class Channel:
                 yield reply
             elif not self._in_flight:
                 return
-            elif self._await_reply(identity):
+            elif self._await_reply(identity, self._patience << silences):
                 silences = 0
             elif (silences := silences + 1) == _MOST_SILENCES:
                 raise ContactLost("has stopped answering")
@@ -106,6 +117,7 @@ class Channel:
             port_bytes=port_bytes,
         )
         errand.sends += 1
+        self._overdue.discard(sequence)
         # Stuffing can double a reply, and the link takes time over the zeros that it expands.
         expanded = sum(port_bytes + len(transfer) for transfer in request.transfers)
         errand.wire_bytes = max(len(frame), expanded) + 2 * (
@@ -114,14 +126,16 @@ class Channel:
         self._in_flight[sequence] = errand
         self._transport.write(frame)
 
-    def _await_reply(self, identity: Identity) -> bool:
+    def _await_reply(self, identity: Identity, timeouts: int) -> bool:
         """Settle the oldest requests in flight, as answered or lost. False if nothing came."""
         flying = self._in_flight
-        deadline = self._transport.deadline(
-            sum(errand.wire_bytes for errand in flying.values()),
-            sum(errand.request.cycles for errand in flying.values()) / identity.clock_hz,
-        )
-        while reply := self._receive(deadline):
+        size = sum(errand.wire_bytes for errand in flying.values())
+        seconds = sum(errand.request.cycles for errand in flying.values()) / identity.clock_hz
+        for reply in self._listen(size, seconds, timeouts):
+            if reply.sequence in self._overdue:
+                self._overdue.remove(reply.sequence)
+                self._patience = min(self._patience + 1, _MOST_PATIENCE)
+                return True
             if (errand := flying.get(reply.sequence)) is None:
                 continue
             if reply.refused:
@@ -134,12 +148,20 @@ class Channel:
                 logger.debug("%s lost a message", self._transport.name)
             return True
         logger.debug("%s timed out", self._transport.name)
+        self._overdue |= flying.keys()
         flying.clear()
         return False
+
+    def _listen(self, size: int, seconds: float, timeouts: int) -> Iterator[Reply]:
+        for _ in range(timeouts):
+            deadline = self._transport.deadline(size, seconds)
+            while reply := self._receive(deadline):
+                yield reply
 
     def _receive(self, deadline: float) -> Reply | None:
         while not self._received:
             if not (data := self._transport.read(deadline)):
                 return None
+            self._heard += len(data)
             self._received += map(Reply.parse, self._deframer.feed(data))
         return self._received.popleft()

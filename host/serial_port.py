@@ -2,25 +2,27 @@
 
 import errno
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import serial
 
 from spikefold.host.channel import Channel, ContactLost
 from spikefold.host.device import Device
+from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network.errors import LinkError, OptionError
+from spikefold.program.wire import Identity
 
 BAUDS = (3_000_000, 115_200, 1_000_000, 2_000_000, 921_600, 6_000_000, 12_000_000)
 """The rates that are tried when none is given, likeliest first."""
+COMMON_BAUD = 115_200
+"""Every port takes it."""
 
-_BITS_A_BYTE = 10
 _SLACK_SECONDS = 0.5  # For USB, and for a busy host.
 _POLL_SECONDS = 0.05
 _BUSY = "is in use by another program. Close that, and try again"
 _OPEN_FAILURES = {
-    errno.ENOENT: "does not exist. Plug the board in; `python -m serial.tools.list_ports` lists "
-    "the ports",
+    errno.ENOENT: "does not exist. Plug the board in; `spikefold devices` lists the ports",
     errno.EACCES: "may not be opened by this user. On Linux, join the group that owns it "
     "(usually dialout) and log in again",
     errno.EBUSY: _BUSY,
@@ -74,7 +76,7 @@ class SerialTransport:
         self._port.close()
 
     def _seconds(self, size: int) -> float:
-        return size * _BITS_A_BYTE / self._port.baudrate + _SLACK_SECONDS
+        return size * BITS_A_BYTE / self._port.baudrate + _SLACK_SECONDS
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -92,24 +94,24 @@ def open_serial(port: str, baud: int | None = None) -> Device:
     """Connect to the board on ``port``. With no ``baud``, each of :data:`BAUDS` is tried."""
     if baud is not None and baud < 1:
         raise OptionError(f"baud must be above 0, not {baud}.")
-    transport = SerialTransport(port, baud or BAUDS[1])  # Every port takes that rate.
+    transport = SerialTransport(port, baud or COMMON_BAUD)
     if baud is None:
         try:
-            _find_rate(transport)
+            find_rate(transport)
         except BaseException:
             transport.close()
             raise
     return Device(transport)
 
 
-def _find_rate(transport: SerialTransport) -> None:
+def find_rate(transport: SerialTransport, bauds: Sequence[int] = BAUDS) -> tuple[int, Identity]:
+    """Leave the port at the first of these rates at which a board answers."""
     channel = Channel(transport)
-    for baud in (*BAUDS, BAUDS[0]):  # A board may have been starting up at the first try.
+    for baud in (*bauds, bauds[0]):  # A board may have been starting up at the first try.
         if transport.try_baud(baud):
             with suppress(ContactLost):
-                channel.claim(attempts=1)
-                return
+                return baud, channel.claim(attempts=1)
     raise LinkError(
-        f"{transport.name} does not answer at {', '.join(map(str, BAUDS))} baud. Check that the "
+        f"{transport.name} does not answer at {', '.join(map(str, bauds))} baud. Check that the "
         "board holds a spikefold design (`spikefold flash`), or give the design's baud rate."
     )

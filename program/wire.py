@@ -4,11 +4,12 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, fields
 from enum import IntEnum
 from typing import Self
 
-from spikefold.network.errors import LinkError
+from spikefold.network.errors import LinkError, OptionError
 from spikefold.program.capacity import Capacity
 from spikefold.program.cores import CORES
 from spikefold.program.link import CRC_BYTES, LinkCapacity
@@ -125,6 +126,10 @@ class Identity:
     link: LinkCapacity
     clock_hz: int
 
+    def __post_init__(self) -> None:
+        if self.clock_hz < 1:
+            raise OptionError(f"a clock must be above 0 Hz, not {self.clock_hz}.")
+
     def __bytes__(self) -> bytes:
         words = (self.clock_hz, *astuple(self.link), *astuple(self.capacity))
         return MAGIC + struct.pack(f"<BB{len(words)}I", VERSION, self.capacity.number, *words)
@@ -137,11 +142,12 @@ class Identity:
             layout = struct.Struct(f"<{len(start)}s{1 + len(link) + len(capacity)}I")
             if body.startswith(start) and len(body) == layout.size:
                 _, clock_hz, *words = layout.unpack(body)
-                return cls(
-                    link=LinkCapacity(**dict(zip(link, words[: len(link)], strict=True))),
-                    capacity=kind(**dict(zip(capacity, words[len(link) :], strict=True))),
-                    clock_hz=clock_hz,
-                )
+                with suppress(OptionError):  # A shape that this version does not make.
+                    return cls(
+                        link=LinkCapacity(**dict(zip(link, words[: len(link)], strict=True))),
+                        capacity=kind(**dict(zip(capacity, words[len(link) :], strict=True))),
+                        clock_hz=clock_hz,
+                    )
         raise LinkError(
             "the board's design was made by another version of spikefold. "
             "Generate, build and flash it again with this one."

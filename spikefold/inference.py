@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from spikefold.data import Data, accuracy
 from spikefold.devices import connect, design_folder
 from spikefold.host import Device, Transport
+from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network import INPUT, Network
 from spikefold.network.encoding import Floats
 from spikefold.program.manifest import Manifest
 
 logger = logging.getLogger(__name__)
-
-_BITS_A_BYTE = 10  # With the start and stop bits.
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def _run_virtual(network: Network, x: NDArray[Any], folder: Path) -> tuple[Devic
         line.sent = line.received = 0
         outputs = device.run(x)
     # The two directions run at once, so the busier one sets the pace.
-    return device, outputs, max(line.sent, line.received) * _BITS_A_BYTE / manifest.baud
+    return device, outputs, max(line.sent, line.received) * BITS_A_BYTE / manifest.baud
 
 
 def _load(device: Device, network: Network, x: NDArray[Any]) -> None:

@@ -20,14 +20,18 @@ class _Progress(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_uint64) for name in ("taken", "given", "cycles"))
 
 
-def _open_library(path: Path) -> ctypes.CDLL:
+def load_library(path: Path) -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(path))
     except OSError as error:
         raise ToolError(
             f"cannot load the virtual board ({error}). Delete that file, or set SPIKEFOLD_CACHE "
             "to a folder from which programs may run."
         ) from error
+
+
+def _open_library(path: Path) -> ctypes.CDLL:
+    library = load_library(path)
     pointer, buffer = ctypes.c_void_p, (ctypes.c_char_p, ctypes.c_uint64)
     library.board_create.restype = pointer
     library.board_destroy.argtypes = (pointer,)

@@ -43,6 +43,15 @@ Link *board_create() {
 
 void board_destroy(Link *link) { delete link; }
 
+// One cycle with these inputs, for pins.cc.
+Edge board_step(Link *link, bool rst, bool rx_valid, uint8_t rx_payload, bool tx_ready) {
+    link->p_rst.set(rst);
+    link->p_rx__valid.set(rx_valid);
+    link->p_rx__payload.set(rx_payload);
+    link->p_tx__ready.set(tx_ready);
+    return tick(*link);
+}
+
 struct Progress {
     uint64_t taken, given, cycles;
 };

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from spikefold.cli import designs, inference, networks, pipeline
+from spikefold.cli import designs, inference, networks, pipeline, ports
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (
@@ -22,6 +22,8 @@ for _command in (
     designs.build,
     designs.flash,
     inference.infer,
+    ports.devices,
+    ports.serve,
 ):
     app.command()(_command)
 
@@ -57,6 +59,9 @@ def run(arguments: list[str]) -> int:
         problem = error.format_message().rstrip()
         hint = f"See `{context.command_path if context else 'spikefold'} --help`."
         return _fail(f"{problem}\n{hint}", 2)
+    except ModuleNotFoundError as error:
+        way_out = "Install it, or install spikefold again without --no-deps."
+        return _fail(f"this needs the module {error.name}, which is not installed. {way_out}", 1)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else error, 1)
     except Exception as error:

@@ -17,9 +17,7 @@ def infer(
     device: Annotated[
         str, Option(metavar="golden|sim:DIR|PORT", help="A model, a virtual or a real board.")
     ] = _GOLDEN,
-    baud: Annotated[
-        int | None, Option(metavar="N", min=1, help="A port's rate. Unset, the usual are tried.")
-    ] = None,
+    baud: options.PortBaud = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help=options.LIMIT)] = None,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="OUT.npy", help="Save the outputs.")

@@ -43,12 +43,13 @@ Std = Annotated[list[str] | None, _option("X[,X...]", "Divides last: one value, 
 Net = Annotated[Path, Argument(metavar="NET", help="A .spk file.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A design folder, as `generate` makes it.")]
 NewFolder = Annotated[Path, _option("DIR", "New, empty or an earlier design.", "--out", "-o")]
-Board = Annotated[str, _option("NAME|FILE", "Such as ulx3s-25f or icebreaker, or a YAML file.")]
+Board = Annotated[str, _option("NAME|FILE", "Such as ulx3s-25f or generic, or a YAML file.")]
 Goal = Annotated[str, _option("G", "balanced, latency (may fill the chip) or area.")]
 Lanes = Annotated[int | None, _option("N", "Overrides the planner's number of lanes.", min=1)]
 Banks = Annotated[int | None, _option("N", "Overrides the planner's number of banks.", min=1)]
 Clock = Annotated[float | None, _option("MHZ", "Overrides the board's core clock.")]
 Baud = Annotated[int | None, _option("N", "Overrides the board's baud rate.", min=1)]
+PortBaud = Annotated[int | None, _option("N", "A port's rate. Unset, the usual are tried.", min=1)]
 
 Data = Annotated[
     Path, _option("DATA", "An .npz, .npy, IDX or CSV file, or a folder of images.", "--data")

@@ -1,0 +1,72 @@
+"""Finding boards among a machine's serial ports, without upsetting whatever else is on them."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from serial.tools import list_ports
+from serial.tools.list_ports_common import ListPortInfo
+
+from spikefold.host.serial_port import BAUDS, COMMON_BAUD, SerialTransport, find_rate
+from spikefold.network.errors import LinkError
+from spikefold.program.wire import Identity
+
+_FTDI = 0x0403
+_FT231X = 0x6015
+_WITH_JTAG = (0x6010, 0x6011)  # The FT2232H and FT4232H.
+
+
+@dataclass(frozen=True)
+class Port:
+    """It has a ``baud`` and an ``identity`` if a board answered, and otherwise a ``problem``."""
+
+    name: str
+    baud: int | None = None
+    identity: Identity | None = None
+    problem: str | None = None
+
+
+def find_boards(ports: Sequence[str] = (), baud: int | None = None) -> list[Port]:
+    """Try a handshake on each of ``ports``, or else on each USB port that may be a known board's.
+
+    Other ports are only listed: opening one resets many a microcontroller.
+    """
+    others = []
+    if not ports:
+        usb = sorted(info for info in list_ports.comports() if info.vid is not None)
+        ports = [info.device for info in usb if _may_be_a_board(info)]
+        reason = "was left alone, as it is no known board's UART. Name it to try it."
+        others = [
+            Port(info.device, problem=f"{info.device} ({info.description}) {reason}")
+            for info in usb
+            if info.device not in ports
+        ]
+    # A port that goes by two names would find itself in use.
+    distinct = {Path(port).resolve(): port for port in ports}.values()
+    with ThreadPoolExecutor() as pool:
+        return [*pool.map(partial(_ask, baud=baud), distinct), *others]
+
+
+def _may_be_a_board(info: ListPortInfo) -> bool:
+    if info.vid != _FTDI:
+        return False
+    if info.pid == _FT231X:  # All sorts of devices have one.
+        return "ULX3S" in (info.product or "")
+    # The first channel is wired to the FPGA's JTAG or flash. Where it is not known, none is tried.
+    _, colon, channel = (info.location or "").partition(":")
+    return info.pid in _WITH_JTAG and bool(colon) and not channel.endswith(".0")
+
+
+def _ask(port: str, baud: int | None) -> Port:
+    try:
+        with closing(SerialTransport(port, baud or COMMON_BAUD)) as transport:
+            # A board speaks only when asked. So this is another device, or a board at work for a
+            # program that took no lock.
+            if transport.read(transport.deadline(0, 0)):
+                return Port(port, problem=f"{port} was left alone, as it is sending unasked.")
+            return Port(port, *find_rate(transport, [baud] if baud else BAUDS))
+    except LinkError as error:
+        return Port(port, problem=str(error) if port in str(error) else f"{port}: {error}")

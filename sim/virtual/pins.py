@@ -1,0 +1,125 @@
+"""A whole design behind its UART pins, as a transport."""
+
+import ctypes
+import math
+import weakref
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.host.transport import BITS_A_BYTE
+from spikefold.network.errors import LinkError
+from spikefold.program.manifest import Manifest
+from spikefold.program.wire import END
+from spikefold.sim.virtual.board import load_library
+from spikefold.sim.virtual.compiler import compile_board, compile_pins
+
+Levels = NDArray[np.uint8]
+"""A pin, cycle by cycle."""
+
+_BYTES_A_STEP = 16
+_SLACK_BYTES = 32
+_START_SECONDS = 1e-4  # Longer than any family's reset.
+
+
+class PinBoard:
+    """The design in ``folder`` with its own reset and UART, and the host's UART at the exact baud
+    rate. It is clocked only while the host waits, and ``cycles`` is its time."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        manifest = Manifest.read(folder)
+        self.name = f"the pins of {folder}"
+        self.cycles = 0
+        self.clock_hz = manifest.clock_hz
+        self.bit_cycles = manifest.clock_hz / manifest.baud
+        self.idle = False
+        """Whether nothing will happen until the host writes."""
+
+        self._links = links = load_library(compile_board(Path(folder)))
+        self._tops = tops = load_library(compile_pins(Path(folder)))
+        pointer = ctypes.c_void_p
+        links.board_create.restype = tops.pins_create.restype = pointer
+        links.board_destroy.argtypes = tops.pins_destroy.argtypes = (pointer,)
+        tops.pins_run.argtypes = (*[pointer] * 5, ctypes.c_uint8, ctypes.c_uint64)
+        tops.pins_run.restype = ctypes.c_uint64
+
+        # The bit that is on the line in each cycle of a step, and the middle of each in a byte.
+        cycles = math.ceil(_BYTES_A_STEP * BITS_A_BYTE * self.bit_cycles)
+        self._bit_at = (np.arange(cycles) / self.bit_cycles).astype(np.intp)
+        self._middles = ((np.arange(BITS_A_BYTE) + 0.5) * self.bit_cycles).astype(np.intp)
+        self._input = bytearray()
+        self._heard: Levels = np.ones(1, np.uint8)
+        self._power_on()
+        self.drive(np.ones(math.ceil(_START_SECONDS * self.clock_hz), np.uint8))
+
+    def _power_on(self) -> None:
+        self._top, self._link = self._tops.pins_create(), self._links.board_create()
+        self._finalizers = (
+            weakref.finalize(self, self._tops.pins_destroy, self._top),
+            weakref.finalize(self, self._links.board_destroy, self._link),
+        )
+
+    def power_cycle(self) -> None:
+        """Lose all state, the memories' contents included."""
+        self.close()
+        self._power_on()
+
+    @property
+    def queued(self) -> int:
+        """The bytes that were written and are not yet on the line."""
+        return len(self._input)
+
+    def write(self, data: bytes) -> None:
+        self._input += data
+        self.idle = False
+
+    def deadline(self, size: int, seconds: float) -> float:
+        line = (self.queued + size + _SLACK_BYTES) * BITS_A_BYTE * self.bit_cycles
+        return self.cycles + line + seconds * self.clock_hz
+
+    def read(self, deadline: float) -> bytes:
+        while self.cycles < deadline:
+            if data := self.step():
+                return data
+        return b""
+
+    def close(self) -> None:
+        for finalize in self._finalizers:
+            finalize()
+
+    def step(self) -> bytes:
+        """Run for the time of a few bytes, and return those that the board sent."""
+        sending = np.frombuffer(self._input[:_BYTES_A_STEP], np.uint8)
+        del self._input[:_BYTES_A_STEP]
+        bits = np.ones((_BYTES_A_STEP, BITS_A_BYTE), np.uint8)
+        bits[: len(sending), 0] = 0
+        bits[: len(sending), 1:-1] = np.unpackbits(sending[:, None], axis=1, bitorder="little")
+        return self._receive(self.drive(bits.ravel()[self._bit_at]))
+
+    def drive(self, rx: Levels) -> Levels:
+        """Run a cycle for each level of the board's receive pin, and return its transmit pin."""
+        if not self._finalizers[0].alive:
+            raise LinkError(f"{self.name} is closed. Connect again.")
+        rx, tx = np.ascontiguousarray(rx, np.uint8), np.empty(len(rx), np.uint8)
+        models = (self._top, self._link, self._links.board_step)
+        worked = self._tops.pins_run(*models, rx.ctypes.data, tx.ctypes.data, END, len(rx))
+        self.cycles += len(rx)
+        self.idle = not worked and bool(rx.all() and tx.all())
+        return tx
+
+    def _receive(self, tx: Levels) -> bytes:
+        """Like a USB bridge, it passes on a byte whose stop bit is missing."""
+        line = np.concatenate([self._heard, tx])
+        starts, free, keep = [], 0, len(line) - 1
+        for edge in np.flatnonzero(line[:-1] > line[1:]).tolist():
+            if edge >= free:
+                free = edge + 1 + self._middles[-1]
+                if free >= len(line):  # The rest of this byte comes with the next step.
+                    keep = edge
+                    break
+                starts.append(edge + 1)
+        self._heard = line[keep:]
+        bits = line[np.array(starts, np.intp)[:, None] + self._middles[1:-1]]
+        return np.packbits(bits, axis=1, bitorder="little").tobytes()

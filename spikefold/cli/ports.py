@@ -1,0 +1,67 @@
+"""The commands that find boards on serial ports, and put a virtual one on a port."""
+
+import os
+import sys
+from contextlib import closing, suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from spikefold.cli import options
+from spikefold.cli.terminal import progress, show
+
+if TYPE_CHECKING:
+    from spikefold.host import Port
+
+
+def devices(
+    ports: Annotated[
+        list[str] | None,
+        Argument(metavar="[PORT...]", help="Unset, the USB ports that may be a known board's."),
+    ] = None,
+    baud: options.PortBaud = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find boards, by handshake."""
+    from spikefold.host import find_boards
+
+    with progress():
+        found = find_boards(ports or (), baud)
+    boards = [board for port in found if (board := _describe(port))]
+    others = {port.name: port.problem for port in found if port.problem}
+    line = "{port}: the {core} core at {clock_mhz:g} MHz, {baud:,} baud"
+    lines = [line.format(**board) for board in boards] or ["No board was found."]
+    show({"devices": boards, "others": others}, *lines, *others.values(), as_json=as_json)
+
+
+def serve(folder: options.Folder, as_json: options.AsJson = False) -> None:
+    """Offer the virtual board on a pseudo-terminal, until Ctrl-C."""
+    from spikefold.network.errors import ToolError
+
+    if not hasattr(os, "openpty"):
+        raise ToolError("this system has no pseudo-terminals. Use --device sim:DIR, or WSL.")
+
+    from spikefold.program.manifest import Manifest
+    from spikefold.sim.virtual import PinBoard
+    from spikefold.sim.virtual.serving import Server
+
+    with progress():
+        baud, board = Manifest.read(folder).baud, PinBoard(folder)
+    with closing(Server(board)) as server, suppress(KeyboardInterrupt):
+        line = f"The virtual board of {folder} is on {server.port}, until Ctrl-C"
+        show({"port": server.port, "baud": baud}, line, as_json=as_json)
+        sys.stdout.flush()
+        server.serve()
+
+
+def _describe(port: "Port") -> dict[str, Any] | None:
+    if (identity := port.identity) is None:
+        return None
+    return {
+        "port": port.name,
+        "baud": port.baud,
+        "core": identity.capacity.core,
+        "clock_mhz": identity.clock_hz / 1e6,
+        "capacity": asdict(identity.capacity),
+    }
