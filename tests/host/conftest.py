@@ -1,5 +1,6 @@
 import pytest
 
+import spikefold
 from spikefold.host import Device
 from spikefold.program.link import LinkCapacity
 from spikefold.program.ttfs import TtfsCapacity
@@ -20,6 +21,13 @@ def small_design(tmp_path_factory):
     capacity = TtfsCapacity.holding([FIRST], lanes=2, banks=1, port_bits=32)
     link = LinkCapacity(port_bits=32, slots=2, slot_bytes=64, result_words=8)
     return write_design(tmp_path_factory.mktemp("small"), capacity, link)
+
+
+@pytest.fixture(scope="session")
+def board_design(tmp_path_factory):
+    """With a top level, and so with pins."""
+    folder = tmp_path_factory.mktemp("board")
+    return spikefold.generate(FIRST, board="icebreaker", out=folder, lanes=4, banks=1).folder
 
 
 @pytest.fixture

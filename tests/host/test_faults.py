@@ -1,16 +1,21 @@
 """The host library against the RTL, when things go wrong."""
 
+import sys
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from numpy.testing import assert_array_equal
 
+import spikefold
 from spikefold.host import BatchError, Device
 from spikefold.network.errors import LinkError
 from spikefold.program import wire
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.sim.virtual import VirtualBoard
+from tests.host.campaign import LOSSES, UPSETS, Campaign
 from tests.host.designs import FIRST, SECOND, samples
+from tests.host.lines import DAMAGE, NOISE, TO_HOST, NoisyPins
 
 X = samples(FIRST, 200)
 Y = FIRST.run(X)
@@ -18,9 +23,47 @@ Y = FIRST.run(X)
 
 def test_damaged_bytes_never_change_an_answer(device, line):
     line.rate = 0.1
-    while line.faults < 500:
+    while line.faults.total() < 200:
         device.load(FIRST)
         assert_array_equal(device.run(X), Y)
+
+
+def test_faults_of_every_kind_give_right_answers_or_one_clear_error(design, small_design):
+    campaign = Campaign(VirtualBoard(design), VirtualBoard(small_design)).run(500)
+    assert campaign.faults.keys() == {*DAMAGE, *UPSETS, *LOSSES}
+    assert campaign.outcomes.keys() == {"recovered", "clear error"}
+
+
+def test_the_same_at_the_uart_pins(board_design, tmp_path):
+    other = spikefold.generate(FIRST, board="icebreaker", out=tmp_path, lanes=2, banks=1)
+    campaign = Campaign(NoisyPins(board_design), NoisyPins(other.folder)).run(40)
+    assert campaign.faults.keys() == {*DAMAGE, *NOISE, *UPSETS, *LOSSES}
+    assert campaign.outcomes.keys() == {"recovered", "clear error"}
+
+
+def test_the_campaign_catches_a_host_that_ignores_crcs(design, small_design, monkeypatch):
+    crc32 = wire.zlib.crc32
+
+    def careless(content):  # Only a received frame ends in what should be its CRC.
+        return wire.CRC_RESIDUE if sys._getframe(1).f_code.co_name == "feed" else crc32(content)
+
+    monkeypatch.setattr(wire, "zlib", SimpleNamespace(crc32=careless))
+    monkeypatch.setattr("tests.host.campaign.DIRECTIONS", [TO_HOST])
+    campaign = Campaign(VirtualBoard(design), VirtualBoard(small_design)).run(300)
+    assert campaign.outcomes["wrong"], campaign.outcomes
+
+
+def test_a_board_far_slower_than_its_clock_is_given_more_time(device, line):
+    deadline = line.deadline
+
+    def hasty(size, seconds):
+        return line.board.cycles + (deadline(size, seconds) - line.board.cycles) / 60
+
+    line.deadline, before = hasty, line.frames
+    assert_array_equal(device.run(X), Y)
+    learning, before = line.frames - before, line.frames
+    assert_array_equal(device.run(X), Y)
+    assert learning > line.frames - before == 34  # Six samples a request, each sent once.
 
 
 @pytest.mark.parametrize("frames", [0, 1, 15, 33])

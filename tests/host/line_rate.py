@@ -1,0 +1,52 @@
+"""How full a batch keeps the line, in the simulated time of a board's UART."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from spikefold.host import Device
+from spikefold.host.transport import BITS_A_BYTE
+from spikefold.sim.virtual import PinBoard
+
+
+class UsbLine(PinBoard):
+    """Behind a USB bridge. The host sees only the round trip, so it is all on the way out."""
+
+    def __init__(self, folder, round_trip):
+        self.sent, self._round_trip, self._on_the_way = 0, round_trip, deque()
+        super().__init__(folder)
+
+    def write(self, data):
+        self.sent += len(data)
+        self._on_the_way.append((self.cycles + self._round_trip * self.clock_hz, data))
+
+    def deadline(self, size, seconds):
+        return super().deadline(size, seconds + self._round_trip)
+
+    def step(self):
+        while self._on_the_way and self._on_the_way[0][0] <= self.cycles:
+            super().write(self._on_the_way.popleft()[1])
+        return super().step()
+
+
+@dataclass
+class LineRate:
+    use: float
+    """The share of the batch's time, first request to last reply, in which the host is sending."""
+    bytes_a_sample: float
+    samples_a_second: float
+
+
+def measure_line(folder, network, x, round_trip):
+    line = UsbLine(folder, round_trip)
+    with Device(line) as device:
+        device.load(network)
+        line.sent, start = 0, line.cycles
+        np.testing.assert_array_equal(device.run(x), network.run(x))
+    cycles = line.cycles - start
+    return LineRate(
+        use=line.sent * BITS_A_BYTE * line.bit_cycles / cycles,
+        bytes_a_sample=line.sent / len(x),
+        samples_a_second=len(x) * line.clock_hz / cycles,
+    )
