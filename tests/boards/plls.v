@@ -27,3 +27,10 @@ module SB_PLL40_PAD (input PACKAGEPIN, RESETB, BYPASS, output PLLOUTGLOBAL, LOCK
   parameter DIVR = 0, DIVF = 0, DIVQ = 0, FILTER_RANGE = 0, FEEDBACK_PATH = "";
   oscillator #(DIVF + 1, (DIVR + 1) * 2 ** DIVQ) main (PACKAGEPIN, PLLOUTGLOBAL, LOCK);
 endmodule
+
+module rPLL (input CLKIN, CLKFB, RESET, RESET_P, input [5:0] IDSEL, FBDSEL, ODSEL,
+             input [3:0] PSDA, DUTYDA, FDLY, output CLKOUT, CLKOUTD3, LOCK);
+  parameter IDIV_SEL = 0, FBDIV_SEL = 0, ODIV_SEL = 8, FCLKIN = "", DEVICE = "";
+  oscillator #(FBDIV_SEL + 1, (IDIV_SEL + 1) * 3) main (CLKIN, CLKOUTD3, LOCK);
+  oscillator #(FBDIV_SEL + 1, IDIV_SEL + 1) whole (CLKIN, CLKOUT, );
+endmodule

@@ -1,9 +1,11 @@
 """The real tools: on whole designs, and on a counter where only the flow's logic is at stake."""
 
+import json
 import logging
 import re
 import shutil
 from dataclasses import replace
+from importlib import resources
 
 import pytest
 
@@ -76,6 +78,34 @@ def test_an_ecp5_design_on_the_plls_second_output(tmp_path):
     run_tool("ecpunpack", [build.bitstream.name, "unpacked.config"], cwd=log.parent)
     unpacked = (log.parent / "unpacked.config").read_text()
     assert ".device LFE5U-25F" in unpacked and "CLKOS_ENABLE ENABLED" in unpacked
+
+
+def test_a_gowin_design_from_a_users_own_file(tmp_path):
+    text = resources.files("spikefold.boards").joinpath("tang-nano-9k.yaml").read_text()
+    (tmp_path / "mine.yaml").write_text(text.replace("uart_tx: 17", "uart_tx: 25"))
+    network = random_network([12, 8, 3])
+    design = spikefold.generate(
+        network, board=tmp_path / "mine.yaml", out=tmp_path / "d", goal="area"
+    )
+    build = design.build()
+    log = build.bitstream.with_name(f"place-{build.seed}.log")
+    assert logged(r"Max frequency.*: (.*)", log) == f"{build.fmax_mhz:.2f} MHz (PASS at 50.00 MHz)"
+    assert build.luts == int(logged(r" LUT4: +(\d+)/ *8640", log))
+    assert build.rams == design.manifest.estimate.rams == int(logged(r"BSRAM: +(\d+)/ *26", log))
+    assert 'IO_LOC "uart_tx" 25;' in (design.folder / "rtl/pins.cst").read_text()
+    # The GW1NR-9C's JTAG identity, which openFPGALoader holds the bitstream to.
+    assert f"{0x1100481B:032b}" in build.bitstream.read_text()[:400]
+
+
+def test_gowins_clock_is_worked_out_from_the_pll_in_the_netlist():
+    def constraint(feedback, output):
+        dividers = {"IDIV_SEL": f"{8:032b}", "FBDIV_SEL": f"{feedback - 1:032b}"}
+        pll = {"type": "rPLL", "parameters": dividers, "connections": {output: [2]}}
+        netlist = json.dumps({"modules": {"spikefold_top": {"cells": {"pll": pll}}}})
+        return load_board("tang-nano-9k").part.clock_constraint(netlist.encode(), 27)
+
+    assert constraint(50, "CLKOUTD3") == ("--freq", "50.0")
+    assert constraint(20, "CLKOUT") == ("--freq", "60.0")
 
 
 def test_a_build_is_reused_and_repeatable(counter, tmp_path, caplog):

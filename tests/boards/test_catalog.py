@@ -1,13 +1,15 @@
 from importlib import resources
 
 import pytest
-from amaranth_boards import icebreaker, ulx3s
+from amaranth_boards import ecpix5, icebreaker, tang_nano_9k, ulx3s
 
 from spikefold.boards.board import Board
 from spikefold.boards.catalog import board_names, load_board
 from spikefold.network.errors import FormatError, OptionError
 
 PLATFORMS = {
+    "ecpix5-85f": ecpix5.ECPIX585Platform,
+    "tang-nano-9k": tang_nano_9k.TangNano9kPlatform,
     "icebreaker": icebreaker.ICEBreakerPlatform,
     "ulx3s-25f": ulx3s.ULX3S_25F_Platform,
     "ulx3s-45f": ulx3s.ULX3S_45F_Platform,
@@ -24,14 +26,20 @@ def subsignals(resource):
 def test_a_board_agrees_with_amaranth_boards(name):
     board, platform = load_board(name), PLATFORMS[name]()
     pins, clock = board.pins, platform.lookup(platform.default_clk)
-    assert board.part_name == platform.device
-    assert board.package.upper().replace("CABGA", "BG") == platform.package
-    assert str(board.speed_grade) == getattr(platform, "speed", "None")
+    if name.startswith("tang"):
+        assert board.part_name == platform.family
+        assert platform.part in board.part.placement(board.package, board.speed_grade)
+    else:
+        assert board.part_name == platform.device
+        assert board.package.upper().replace("CABGA", "BG") == platform.package
+        assert str(board.speed_grade) == getattr(platform, "speed", "None")
     assert [pins.oscillator] == clock.ios[0].names
     assert board.oscillator_mhz * 1e6 == clock.clock.frequency
     uart = subsignals(platform.lookup("uart"))
     assert (pins.uart_rx, pins.uart_tx) == (uart["rx"], uart["tx"])
     leds = [led.ios[0] for (kind, _), led in platform.resources.items() if kind == "led"]
+    colours = [led.ios for (kind, _), led in platform.resources.items() if kind == "rgb_led"]
+    leds += [colour.ios[0] for led in colours for colour in led]
     polarities = {led.names[0]: "low" if led.invert else "high" for led in leds}
     for led in (pins.heartbeat_led, pins.error_led):
         assert led.active == polarities[led.pin]
@@ -89,5 +97,5 @@ def test_a_faulty_file_gets_its_key_and_line(tmp_path, old, new, message):
 
 
 def test_an_unknown_board_gets_the_known_ones():
-    with pytest.raises(OptionError, match=r"'ulx3s'.*icebreaker, ulx3s-25f"):
+    with pytest.raises(OptionError, match=r"'ulx3s'.*icebreaker, .*ulx3s-25f.*generic"):
         load_board("ulx3s")

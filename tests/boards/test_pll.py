@@ -2,8 +2,10 @@ import re
 from fractions import Fraction
 
 import pytest
+from apycula import gowin_pack
 
 from spikefold.boards.ecp5 import Ecp5Pll
+from spikefold.boards.gowin import GowinPll
 from spikefold.boards.ice40 import Ice40Pll
 from spikefold.boards.tools import run_tool
 from spikefold.network.errors import OptionError
@@ -32,6 +34,29 @@ def test_ice40_dividers_are_those_of_icepll(tmp_path, source, clock):
     pll = Ice40Pll.solve(source, clock)
     theirs = numbers(r"DIVR: +(\d+).*DIVF: +(\d+).*DIVQ: +(\d+).*FILTER_RANGE: (\d+)", said)
     assert (pll.divr, pll.divf, pll.divq, pll.filter_range) == theirs
+
+
+@pytest.mark.parametrize(("source", "clock"), [(27, 54), (27, 50), (27, 33), (50, 62.5)])
+def test_gowin_dividers_are_those_of_gowin_pll(tmp_path, source, clock):
+    pll = GowinPll.solve(source, clock)
+    options = ["-i", str(source), "-o", str(clock * pll.output_divider)]
+    said = run_tool("gowin_pll", [*options, "-d", "GW1NR-LV9QN88PC6/I5"], cwd=tmp_path)
+    theirs = numbers(r"IDIV_SEL\((\d+).*FBDIV_SEL\((\d+)", said)
+    assert (pll.input_divider - 1, pll.feedback_divider - 1) == theirs
+    assert pll.output_mhz == clock
+
+
+@pytest.mark.parametrize("source", [3, 27, 100])
+def test_every_gowin_setting_keeps_to_the_packers_limits(source):
+    most_in, most_out, least_out, most_vco, least_vco = gowin_pack._permitted_freqs["GW1N-9C"]
+    assert GowinPll.INPUT_MHZ.high == most_in
+    settings = GowinPll.reachable(source)
+    assert len(settings) > 50
+    for mhz, pll in settings.items():
+        clkout = Fraction(source, pll.input_divider) * pll.feedback_divider
+        assert source / pll.input_divider >= 3 and least_out <= mhz <= float(clkout) <= most_out
+        assert least_vco <= clkout * pll.vco_divider <= most_vco
+        assert max(pll.input_divider, pll.feedback_divider) <= 64
 
 
 @pytest.mark.parametrize("source", [10, 25, 27, 100])

@@ -96,7 +96,12 @@ async def serves_a_host(dut):
 
 
 @pytest.mark.parametrize(
-    ("board", "options"), [("icebreaker", {}), ("ulx3s-25f", {"clock": 110, "baud": 12_000_000})]
+    ("board", "options"),
+    [
+        ("icebreaker", {}),
+        ("ulx3s-25f", {"clock": 110, "baud": 12_000_000}),
+        ("tang-nano-9k", {"baud": 6_000_000}),
+    ],
 )
 def test_a_host_gets_the_golden_answers_through_the_pins(tmp_path, request, board, options):
     network = random_network([6, 4, 2])

@@ -1,0 +1,15 @@
+# Sipeed Tang Nano 9K.
+chip: GW1NR-9C
+package: QN88P
+speed_grade: 6
+oscillator_mhz: 27
+clock_mhz: 50
+# The BL702 bridge is not known to be dependable above this rate.
+baud: 115200
+openfpgaloader: tangnano9k
+pins:
+  oscillator: 52
+  uart_rx: 18
+  uart_tx: 17
+  heartbeat_led: {pin: 10, active: low}
+  error_led: {pin: 11, active: low}
