@@ -6,7 +6,7 @@ import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from spikefold.boards.board import Board
+from spikefold.boards.board import PARTS, Board
 from spikefold.boards.flow import Flow, Placement
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.network.files import write_atomically
@@ -14,6 +14,7 @@ from spikefold.network.files import write_atomically
 logger = logging.getLogger(__name__)
 
 SEEDS = (1, 2, 3, 4)
+_RECORD = "build.json"
 _LEGAL_SEEDS = range(2**31)
 _HOPELESS = 0.8  # Seeds differ by a tenth or so, so none will mend a share of the clock below this.
 
@@ -41,7 +42,7 @@ class BuildFolder:
         self._board = board
         self._clock_mhz = clock_hz / 1e6
         self._bitstream = path / board.part.bitstream_file
-        self._record = path / "build.json"
+        self._record = path / _RECORD
 
     def build(self, seed: int | None = None) -> Build:
         """With no seed, keep a current bitstream, or else try a few seeds in turn."""
@@ -77,9 +78,8 @@ class BuildFolder:
 
     def retire_stale(self) -> None:
         """Rename a bitstream of other Verilog, so that nobody takes it for this design's."""
-        if self._bitstream.is_file() and not self._recorded(sources=self._flow().sources):
-            self._bitstream.replace(f"{self._bitstream}.previous")
-            self._record.unlink(missing_ok=True)
+        if not self._recorded(sources=self._flow().sources):
+            retire_bitstreams(self._path)
 
     def _flow(self) -> Flow:
         sources = sorted(self._rtl.glob("[!.]*.v"))
@@ -136,6 +136,14 @@ class BuildFolder:
             f"You can {', or '.join(ways)}. "
             f"The critical path is in {self._path / f'place-{best.seed}.log'}."
         )
+
+
+def retire_bitstreams(folder: Path) -> None:
+    """Rename the bitstream in a ``build/`` folder, whichever family it is for."""
+    for bitstream in {folder / part.bitstream_file for part in PARTS.values()}:
+        if bitstream.is_file():
+            bitstream.replace(f"{bitstream}.previous")
+            (folder / _RECORD).unlink(missing_ok=True)
 
 
 def _sha256(content: bytes) -> str:

@@ -33,7 +33,8 @@ def load_board(board: str | PathLike[str]) -> Board:
         return _read(Path(board))
     raise OptionError(
         f"there is no board {str(board)!r}. "
-        f"Choose one of {', '.join(board_names())}, or give the path of your board's YAML file."
+        f"Choose one of {', '.join(board_names())}, generic (for Verilog alone), "
+        "or give the path of your board's YAML file."
     )
 
 

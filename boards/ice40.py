@@ -87,6 +87,7 @@ class Ice40(Part):
     synthesis = "synth_ice40 -device u -dsp"
     packing = ("icepack", "routed.asc", bitstream_file)
     loads_flash_only = True
+    cell_models = "ice40/cells_sim.v"
 
     def constraints(self, pins: Mapping[str, str], oscillator_mhz: float) -> str:
         lines = [f"set_frequency {OSCILLATOR} {oscillator_mhz}"]

@@ -35,6 +35,8 @@ class Part(ABC):
     """From what place-and-route wrote to ``bitstream_file``."""
     loads_flash_only: ClassVar[bool]
     """Whether openFPGALoader can only configure it through its flash memory."""
+    cell_models: ClassVar[str | None] = None
+    """Verilog in Yosys's library, if it can simulate every cell that synthesis uses."""
 
     nextpnr_flag: str
     packages: tuple[str, ...]

@@ -1,6 +1,12 @@
 # amaranth: UnusedElaboratable=no
 """The files of a design's ``rtl/`` folder."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from amaranth.lib import wiring
+
 from spikefold.boards.board import Board
 from spikefold.boards.part import TOP
 from spikefold.boards.pll import Pll
@@ -8,33 +14,65 @@ from spikefold.boards.top import Top
 from spikefold.hdl.cores import make_core
 from spikefold.hdl.link import Link, Uart
 from spikefold.hdl.verilog import VerilogModule, to_verilog
+from spikefold.network import Network
 from spikefold.program.capacity import Capacity
+from spikefold.program.chip import Chip
 from spikefold.program.link import LinkCapacity
+from spikefold.program.manifest import PREFIX
 
-CORE, LINK = "spikefold_core", "spikefold_link"
-
-
-def check_baud(pll: Pll, baud: int) -> None:
-    """Refuse a rate that the UART cannot keep at this clock."""
-    Uart(clock_hz=pll.output_hz, baud=baud)
+CORE, LINK = f"{PREFIX}_core", f"{PREFIX}_link"
 
 
-def rtl_files(
-    *, board: Board, pll: Pll, baud: int, capacity: Capacity, link: LinkCapacity
-) -> dict[str, str]:
-    """Three modules, each an instance in the next, and the pin constraints, by file name."""
+def linked_core(
+    capacity: Capacity, link: LinkCapacity, clock_hz: int, prefix: str
+) -> tuple[wiring.Component, Link]:
+    """A core, and the link round an instance of its Verilog."""
     core = make_core(capacity)
-    linked = Link(
-        capacity=capacity,
-        link=link,
-        clock_hz=pll.output_hz,
-        core=VerilogModule(CORE, core.signature),
-    )
-    top = Top(board=board, pll=pll, baud=baud, link=VerilogModule(LINK, linked.signature))
-    constraints = board.part.constraints(board.pins.by_port, board.oscillator_mhz)
-    return {
-        "core.v": to_verilog(core, CORE),
-        "link.v": to_verilog(linked, LINK),
-        "top.v": to_verilog(top, TOP),
-        board.part.constraints_file: constraints,
-    }
+    held = VerilogModule(f"{prefix}_core", core.signature)
+    return core, Link(capacity=capacity, link=link, clock_hz=clock_hz, core=held)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardSetup:
+    """A board, with a clock that its PLL can make and a baud rate that the UART can keep."""
+
+    prefix: ClassVar = PREFIX
+
+    board: Board
+    pll: Pll
+    baud: int
+
+    @classmethod
+    def checked(cls, board: Board, *, clock: float | None, baud: int | None) -> Self:
+        mhz = board.clock_mhz if clock is None else clock
+        pll = board.part.pll.solve(board.oscillator_mhz, mhz)
+        baud = board.baud if baud is None else baud
+        Uart(clock_hz=pll.output_hz, baud=baud)
+        return cls(board=board, pll=pll, baud=baud)
+
+    @property
+    def chip(self) -> Chip:
+        return self.board.chip
+
+    @property
+    def clock_hz(self) -> int:
+        return self.pll.output_hz
+
+    def entries(self) -> dict[str, Any]:
+        return self.board.entries()
+
+    def files(
+        self, networks: Mapping[str, Network], capacity: Capacity, link: LinkCapacity
+    ) -> dict[str, str]:
+        """Three modules, each an instance in the next, and the pin constraints, by their paths."""
+        board = self.board
+        core, linked = linked_core(capacity, link, self.clock_hz, self.prefix)
+        held = VerilogModule(LINK, linked.signature)
+        top = Top(board=board, pll=self.pll, baud=self.baud, link=held)
+        constraints = board.part.constraints(board.pins.by_port, board.oscillator_mhz)
+        return {
+            "rtl/core.v": to_verilog(core, CORE),
+            "rtl/link.v": to_verilog(linked, LINK),
+            "rtl/top.v": to_verilog(top, TOP),
+            f"rtl/{board.part.constraints_file}": constraints,
+        }

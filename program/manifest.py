@@ -1,6 +1,7 @@
 """``manifest.json``: what a design folder's hardware is, for whatever must talk to it."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,7 @@ from spikefold.program.link import LinkCapacity
 
 VERSION = 1
 FILE_NAME = "manifest.json"
+PREFIX, PREFIX_PATTERN = "spikefold", re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 _KEY = "spikefold_design"  # It holds the version, and tells this manifest from other tools'.
 _UPGRADE = "Upgrade spikefold to open it."
@@ -31,6 +33,8 @@ class Manifest:
     networks: tuple[str, ...]
     """The ``.spk`` files that the core was planned for, relative to the folder."""
     estimate: Resources
+    prefix: str = PREFIX
+    """The modules are ``<prefix>_core`` and ``<prefix>_link``."""
     digests: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each file as it was generated, to tell it from the user's own work."""
 
@@ -42,9 +46,11 @@ class Manifest:
             raise ValueError("a size is not an unsigned 32-bit integer")
         if not (self.clock_hz and self.baud and self.networks):
             raise ValueError("it needs a clock, a baud rate and a network")
+        if not PREFIX_PATTERN.fullmatch(self.prefix):
+            raise ValueError("its prefix is not an identifier")
         for path in map(PurePosixPath, [*self.networks, *self.digests]):
-            if str(path.parent) not in ("networks", "rtl") or not path.suffix:
-                raise ValueError(f"{path} is not a file in networks/ or rtl/")
+            if str(path.parent) not in (".", "networks", "rtl") or not path.suffix:
+                raise ValueError(f"{path} is not a file in the folder, networks/ or rtl/")
 
     def to_json(self) -> str:
         return json.dumps({_KEY: VERSION, "core": self.capacity.core} | asdict(self), indent=2)
@@ -86,5 +92,6 @@ class Manifest:
             baud=entries["baud"],
             networks=tuple(entries["networks"]),
             estimate=Resources(**entries["estimate"]),
+            prefix=entries.get("prefix", PREFIX),
             digests=dict(entries["digests"]),
         )

@@ -36,6 +36,7 @@ class Rig:
     capacity: Capacity
     workdir: Path
     simulator: str
+    top: str = TOP
 
     def run(self, trials: Sequence[Trial]) -> Journal:
         steps = list(self._steps(trials))
@@ -62,7 +63,7 @@ class Rig:
         journal.unlink(missing_ok=True)
         outcome = simulate(
             [self.verilog],
-            TOP,
+            self.top,
             "spikefold.sim.player",
             workdir=self.workdir,
             simulator=self.simulator,

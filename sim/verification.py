@@ -13,7 +13,7 @@ from spikefold.network import Network
 from spikefold.network.errors import DataError, FormatError, OutputError
 from spikefold.program.capacity import Capacity
 from spikefold.sim.driver import cycle_totals
-from spikefold.sim.rig import Rig
+from spikefold.sim.rig import TOP, Rig
 from spikefold.sim.scoreboard import Finding, Mismatch, Trial, score
 from spikefold.sim.simulator import require_simulator, simulator_available
 from spikefold.sim.stimulus import Codes, corner_cases, random_codes
@@ -46,19 +46,22 @@ class Verification:
     """The mean over the samples compared, which ran back to back."""
     interval_cycles: float | None
     """None with fewer than two samples."""
+    subject: str = "RTL"
+    """What was simulated: that, or the ``netlist``."""
 
     def __str__(self) -> str:
         compared = f"{self.samples:,} sample{'s' * (self.samples != 1)} on {self.simulator}"
         if self.first is not None:
             count = f"{self.mismatches:,} mismatch{'es' * (self.mismatches != 1)}"
             return (
-                f"The RTL differs from the golden model: {count} after {compared}. "
+                f"The {self.subject} differs from the golden model: {count} after {compared}. "
                 f"The first is {self.first}. Its waveform is {self.waveform}."
             )
         interval = f", interval {self.interval_cycles:,.1f}" if self.interval_cycles else ""
         return (
-            f"The RTL equals the golden model on {compared}, and with stalls, on corner cases, "
-            f"after resets and in every layer. Latency {self.latency_cycles:,.1f} cycles{interval}."
+            f"The {self.subject} equals the golden model on {compared}, and with stalls, on corner "
+            "cases, after resets and in every layer. "
+            f"Latency {self.latency_cycles:,.1f} cycles{interval}."
         )
 
 
@@ -70,8 +73,9 @@ def verify(
     *,
     workdir: Path,
     simulator: str = "icarus",
+    top: str = TOP,
 ) -> Verification:
-    """Run ``x``, and then harsher trials, on the module ``spikefold_core`` in ``verilog``.
+    """Run ``x``, and then harsher trials, on the module ``top`` in ``verilog``.
 
     A core that answers wrongly, drives X, hangs or breaks AXI gives a result with mismatches.
     Verilog that cannot be simulated at all is a ``VerificationError``. Builds, logs and the
@@ -92,7 +96,7 @@ def verify(
 
     with lock:
         logger.info("Verifying %d samples on %s", len(codes), simulator)
-        rig, trials = Rig(verilog, capacity, workdir, simulator), _trials(network, codes)
+        rig, trials = Rig(verilog, capacity, workdir, simulator, top), _trials(network, codes)
         journal = rig.run(trials)
         findings = list(score(trials, journal))
         first, waveform = _locate(rig, trials, findings[0]) if findings else (None, None)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from spikefold.boards.bitstream import Build
+from spikefold.boards.generic import GENERIC, Export
 from spikefold.data import Data
 from spikefold.design import Design
 from spikefold.devices import VIRTUAL
 from spikefold.generation import Target
 from spikefold.inference import Inference, on_device
 from spikefold.network import Network
-from spikefold.network.errors import VerificationError
+from spikefold.network.errors import OptionError, VerificationError
 from spikefold.sim.simulator import require_simulator
 from spikefold.sim.verification import Verification
 from spikefold.sim.virtual.compiler import find_compiler
@@ -32,8 +33,13 @@ class Deployment:
     inference: Inference
 
 
-def check_tools(simulator: str | None) -> None:
+def check_tools(target: Target, simulator: str | None) -> None:
     """Refuse now what would otherwise fail minutes later."""
+    if isinstance(target.setup, Export):
+        raise OptionError(
+            f"deploy makes a bitstream, and the board {GENERIC} has none. "
+            f"Run `spikefold convert`, and then `spikefold generate --board {GENERIC}`."
+        )
     if simulator:
         require_simulator(simulator)
     find_compiler()

@@ -1,6 +1,7 @@
 """A design folder, and the steps from its Verilog to a running board."""
 
 import logging
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,12 +9,15 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from spikefold.boards.bitstream import Build, BuildFolder
+from spikefold.boards.bitstream import Build, BuildFolder, retire_bitstreams
 from spikefold.boards.board import Board
+from spikefold.boards.flow import simulated_netlist
+from spikefold.boards.generic import GENERIC
 from spikefold.boards.programmer import program_board
 from spikefold.network import Network, load
 from spikefold.network.batches import Samples, gather
-from spikefold.network.errors import DataError, FormatError, VerificationError
+from spikefold.network.errors import DataError, FormatError, OptionError, VerificationError
+from spikefold.network.files import write_atomically
 from spikefold.program.manifest import FILE_NAME, Manifest
 
 if TYPE_CHECKING:
@@ -47,7 +51,17 @@ class Design:
         return Manifest.read(self.folder)
 
     @property
+    def is_generic(self) -> bool:
+        """Whether it is exported Verilog, which has no board and so no bitstream."""
+        return self.manifest.board == {"name": GENERIC}
+
+    @property
     def board(self) -> Board:
+        if self.is_generic:
+            raise OptionError(
+                f"{self.folder} is {GENERIC} Verilog, with no chip and no pins. Add its rtl/core.v "
+                "to your own FPGA project, or generate it with a board's name or YAML file."
+            )
         try:
             return Board.model_validate(self.manifest.board)
         except ValidationError as error:
@@ -66,31 +80,45 @@ class Design:
     def build_folder(self) -> BuildFolder:
         return BuildFolder(
             self.folder / "build",
-            rtl=self._rtl(),
             board=self.board,
+            rtl=self._rtl("core.v", "link.v", "top.v"),
             clock_hz=self.manifest.clock_hz,
         )
 
-    def verify(self, x: Samples, *, simulator: str = "icarus") -> "dict[str, Verification]":
+    def retire_stale_bitstreams(self) -> None:
+        if self.is_generic:
+            retire_bitstreams(self.folder / "build")
+        else:
+            self.build_folder.retire_stale()
+
+    def verify(
+        self, x: Samples, *, simulator: str = "icarus", netlist: bool = False
+    ) -> "dict[str, Verification]":
         """Compare the core with the golden model, for each network that takes the samples ``x``.
 
+        With ``netlist``, it is the iCE40 cells that the core is synthesised to.
         Raises ``VerificationError`` on any difference.
         """
-        from spikefold.sim.verification import (
-            verify,
-        )  # cocotb is slow to import, and only needed here.
+        # cocotb is slow to import, and only needed here.
+        from spikefold.sim.simulator import require_simulator
+        from spikefold.sim.verification import verify
 
         x, _ = gather(x)  # A loader may give other samples each time.
+        networks, top = self._networks_for(x), f"{self.manifest.prefix}_core"
+        require_simulator(simulator)
+        verilog = self._netlist(top) if netlist else self._rtl("core.v") / "core.v"
         results = {}
-        for name, network in self._networks_for(x).items():
-            results[name] = verify(
-                self._rtl() / "core.v",
+        for name, network in networks.items():
+            result = verify(
+                verilog,
                 self.manifest.capacity,
                 network,
                 x,
-                workdir=self.folder / "verify" / name,
+                workdir=self.folder / "verify" / name / ("netlist" if netlist else ""),
                 simulator=simulator,
+                top=top,
             )
+            results[name] = replace(result, subject="netlist") if netlist else result
         if any(result.mismatches for result in results.values()):
             raise MismatchError(results)
         return results
@@ -106,9 +134,22 @@ class Design:
         """Load the current bitstream. Returns whether it went to the board's flash memory."""
         return program_board(self.board, self.build_folder.current().bitstream, persist=persist)
 
-    def _rtl(self) -> Path:
+    def _netlist(self, top: str) -> Path:
+        if self.is_generic or not self.board.part.cell_models:
+            raise OptionError(
+                f"this design is for {self.manifest.board['name']}, and only an iCE40 netlist can "
+                "be simulated. Verify the RTL, or generate the design for icebreaker."
+            )
+        path = self.folder / "verify" / "netlist.v"
+        path.parent.mkdir(exist_ok=True)
+        core = (self._rtl("core.v") / "core.v").read_bytes()
+        log = path.with_name("synthesis.log")
+        write_atomically(path, simulated_netlist(self.board.part, core, top, log))
+        return path
+
+    def _rtl(self, *needed: str) -> Path:
         rtl = self.folder / "rtl"
-        for name in ("core.v", "link.v", "top.v"):
+        for name in needed:
             if not (rtl / name).is_file():
                 raise FormatError(f"{rtl / name} is missing. `spikefold generate` writes it anew.")
         return rtl

@@ -9,10 +9,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from spikefold.boards.board import Board
 from spikefold.boards.catalog import known_boards, load_board
-from spikefold.boards.pll import Pll
-from spikefold.boards.rtl import check_baud, rtl_files
+from spikefold.boards.generic import GENERIC, Export
+from spikefold.boards.rtl import BoardSetup
 from spikefold.design import Design
 from spikefold.network import Network, load
 from spikefold.network.errors import CapacityError, OptionError, OutputError
@@ -36,15 +35,25 @@ def generate(
     banks: int | None = None,
     clock: float | None = None,
     baud: int | None = None,
+    prefix: str | None = None,
 ) -> Design:
     """Write a design that runs each of the networks, which may be given as ``.spk`` paths.
 
     ``board`` is a known board's name or a YAML file's path, and sets the defaults for ``clock``
     (in MHz) and ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes`` and
     ``banks`` override the planner. ``out`` must be new, empty or an earlier design.
+
+    The board ``"generic"`` exports the core as IP, with ``prefix`` on the name of every module.
     """
     target = Target.checked(
-        board=board, out=out, goal=goal, lanes=lanes, banks=banks, clock=clock, baud=baud
+        board=board,
+        out=out,
+        goal=goal,
+        lanes=lanes,
+        banks=banks,
+        clock=clock,
+        baud=baud,
+        prefix=prefix,
     )
     return target.generate(networks)
 
@@ -53,13 +62,11 @@ def generate(
 class Target:
     """All that ``generate`` is told but the networks, so that it can be checked before them."""
 
-    board: Board
+    setup: BoardSetup | Export
     folder: Path
     goal: str
     lanes: int | None
     banks: int | None
-    pll: Pll
-    baud: int
 
     @classmethod
     def checked(
@@ -72,52 +79,47 @@ class Target:
         banks: int | None = None,
         clock: float | None = None,
         baud: int | None = None,
+        prefix: str | None = None,
     ) -> Self:
-        found = load_board(board)
+        setup: BoardSetup | Export
+        if isinstance(board, str) and board.lower() == GENERIC:
+            setup = Export.checked(prefix=prefix, clock=clock, baud=baud)
+        elif prefix is None:
+            setup = BoardSetup.checked(load_board(board), clock=clock, baud=baud)
+        else:
+            raise OptionError(f"a prefix is only for the board {GENERIC}. Leave it out.")
         if goal not in GOALS:
             raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
-        pll = found.part.pll.solve(
-            found.oscillator_mhz, found.clock_mhz if clock is None else clock
-        )
-        baud = found.baud if baud is None else baud
-        check_baud(pll, baud)
         _earlier_digests(Path(out))
-        return cls(
-            board=found, folder=Path(out), goal=goal, lanes=lanes, banks=banks, pll=pll, baud=baud
-        )
+        return cls(setup=setup, folder=Path(out), goal=goal, lanes=lanes, banks=banks)
 
     def generate(self, sources: Source | Sequence[Source]) -> Design:
-        networks = _by_file_name(sources)
+        networks, setup = _by_file_name(sources), self.setup
         chosen = self._plan(list(networks.values()))
-        logger.info("Generating the %s core for %s", chosen.capacity.core, self.board.name)
-        rtl = rtl_files(
-            board=self.board,
-            pll=self.pll,
-            baud=self.baud,
-            capacity=chosen.capacity,
-            link=chosen.link,
-        )
+        logger.info("Generating the %s core for %s", chosen.capacity.core, setup.chip.name)
+        texts = setup.files(networks, chosen.capacity, chosen.link)
         files = {name: serialize(network) for name, network in networks.items()}
-        files |= {f"rtl/{name}": text.encode() for name, text in rtl.items()}
+        files |= {name: text.encode() for name, text in texts.items()}
         manifest = Manifest(
-            board=self.board.entries(),
+            board=setup.entries(),
             capacity=chosen.capacity,
             link=chosen.link,
-            clock_hz=self.pll.output_hz,
-            baud=self.baud,
+            clock_hz=setup.clock_hz,
+            baud=setup.baud,
             networks=tuple(networks),
             estimate=chosen.resources,
+            prefix=setup.prefix,
             digests={name: _sha256(content) for name, content in files.items()},
         )
         _write(self.folder, files, manifest)
         design = Design(self.folder)
-        design.build_folder.retire_stale()
+        design.retire_stale_bitstreams()
         return design
 
     def _plan(self, networks: list[Network]) -> Plan:
         options = {"lanes": self.lanes, "banks": self.banks}
         try:
-            return plan(networks, self.board.chip, goal=self.goal, **options)
+            return plan(networks, self.setup.chip, goal=self.goal, **options)
         except CapacityError as error:
             for board in known_boards():
                 try:

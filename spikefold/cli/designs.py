@@ -25,19 +25,30 @@ def generate(
     banks: options.Banks = None,
     clock: options.Clock = None,
     baud: options.Baud = None,
+    prefix: Annotated[
+        str | None, Option(metavar="NAME", help="With --board generic, begins each module's name.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Plan a core for these networks, and write its Verilog."""
     with progress():
         design = spikefold.generate(
-            nets, board=board, out=out, goal=goal, lanes=lanes, banks=banks, clock=clock, baud=baud
+            nets,
+            board=board,
+            out=out,
+            goal=goal,
+            lanes=lanes,
+            banks=banks,
+            clock=clock,
+            baud=baud,
+            prefix=prefix,
         )
     manifest = design.manifest
     mhz = manifest.clock_hz / 1e6
     cycles = {name: manifest.capacity.typical_cycles(net) for name, net in design.networks.items()}
     result = {
         "design": design.folder,
-        "board": design.board.name,
+        "board": manifest.board["name"],
         "core": manifest.capacity.core,
         "capacity": asdict(manifest.capacity),
         "clock_mhz": mhz,
@@ -48,11 +59,12 @@ def generate(
     show(
         result,
         f"Wrote {out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz",
-        f"Estimated area: {_area(manifest.estimate)}",
+        f"Estimated area{' on an ECP5' * design.is_generic}: {_area(manifest.estimate)}",
         *(
             f"Estimated latency of {name}: {estimate:,.0f} cycles, {estimate / mhz:,.2f} µs"
             for name, estimate in cycles.items()
         ),
+        *([f"{out / 'interface.md'} describes its ports"] if design.is_generic else []),
         as_json=as_json,
     )
 
@@ -62,6 +74,9 @@ def verify(
     data: options.Data,
     limit: Annotated[int, Option(metavar="N", min=1, help=options.LIMIT)] = 100,
     simulator: options.Simulator = "icarus",
+    netlist: Annotated[
+        bool, Option("--netlist", help="Simulate the synthesised iCE40 cells, not the RTL.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare the Verilog with the golden model, under cocotb."""
@@ -72,7 +87,7 @@ def verify(
         with progress():
             design = Design(folder)
             samples = load_data(data, limit, Wanted.by(*design.networks.values()))
-            results = design.verify(samples.x, simulator=simulator)
+            results = design.verify(samples.x, simulator=simulator, netlist=netlist)
     except MismatchError as error:
         if as_json:
             show(verification_result(error.results), as_json=True)

@@ -98,7 +98,7 @@ def _run(
     from spikefold import deployment
 
     with progress():
-        deployment.check_tools(simulator)
+        deployment.check_tools(target, simulator)
         network, data = conversion.run()
         done = deployment.deploy(network, data, target, simulator=simulator, seed=seed)
         if left_out and as_json:

@@ -1,0 +1,104 @@
+"""The files of an exported design: Verilog, a FuseSoC core file, and what the programs need."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, ClassVar, Self
+
+import yaml
+
+from spikefold.boards.generic.interface import interface_page, network_files
+from spikefold.boards.rtl import linked_core
+from spikefold.hdl.verilog import to_verilog
+from spikefold.network import Network
+from spikefold.network.errors import OptionError
+from spikefold.program.capacity import Capacity
+from spikefold.program.chip import ECP5, Chip, Resources
+from spikefold.program.link import LinkCapacity
+from spikefold.program.manifest import PREFIX, PREFIX_PATTERN
+
+GENERIC = "generic"
+
+_CLOCK_MHZ, _MOST_CLOCK_MHZ = 100, 1000
+_BAUD = 3_000_000
+_ZERO_BITS = re.compile(r"^(  \w+) \[-1:0\]", re.MULTILINE)
+_WAIVER = """\
+// Operands are extended and results cut by Verilog's own rules, as Yosys means them to be.
+/* verilator lint_save */
+/* verilator lint_off WIDTH */
+{text}/* verilator lint_restore */
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """It has no PLL and no UART: the clock and the baud rate set the times that are reported."""
+
+    # Most vendors' block RAMs take an ECP5's shapes. The user's chip is unknown, so this is vast.
+    chip: ClassVar = Chip(GENERIC, ECP5, Resources(luts=1_000_000, rams=4096, dsps=2048))
+
+    prefix: str
+    clock_hz: int
+    baud: int
+
+    @classmethod
+    def checked(cls, *, prefix: str | None, clock: float | None, baud: int | None) -> Self:
+        prefix = PREFIX if prefix is None else prefix
+        if not PREFIX_PATTERN.fullmatch(prefix):
+            raise OptionError(
+                f"the prefix {prefix!r} cannot begin a module's name. Give a letter, and then up "
+                "to 63 letters, digits or underscores, such as acme_snn."
+            )
+        clock = _CLOCK_MHZ if clock is None else clock
+        if not 1 <= clock <= _MOST_CLOCK_MHZ:
+            raise OptionError(f"the clock must be from 1 to {_MOST_CLOCK_MHZ} MHz, not {clock:g}.")
+        baud = _BAUD if baud is None else baud
+        if baud not in range(1, 2**32):
+            raise OptionError(f"the baud rate must be from 1 to {2**32 - 1:,}, not {baud}.")
+        return cls(prefix=prefix.rstrip("_"), clock_hz=round(clock * 1e6), baud=baud)
+
+    def entries(self) -> dict[str, Any]:
+        return {"name": GENERIC}
+
+    def files(
+        self, networks: Mapping[str, Network], capacity: Capacity, link: LinkCapacity
+    ) -> dict[str, str]:
+        """By their paths in the design folder, as ``networks`` is."""
+        core, linked = linked_core(capacity, link, self.clock_hz, self.prefix)
+        programs = network_files(networks, capacity)
+        return programs | {
+            "rtl/core.v": _portable(to_verilog(core, f"{self.prefix}_core")),
+            "rtl/link.v": _portable(to_verilog(linked, f"{self.prefix}_link")),
+            "interface.md": interface_page(self.prefix, capacity),
+            f"{self.prefix}.core": self._fusesoc_core(capacity, list(programs)),
+        }
+
+    def _fusesoc_core(self, capacity: Capacity, programs: list[str]) -> str:
+        verilog = {"file_type": "verilogSource-2005"}
+        core = {"filesets": ["rtl", "programs"], "toplevel": f"{self.prefix}_core"}
+        description = {
+            "name": f"spikefold:{capacity.core}:{self.prefix}:{version('spikefold')}",
+            "description": f"A spikefold {capacity.core} core, with AXI4-Stream ports",
+            "filesets": {
+                "rtl": {"files": ["rtl/core.v"]} | verilog,
+                "link": {"files": ["rtl/link.v"]} | verilog,
+                # A copy in the tool's own folder is one that $readmemh can find.
+                "programs": {
+                    "files": [{path: {"copyto": f"{self.prefix}/{path}"}} for path in programs],
+                    "file_type": "user",
+                },
+            },
+            "targets": {
+                "default": core | {"filesets": ["rtl", "programs", f"{self.prefix}_link? (link)"]},
+                "lint": core | {"flow": "lint", "flow_options": {"tool": "verilator"}},
+            },
+        }
+        return f"CAPI=2:\n{yaml.safe_dump(description, sort_keys=False)}"
+
+
+def _portable(text: str) -> str:
+    """With plain names for the inner modules, and no range that a strict tool would refuse."""
+    for name in re.findall(r"^module (\\\S+ )", text, re.MULTILINE):
+        text = text.replace(name, name[1:].replace(".", "__").replace("$", "_"))
+    return _WAIVER.format(text=_ZERO_BITS.sub(r"\1", text))

@@ -1,0 +1,86 @@
+"""All that it takes to drive an exported core with no Python: images, and their descriptions."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import resources
+from itertools import count
+from pathlib import PurePosixPath
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from spikefold.network import Network
+from spikefold.program.capacity import OUTPUT_BITS, Capacity
+from spikefold.program.image import HEADER, packets
+
+
+def interface_page(prefix: str, capacity: Capacity) -> str:
+    template = resources.files(__package__).joinpath("interface.md.txt").read_text("utf-8")
+    return Template(template).substitute(
+        prefix=prefix,
+        core=capacity.core,
+        port_bits=capacity.port_bits,
+        output_bits=OUTPUT_BITS,
+        code_bits=_code_bits(capacity),
+        codes_per_beat=capacity.port_bits // _code_bits(capacity),
+        row_bits=HEADER["row"],
+        memory_bits=HEADER["memory"],
+    )
+
+
+def network_files(networks: Mapping[str, Network], capacity: Capacity) -> dict[str, str]:
+    """Each network's image and description, under a name that any tool's script can hold."""
+    files: dict[str, str] = {}
+    for path, network in networks.items():
+        stem = re.sub(r"[^\w-]", "_", PurePosixPath(path).stem, flags=re.ASCII)
+        stems = (f"networks/{stem}{f'-{n}' if n > 1 else ''}" for n in count(1))
+        taken = {name.casefold() for name in files}
+        base = next(name for name in stems if f"{name}.hex".casefold() not in taken)
+        beats = _program_beats(network, capacity)
+        description = {"network": PurePosixPath(path).name, "program_beats": len(beats)}
+        description |= _messages(network, capacity)
+        # An entry a line: the lists have a number for each input.
+        lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in description.items())
+        files[f"{base}.hex"] = "".join(beats)
+        files[f"{base}.json"] = "{\n" + ",\n".join(lines) + "\n}\n"
+    return files
+
+
+def _program_beats(network: Network, capacity: Capacity) -> list[str]:
+    """Lines for ``$readmemh``: ``tlast``, and then ``tdata``."""
+    size = capacity.port_bytes
+    return [
+        f"{start + size == len(packet):d}{packet[start : start + size][::-1].hex()}\n"
+        for packet in packets(capacity.compile(network), size)
+        for start in range(0, len(packet), size)
+    ]
+
+
+def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
+    encoding, arrangement = network.encoding, capacity.arrangement(network)
+    return {
+        "port_bits": capacity.port_bits,
+        "code_bits": _code_bits(capacity),
+        "sample_beats": capacity.sample_bytes(network) // capacity.port_bytes,
+        "result_beats": network.outputs,
+        "most_cycles": capacity.cycle_bound(network),
+        "input_shape": encoding.shape,
+        "preprocessing": asdict(encoding.preprocessing),
+        "window": encoding.window,
+        "low": encoding.low.tolist(),
+        "step": encoding.step.tolist(),
+        "input_places": np.arange(arrangement.size)[arrangement.inputs].tolist(),
+        "output_beats": np.arange(network.outputs)[arrangement.outputs].tolist(),
+        "output_shape": network.result_shape,
+        "output_scale": network.output.scale,
+        "output_function": network.output.function,
+        "steps": network.steps,
+    }
+
+
+def _code_bits(capacity: Capacity) -> int:
+    """A beat's bits of codes fill whole beats, whatever their width."""
+    return capacity.pack(np.zeros((1, capacity.port_bits), np.uint8)).size // capacity.port_bytes
