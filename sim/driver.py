@@ -37,17 +37,21 @@ def cycle_totals(answers: Sequence[Answer]) -> tuple[int, int]:
 
 class CoreDriver:
     """Loads programs and exchanges samples. Any misbehaviour but a wrong number is a
-    ``SignalError``: X, a breach of AXI, a hang, a beat too many, or a counter that is off."""
+    ``SignalError``: X, a breach of AXI, a hang, a beat too many, or a counter that is off.
 
-    def __init__(self, dut: Any) -> None:
+    Without ``counters``, the design need not have their ports.
+    """
+
+    def __init__(self, dut: Any, *, counters: bool = True) -> None:
         self.program, self.sample = Source(dut, "program"), Source(dut, "sample")
         self.result = Sink(dut, "result")
         self.latency = 0
         """That of the first sample of the last exchange without stalls."""
         self._dut = dut
+        self._counters = counters
 
     async def start(self) -> None:
-        await clock.start(self._dut, self._dut.clear_counters)
+        await clock.start(self._dut, *([self._dut.clear_counters] if self._counters else []))
 
     async def load(self, packets: Sequence[bytes], *, seed: int | None = None) -> None:
         """Send program packets. A ``seed`` adds stalls."""
@@ -90,12 +94,14 @@ class CoreDriver:
                 answers.append(Answer(values, sent[0].offered, sent[0].first, result.last))
                 on_answer(answers[-1])
 
-        await self._clear_counters()
+        if self._counters:
+            await self._clear_counters()
         await gather(self.sample.send(samples), collect())
         if seed is None:
             self.latency = answers[0].latency
         await self.result.expect_silence(max(self.latency, _COUNTER_LAG + 1))
-        self._check_counters(answers)
+        if self._counters:
+            self._check_counters(answers)
         return answers
 
     async def interrupt(self, samples: Sequence[bytes], cycles: int) -> None:

@@ -67,16 +67,20 @@ class Finding:
     """A cycle from which a waveform shows it."""
 
 
+def mismatches(trial: Trial, outputs: Sequence[list[int]]) -> Iterator[Mismatch]:
+    """Each wrong one among the outputs of a trial's first samples, in the network's own order."""
+    for sample, (got, wanted) in enumerate(zip(outputs, trial.expected(), strict=False)):
+        if got != wanted.tolist():
+            yield _compare(trial, sample, wanted, got)
+
+
 def score(trials: Sequence[Trial], journal: Journal) -> Iterator[Finding]:
     """Each sample that came out wrong, in the order of the run, and the fault that ended it."""
     for index, (trial, answers) in enumerate(zip(trials, journal.answers, strict=True)):
-        expected = trial.expected()
-        for sample, (answer, wanted) in enumerate(zip(answers, expected, strict=False)):
-            if answer.outputs != wanted.tolist():
-                mismatch = _compare(trial, sample, wanted, answer.outputs)
-                yield Finding(mismatch, index, answer.offered)
+        for mismatch in mismatches(trial, [answer.outputs for answer in answers]):
+            yield Finding(mismatch, index, answers[mismatch.sample].offered)
         if (fault := journal.fault) and fault.step == index:
-            wanted = expected[fault.sample]
+            wanted = trial.expected()[fault.sample]
             outputs = wanted.tolist() if fault.outputs is None else fault.outputs
             mismatch = _compare(trial, fault.sample, wanted, outputs, fault.problem)
             yield Finding(mismatch, index, fault.since)

@@ -22,10 +22,13 @@ from cocotb_tools.runner import Runner, Verilog, get_runner
 from find_libpython import find_libpython
 
 from spikefold.network.errors import OptionError, ToolError, VerificationError
+from spikefold.sim import coverage
+from spikefold.sim.coverage import Coverage
 
 logger = logging.getLogger(__name__)
 
 _PARAMETERS = "SPIKEFOLD_BENCH_PARAMETERS"
+_SHOWN_LOG = 8000  # Characters.
 _WAVEFORM = "waveform.vcd"
 _RECORDER = """\
 module spikefold_recorder;
@@ -92,10 +95,19 @@ class Outcome:
     failures: int
     log: Path
     waveform: Path | None
+    coverage: Coverage
+    """The corner cases that the tests' ``CoreBench``es hit."""
 
     @property
     def passed(self) -> bool:
         return self.tests > 0 and self.failures == 0
+
+    def check(self) -> None:
+        """Raise an ``AssertionError`` that ends in the log, unless tests ran and all passed."""
+        __tracebackhide__ = True
+        if not self.passed:
+            log = self.log.read_text(errors="replace")[-_SHOWN_LOG:]
+            raise AssertionError(f"{self.failures} of {self.tests} cocotb tests failed\n{log}")
 
 
 def require_simulator(name: str) -> str:
@@ -157,6 +169,7 @@ def simulate(
     log, results = workdir / "simulation.log", workdir / "results.xml"
     waveform, given = workdir / _WAVEFORM, workdir / "parameters.json"
     waveform.unlink(missing_ok=True)
+    (workdir / coverage.FILE_NAME).unlink(missing_ok=True)
     given.write_text(json.dumps(dict(parameters or {})))
 
     with _quiet_runner(simulator) as runner:
@@ -183,7 +196,8 @@ def simulate(
                 },
             )
     tests, failures = get_results(results) if results.is_file() else (0, 0)
-    return Outcome(tests, failures, log, waveform if waveform.is_file() else None)
+    recorded = waveform if waveform.is_file() else None
+    return Outcome(tests, failures, log, recorded, Coverage.read(workdir))
 
 
 @contextmanager

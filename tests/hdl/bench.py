@@ -13,8 +13,6 @@ A test file holds both halves::
 `read` fails on X. `Source` and `Sink`, in `spikefold.sim.streams`, drive AXI streams with stalls.
 """
 
-import pytest
-
 from spikefold.hdl.verilog import to_verilog
 from spikefold.sim import clock
 from spikefold.sim.clock import cycle, read, reset
@@ -54,9 +52,7 @@ def run_verilog_bench(
         testcase=testcase,
         parameters=parameters,
     )
-    if not outcome.passed:
-        log = outcome.log.read_text(errors="replace")[-8000:]
-        pytest.fail(f"{outcome.failures} of {outcome.tests} cocotb tests failed\n{log}", False)
+    outcome.check()
 
 
 async def start(dut):

@@ -1,0 +1,61 @@
+"""A core's ports under the names that a user's own top level gives them."""
+
+from typing import Any
+
+from spikefold.sim.clock import SignalError, read
+
+_STREAM = ("tdata", "tlast", "tvalid", "tready")
+_COUNTERS = ("latency_cycles", "interval_cycles", "clear_counters")
+
+
+class Ports:
+    """Stands for ``dut`` wherever the drivers take one.
+
+    ``program``, ``sample`` and ``result`` are the streams' prefixes. ``active_low`` is of the
+    reset. With ``counters``, the top level has the core's three counter ports, and adds no delay
+    to its streams, so that the counters can be checked.
+    """
+
+    def __init__(
+        self,
+        dut: Any,
+        *,
+        clk: str = "clk",
+        rst: str = "rst",
+        active_low: bool = False,
+        program: str = "program",
+        sample: str = "sample",
+        result: str = "result",
+        counters: bool = False,
+    ) -> None:
+        self.counters = counters
+        streams = {"program": program, "sample": sample, "result": result}
+        names = {"clk": clk, "rst": rst} | {name: name for name in _COUNTERS if counters}
+        for ours, theirs in streams.items():
+            names |= {f"{ours}_{signal}": f"{theirs}_{signal}" for signal in _STREAM}
+        if missing := [name for name in names.values() if not hasattr(dut, name)]:
+            raise SignalError(
+                f"{dut._name} has no {', '.join(missing)}. Give Ports the names that it uses."
+            )
+        self._signals = {ours: getattr(dut, theirs) for ours, theirs in names.items()}
+        if active_low:
+            self._signals["rst"] = _Inverted(self._signals["rst"])
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self._signals[name]
+        except KeyError:
+            raise AttributeError(f"{name} is not one of a core's ports") from None
+
+
+class _Inverted:
+    def __init__(self, signal: Any) -> None:
+        self._signal = signal
+
+    @property
+    def value(self) -> int:
+        return 1 - read(self._signal)
+
+    @value.setter
+    def value(self, level: int) -> None:
+        self._signal.value = 1 - level
