@@ -97,6 +97,10 @@ class Capacity(ABC):
     def resources(self, family: Family) -> Resources:
         """An estimate of what the core takes, without the link."""
 
+    def layer_cycles(self, network: Network) -> dict[str, float]:
+        """The part of :meth:`typical_cycles` that each layer takes, where the core can tell."""
+        return {}
+
     def check(self, network: Network) -> None:
         """Refuse a network that this core cannot run."""
         if network.core != self.core:

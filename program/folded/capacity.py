@@ -156,6 +156,9 @@ class FoldedCapacity(Shape):
     def typical_cycles(self, network: Network) -> float:
         return cycles.typical_latency(network, self)
 
+    def layer_cycles(self, network: Network) -> dict[str, float]:
+        return cycles.layer_latencies(network, self)
+
     def resources(self, family: Family) -> Resources:
         return area.estimate(self, family)
 

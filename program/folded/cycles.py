@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
 from spikefold.network.node import Integers
-from spikefold.program.folded.schedule import make_passes
+from spikefold.program.folded.schedule import Pass, make_passes
 from spikefold.program.folded.shape import SLOT_CYCLES, Shape
 from spikefold.program.image import pad_columns
 
@@ -42,10 +42,26 @@ def typical_latency(network: Network, shape: Shape) -> float:
     return float(_cycles(network, shape, listed, max(inputs // shape.scanned - 2, 0) * silent))
 
 
+def layer_latencies(network: Network, shape: Shape) -> dict[str, float]:
+    """The first layer runs while the sample comes in, so it is given all that the others leave."""
+    later = [_pass_cycles(layer, shape) for layer in make_passes(network)[1:]]
+    cycles = [typical_latency(network, shape) - sum(later), *later]
+    return dict(zip((node.name for node in network.nodes), cycles, strict=False))
+
+
 def latency_bound(network: Network, shape: Shape) -> int:
     """No input is zero, and the delay line has still to be wiped."""
     inputs = shape.padded(network.encoding.size)
     return int(_cycles(network, shape, inputs, inputs)) + shape.line_rows + 64
+
+
+def _to_drive(shape: Shape) -> int:
+    return shape.operand_latency + shape.sum_latency + shape.drive_latency
+
+
+def _pass_cycles(layer: Pass, shape: Shape) -> int:
+    """For a layer after the first, with its wait for the one before."""
+    return layer.nodes * layer.tap_rows(shape.lanes) + _to_drive(shape) + shape.block_cycles + 1
 
 
 def _cycles(
@@ -55,9 +71,8 @@ def _cycles(
     first, *later = make_passes(network)
     tiles = first.tiles(shape.lanes)
     steps = SLOT_CYCLES * (first.nodes - tiles)
-    steps += sum(layer.nodes * layer.tap_rows(shape.lanes) for layer in later)
-    to_drive = shape.operand_latency + shape.sum_latency + shape.drive_latency
-    waits = len(later) * (to_drive + shape.block_cycles + 1) + to_drive + _RESULT_CYCLES
+    steps += sum(_pass_cycles(layer, shape) for layer in later)
+    waits = _to_drive(shape) + _RESULT_CYCLES
     # A beat counts from the cycle in which its last codes are scanned.
     unseen = shape.codes_per_beat // shape.scanned - 1
     fixed = shape.intake_latency - unseen + steps + waits

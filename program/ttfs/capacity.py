@@ -199,6 +199,9 @@ class TtfsCapacity(Shape):
     def typical_cycles(self, network: Network) -> float:
         return estimates.typical_latency(network, self.schedule(network), self)
 
+    def layer_cycles(self, network: Network) -> dict[str, float]:
+        return estimates.layer_latencies(network, self.schedule(network), self)
+
     def resources(self, family: Family) -> Resources:
         return area.estimate(self, family)
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT, Network
 from spikefold.network.node import Integers
 from spikefold.program.ttfs.cycles import TICKS, timeline
+from spikefold.program.ttfs.routine import Routine
 from spikefold.program.ttfs.schedule import Schedule
 from spikefold.program.ttfs.shape import Shape
 
@@ -20,9 +21,7 @@ def typical_latency(network: Network, schedule: Schedule, shape: Shape) -> float
     if shape.gathers:
         first = schedule.routines[0]
         cycles = float(first.last_words[0] - (first.rows - 1) * first.tiling.row_step(0))
-        for routine in schedule.routines:
-            densities = [1 - _shares(network, name)[0] for name in routine.layer.node.inputs]
-            cycles += routine.cycles(shape, densities)
+        cycles += sum(_gathered(network, routine, shape) for routine in schedule.routines)
         return float(network.steps * cycles + network.outputs)
 
     def latency(steps: int) -> float:
@@ -32,6 +31,22 @@ def typical_latency(network: Network, schedule: Schedule, shape: Shape) -> float
         return latency(network.steps)
     settled = latency(_TYPICAL_STEPS)
     return settled + (network.steps - _TYPICAL_STEPS) * (settled - latency(_TYPICAL_STEPS - 1))
+
+
+def layer_latencies(network: Network, schedule: Schedule, shape: Shape) -> dict[str, float]:
+    """:func:`typical_latency`, shared out as the layers share one time step."""
+    if shape.gathers:
+        step = {r.layer.node.name: _gathered(network, r, shape) for r in schedule.routines}
+    else:
+        layers = timeline(schedule, shape, [_typical_spikes(network)]).layers
+        step = {name: float(cycles.mean()) for name, cycles in layers.items()}
+    scale = typical_latency(network, schedule, shape) / sum(step.values())
+    return {name: scale * cycles for name, cycles in step.items()}
+
+
+def _gathered(network: Network, routine: Routine, shape: Shape) -> float:
+    densities = [1 - _shares(network, name)[0] for name in routine.layer.node.inputs]
+    return routine.cycles(shape, densities)
 
 
 def _shares(network: Network, name: str) -> NDArray[np.float64]:
