@@ -13,8 +13,9 @@ from spikefold.program.widths import power_of_two
 CRC_BYTES = 4
 MOST_SAMPLES = 31
 """In one request."""
+SPARE_RAMS = (8, 4, 0)
+"""What a buffer may take for speed alone, most first. Requests in flight hide USB's delay."""
 
-_SPARE_RAMS = 4  # What a buffer may take for speed alone.
 _LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64): 640}
 _LUTS |= {("gowin", 32): 700, ("gowin", 64): 700}
 """nextpnr's count for the link and the UART. The buffers' sizes move it only a little."""
@@ -54,16 +55,20 @@ class LinkCapacity:
 
     @classmethod
     def serving(
-        cls, capacity: Capacity, networks: Sequence[Network], family: Family, *, lean: bool = False
+        cls,
+        capacity: Capacity,
+        networks: Sequence[Network],
+        family: Family,
+        *,
+        spare_rams: int = SPARE_RAMS[0],
     ) -> Self:
-        """A link that carries whatever the core can hold. Where a few RAMs allow, it also takes
-        two samples of these networks in a request, and four requests at once; a ``lean`` one
-        spends no RAM on that."""
+        """A link that carries whatever the core can hold. Where ``spare_rams`` allow, it also
+        takes two samples of these networks in a request, and four requests at once."""
         port_bytes, port_bits = capacity.port_bytes, capacity.port_bits
         shallowest = family.ram_shapes[0][0]
 
         def affordable(size: int, bits: int) -> bool:
-            return not lean and family.rams(size * 8 // bits, bits) <= _SPARE_RAMS
+            return family.rams(size * 8 // bits, bits) <= spare_rams
 
         slot_bytes = power_of_two(_request_bytes(port_bytes, 1, capacity.longest_transfer))
         sample = max(capacity.sample_bytes(network) for network in networks)

@@ -8,7 +8,7 @@ from spikefold.network.errors import CapacityError, OptionError
 from spikefold.program.capacity import Capacity
 from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Chip, Resources
 from spikefold.program.cores import CORES
-from spikefold.program.link import LinkCapacity
+from spikefold.program.link import SPARE_RAMS, LinkCapacity
 
 GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
 """The planner minimises cycles^a · LUTs^b. So 1% more area must buy 0.5% of time to be balanced."""
@@ -50,8 +50,8 @@ def plan(
     usable = 1.0 if lanes is not None else _ROUTABLE
     for capacity in kind.candidates(networks, chip, lanes=lanes, banks=banks):
         core = capacity.resources(chip.family)
-        for lean in (False, True):
-            link = LinkCapacity.serving(capacity, networks, chip.family, lean=lean)
+        for spare_rams in SPARE_RAMS:
+            link = LinkCapacity.serving(capacity, networks, chip.family, spare_rams=spare_rams)
             resources = core + link.resources(chip.family)
             if _fullness(resources, chip, usable) <= 1:
                 cycles = tuple(map(capacity.typical_cycles, networks))

@@ -15,7 +15,7 @@ def serve(sizes, family, port_bits, **widths):
 
 
 @pytest.mark.parametrize(
-    ("family", "port_bits", "slots", "rams"), [(ICE40, 32, 2, 6), (ECP5, 64, 4, 3)]
+    ("family", "port_bits", "slots", "rams"), [(ICE40, 32, 4, 10), (ECP5, 64, 4, 3)]
 )
 def test_a_request_holds_two_mnist_samples(family, port_bits, slots, rams):
     _, link, samples = serve([784, 16, 10], family, port_bits)
