@@ -63,7 +63,7 @@ class Standard:
             if y is not None and (labels := class_labels(y, expected.shape[1])) is not None:
                 float_accuracy = float(np.mean(wanted == labels))
                 fixed_accuracy = float(np.mean(given == labels))
-                likely_loss = _likely_loss(self._logits(expected), wanted, given, labels)
+                likely_loss = _likely_loss(self.logits(expected), wanted, given, labels)
         error = _relative_error(expected, got, self.each_output)
         return Quality(len(expected), float_accuracy, fixed_accuracy, agreement, error, likely_loss)
 
@@ -78,7 +78,7 @@ class Standard:
     def limits(self, quality: Quality) -> str:
         return " and ".join(limit for _, _, limit in self._checks(quality))
 
-    def _logits(self, outputs: Reals) -> Reals:
+    def logits(self, outputs: Reals) -> Reals:
         """A column for each class, in which differences stand for odds."""
         if outputs.shape[1] == 1:
             other = 1 - outputs if self.function == "sigmoid" else np.full_like(outputs, self.level)
