@@ -115,8 +115,10 @@ class Encoder(nn.Module):
         self.growth = nn.Parameter(torch.zeros(encoding.size if each else 1))
 
     def grid(self) -> tuple[Tensor, Tensor]:
-        low = torch.addcmul(self.low, self.step, self.common + self.rise, value=self._encoding.window)
-        return low, self.step * (_PACE * self.growth).exp()
+        rise = self.common + self.rise
+        low = torch.addcmul(self.low, self.step, rise, value=self._encoding.window)
+        # The step shrinks as the level rises, so that the greatest inputs keep about their codes.
+        return low, self.step * (_PACE * self.growth - rise).exp()
 
     def forward(self, x: Tensor) -> Response:
         low, step = self.grid()

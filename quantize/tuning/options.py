@@ -15,6 +15,7 @@ _RANGES = {
     "spikes": (0.001, 1),
     "work": (0.01, 1),
     "jitter": (0, 255),
+    "distill": (0, 1),
     "epochs": (1, 100_000),
     "batch": (1, 65_536),
     "rate": (1e-9, 1e3),
@@ -32,9 +33,11 @@ class Tuning:
     them. Unset, it is 0.6, for as long as that costs little accuracy."""
     jitter: float = 0.0
     """The standard deviation, in ticks, of the noise on each spike time in training."""
+    distill: float = 0.5
+    """The share of the loss that goes to matching the float model, where there are labels."""
     epochs: int = 10
     batch: int = 128
-    rate: float = 0.004
+    rate: float = 0.01
     """Adam's peak learning rate, as a share of the largest weight."""
     seed: int = 0
     max_loss: float = 0.3

@@ -22,7 +22,7 @@ from spikefold.quantize.tuning.twin import Twin
 
 _log = logging.getLogger(__name__)
 
-_USUAL_WORK = 0.6
+_USUAL_WORK, _USUAL_PRICE = 0.6, 2.0
 _WARM_UP = 0.05
 
 
@@ -47,7 +47,7 @@ class Trainer:
         common = {"steps": self._steps * tuning.epochs, "unit": max(self.plain.loss, 1e-6)}
         work = {"target": (tuning.work or _USUAL_WORK) * self.plain.work}
         if tuning.work is None:
-            work["dearest"] = 0.5
+            work["dearest"] = _USUAL_PRICE
         self._spikes = Budget(start=self.plain.spikes, target=tuning.spikes, **common)
         self._work = Budget(start=self.plain.work, **work, **common)
         self._state = nn.ModuleList([self.twin, self._spikes, self._work]).to(self._device)
@@ -85,12 +85,12 @@ class Trainer:
         tuning, lessons = self._tuning, self._lessons
         with self._seeded(number) as generator:
             batches = self._batches(generator.permutation(lessons.trained), augmented=True)
-            for step, (x, targets) in enumerate(batches, number * self._steps):
+            for step, (x, *goals) in enumerate(batches, number * self._steps):
                 progress = (step + 0.5) / (self._steps * tuning.epochs)
                 pace = min(progress / _WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
                 self._optimizer.param_groups[0]["lr"] = tuning.rate * pace
                 outputs, spikes, work = self.twin(x, tuning.jitter)
-                loss = lessons.task.loss(outputs, targets)
+                loss = lessons.task.loss(outputs, *goals)
                 if tuning.spikes < 1:
                     loss = loss + self._spikes(spikes, progress)
                 if tuning.work != 1:
@@ -104,14 +104,14 @@ class Trainer:
     def score(self) -> Score:
         task, held_out = self._lessons.task, self._lessons.held_out
         results, sums = [], []
-        for x, targets in self._batches(held_out, augmented=False):
+        for x, *goals in self._batches(held_out, augmented=False):
             outputs, spikes, work = self.twin(x)
             results.append(task.results(outputs))
-            sums.append(torch.stack([task.loss(outputs, targets), spikes, work]) * len(x))
+            sums.append(torch.stack([task.loss(outputs, *goals), spikes, work]) * len(x))
         means = torch.stack(sums).sum(dim=0) / len(held_out)
         return Score(task.error(torch.cat(results).cpu().numpy(), held_out), *means.tolist())
 
-    def _batches(self, chosen: Indices, *, augmented: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(self, chosen: Indices, *, augmented: bool) -> Iterator[tuple[Tensor, ...]]:
         lessons, batch, augment = self._lessons, self._tuning.batch, self._tuning.augment
         for block in lessons.blocks(chosen, batch):
             x = torch.from_numpy(lessons.inputs(block)).to(self._device)
@@ -122,8 +122,8 @@ class Trainer:
                         f"augment made a batch shaped {tuple(x.shape)} from one shaped "
                         f"{tuple(shape)}. It must keep the shape."
                     )
-            targets = torch.from_numpy(lessons.task.targets[block]).to(self._device)
-            yield from zip(x.split(batch), targets.split(batch), strict=True)
+            goals = (torch.from_numpy(goal[block]).to(self._device) for goal in lessons.task.goals)
+            yield from zip(*(each.split(batch) for each in (x, *goals)), strict=True)
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
@@ -141,8 +141,8 @@ class Trainer:
         lessons = self._lessons
         yield serialize(self._network)
         yield repr(replace(self._tuning, augment=None, device=None)).encode()
-        yield lessons.task.targets.tobytes()
+        yield from (goal.tobytes() for goal in lessons.task.goals)
         yield from (lessons.raw[block].tobytes() for block in lessons.blocks(lessons.trained))
         with self._seeded(0):  # A function is known by what it does.
-            x, _ = next(self._batches(lessons.trained[: self._tuning.batch], augmented=True))
+            x, *_ = next(self._batches(lessons.trained[: self._tuning.batch], augmented=True))
         yield x.cpu().numpy().tobytes()

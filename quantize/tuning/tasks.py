@@ -1,0 +1,173 @@
+"""What a network should learn: classes or values, from labels and from the float model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from spikefold.network import Network
+from spikefold.network.encoding import Floats
+from spikefold.network.errors import DataError
+from spikefold.network.graph import FINAL_FUNCTIONS
+from spikefold.network.labels import class_labels, predicted_classes
+from spikefold.quantize.quality import MAX_ERROR, MAX_LOSS, MIN_AGREEMENT, Standard
+
+Indices = NDArray[np.intp]
+
+_TEMPERATURE = 4  # A model is sure of its own training data. Softened, its odds still teach.
+
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda values: values,
+    "relu": torch.relu,
+    "unit_clip": lambda values: values.clamp(0, 1),
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "softmax": lambda values: values.softmax(-1),
+    "log_softmax": lambda values: values.log_softmax(-1),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task(ABC):
+    goals: tuple[NDArray[Any], ...]
+    """Each has a row for each sample, and is an argument of :meth:`loss`."""
+    function: str
+    measure: str
+    """What :meth:`error` is, in words."""
+    allowance: float
+    """How much more error than the float model's makes a result poor."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
+        """For a twin's outputs."""
+
+    @abstractmethod
+    def error(self, results: NDArray[Any], chosen: Indices) -> float:
+        """For the final results of the chosen samples."""
+
+    @abstractmethod
+    def strata(self) -> NDArray[np.int64]:
+        """Each sample's group. Some of every group are held out."""
+
+    def results(self, outputs: Tensor) -> Tensor:
+        return _FUNCTIONS[self.function](outputs).mean(dim=1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Classes(Task):
+    """The goals are the labels and, if any share is distilled, the float model's softened odds."""
+
+    distill: float
+    level: float
+
+    def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
+        logits = outputs.squeeze(1) if outputs.shape[1] == 1 else outputs.mean(dim=1)
+        if logits.shape[1] == 1:
+            logits = functional.pad(logits, (1, 0))
+        loss = functional.cross_entropy(logits, goals[0])
+        if not self.distill:
+            return loss
+        softened = (logits / _TEMPERATURE).log_softmax(1)
+        gap = functional.kl_div(softened, goals[1].to(softened), reduction="batchmean")
+        return loss.lerp(gap * _TEMPERATURE**2, self.distill)
+
+    def error(self, results: NDArray[Any], chosen: Indices) -> float:
+        return float(np.mean(predicted_classes(results, self.level) != self.strata()[chosen]))
+
+    def strata(self) -> NDArray[np.int64]:
+        labels = self.goals[0]
+        return labels if labels.ndim == 1 else labels.argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Values(Task):
+    """The goal is a blend of the targets and the float model's answers."""
+
+    targets: NDArray[Any]
+    spreads: Floats
+    """The unit in which each output's error counts."""
+
+    def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
+        errors = (self.results(outputs) - goals[0]) / outputs.new_tensor(self.spreads)
+        return errors.square().mean()
+
+    def error(self, results: NDArray[Any], chosen: Indices) -> float:
+        errors = (results.reshape(len(chosen), -1) - self.targets[chosen]) / self.spreads
+        return float(np.sqrt(np.mean(errors**2)))
+
+    def strata(self) -> NDArray[np.int64]:
+        return np.zeros(len(self.targets), np.int64)
+
+
+def choose_task(
+    network: Network,
+    standard: Standard,
+    y: NDArray[Any] | None,
+    answers: NDArray[Any] | None,
+    distill: float,
+) -> Task:
+    """``answers`` are the float model's. They may be None if there are labels and no distilling."""
+    function, size = network.output.function, network.outputs // network.steps
+    softmax = function.endswith("softmax")
+    common: dict[str, Any] = {"function": function, "level": standard.level}
+    if y is None:
+        assert answers is not None
+        if size == 1 or not (softmax or standard.task in ("classifier", "presumed classifier")):
+            return _values(answers, answers, function, standard)
+        goals = answers.argmax(axis=1), _softened(answers, function)
+        return Classes(
+            goals=goals, distill=1, measure="disagreement", allowance=1 - MIN_AGREEMENT, **common
+        )
+
+    rows = y.reshape(len(y), -1)
+    if not np.isfinite(rows).all():
+        raise DataError("the training labels hold NaN or infinite values. Remove those samples.")
+    labels, fits = class_labels(y, size), rows.shape[1] == size
+    odds = fits and standard.task != "regression" and _are_probabilities(rows)
+    # A lone output is a logit only if its classes part at 0.
+    logits = size > 1 or function == "sigmoid" or (function == "identity" and not standard.level)
+    if fits and not softmax and not ((labels is not None or odds) and logits):
+        blend = rows if answers is None else rows + distill * (answers - rows)
+        return _values(rows, blend, function, standard)
+    if labels is None and not odds:
+        raise DataError(
+            f"the training labels are neither class numbers from 0 to {max(size, 2) - 1} nor "
+            f"targets for the model's {size} outputs. Mend them, or give the samples alone."
+        )
+    taught = () if answers is None else (_softened(answers, function),)
+    return Classes(
+        goals=(rows.astype(np.float32) if labels is None else labels, *taught),
+        distill=distill,
+        measure="error rate",
+        allowance=MAX_LOSS,
+        **common,
+    )
+
+
+def _softened(answers: NDArray[Any], function: str) -> Floats:
+    logits = Standard("classifier", function=function).logits(answers.astype(np.float64))
+    return FINAL_FUNCTIONS["softmax"](logits / _TEMPERATURE).astype(np.float32)
+
+
+def _are_probabilities(rows: NDArray[Any]) -> bool:
+    return rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
+
+
+def _values(targets: NDArray[Any], goal: NDArray[Any], function: str, standard: Standard) -> Values:
+    variances = targets.var(axis=0)
+    overall = variances.mean() or 1
+    spreads = np.sqrt(np.where((variances > 0) & standard.each_output, variances, overall))
+    return Values(
+        goals=(goal.astype(np.float32),),
+        targets=targets,
+        spreads=spreads.astype(np.float32),
+        function=function,
+        measure="RMS error",
+        allowance=MAX_ERROR,
+    )
