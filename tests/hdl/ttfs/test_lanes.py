@@ -1,0 +1,120 @@
+"""The order and integrate stages."""
+
+import cocotb
+import numpy as np
+import pytest
+
+from spikefold.hdl.ttfs.integrate import Integrate
+from spikefold.hdl.ttfs.order import Order
+from spikefold.network.conv import SHIFTS
+from spikefold.program.ttfs.cycles import window_cycles
+from tests.hdl.bench import read
+from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
+
+
+async def play(dut, shape, **window):
+    """The digit at which each input was played, and the cycles that the window took."""
+    fields = record(shape.window_fields, **window)
+    ticks, cycles = [[]], 0
+    await step(dut, windows_valid=1, windows_payload=fields)
+    while not (cycles and read(dut.step_idle)):
+        if read(dut.windows_ready):
+            dut.windows_valid.value = 0
+        cycles += not read(dut.step_idle)
+        for bank in np.flatnonzero(split(dut.step_valid, shape.banks)):
+            bits = str(dut.step_indices.value)[::-1][bank * shape.index_bits :][: shape.index_bits]
+            ticks[-1].append(int(bits[::-1], 2) * shape.banks + bank)
+        ticks += [[]] * read(dut.step_tick)
+        await step(dut)
+    digits = np.zeros(shape.fan_in, int)
+    for digit, inputs in enumerate(reversed(ticks)):
+        np.add.at(digits, inputs, digit)
+    return digits, cycles
+
+
+@cocotb.test()
+async def order_plays_each_spike_at_its_tick(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    while not read(dut.admit):
+        await step(dut)
+    top = 2**shape.time_bits
+    for highest, density in ((top, 0.5), (top, 1), (2, 1), (top, 0), (4, 0.2), (top, 0.1)):
+        times = rng.integers(1, highest, shape.fan_in) * (rng.random(shape.fan_in) < density)
+        for index, word in enumerate(times.reshape(-1, shape.banks)):
+            indices = join([index] * shape.banks, shape.index_bits)
+            closes = (index + 1) * shape.banks == shape.fan_in
+            await step(
+                dut,
+                spikes_times=join(word, shape.time_bits),
+                spikes_indices=indices,
+                spikes_close=closes,
+            )
+        await step(dut, spikes_times=0, spikes_close=0)
+        for drop in (False, True):
+            for coarse in reversed(range(len(shape.digit_bits))):
+                wanted = times >> 4 if coarse else times % 16
+                digits, cycles = await play(dut, shape, coarse=coarse, drop=drop)
+                assert digits.tolist() == wanted.tolist()
+                assert cycles == window_cycles(wanted[np.newaxis], shape.banks)[0]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [shaped(), shaped(banks=1, lut_ram=0), with_memory(time_bits=6)],
+    ids=["dense", "block", "coarse"],
+)
+def test_order(shape, tmp_path):
+    run_stage(Order(shape), shape, __name__, tmp_path, "order_plays_each_spike_at_its_tick")
+
+
+@cocotb.test()
+async def integrate_multiplies_by_adding(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    top = 1 << shape.weight_bits - 1
+    weights = rng.integers(-top, top, (shape.banks, 12, shape.lanes))
+    weights[:, 0] = 0
+    for row in range(12):
+        for bank in range(shape.banks):
+            data = join(weights[bank, row] + top, shape.weight_bits)
+            write = {f"writes_{bank}_{k}": v for k, v in (("en", 1), ("addr", row), ("data", data))}
+            await step(dut, step_idle=1, **write)
+            await step(dut, **{f"writes_{bank}_en": 0})
+
+    for _ in range(6):
+        wanted = np.zeros(shape.lanes, int)
+        for windows_left in (1, 0):
+            coarse = rng.integers(len(shape.digit_bits))
+            shift, slopes = rng.integers(len(SHIFTS)) * shape.shifts, 0
+            for steps_left in reversed(range(3)):
+                valid, indices = (
+                    rng.integers(2, size=shape.banks),
+                    rng.integers(8, size=shape.banks),
+                )
+                tick = not steps_left or rng.random() < 0.5
+                slopes += valid @ weights[np.arange(shape.banks), 3 + indices] << SHIFTS[shift]
+                wanted += tick * slopes << 4 * coarse
+                flags = {"idle": 0, "tick": tick, "fire": not (steps_left or windows_left)}
+                flags |= {"valid": join(valid, 1), "indices": join(indices, shape.index_bits)}
+                flags |= {"weight_row": 3, "coarse": coarse, "shift": shift}
+                await step(dut, **{f"step_{name}": value for name, value in flags.items()})
+            await step(dut, step_idle=1, step_valid=0, step_tick=0, step_fire=0)
+        for _ in range(shape.sum_cycles):
+            await step(dut)
+        assert read(dut.drain_start)
+        await step(dut)
+        for group in wanted.reshape(-1, shape.banks):
+            await step(dut)
+            assert split(dut.drain_potentials, shape.banks, signed=True) == group.tolist()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"banks": 1, "spram": 1},
+        {"banks": 4, "lanes": 12, "time_bits": 8, "shifts": 1, "reach": 512},
+    ],
+    ids=str,
+)
+def test_integrate(changes, tmp_path):
+    shape = shaped(**changes)
+    run_stage(Integrate(shape), shape, __name__, tmp_path, "integrate_multiplies_by_adding")

@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from spikefold.boards.catalog import load_board
+from spikefold.network.errors import CapacityError, OptionError
+from spikefold.program.planner import plan
+from spikefold.program.ttfs import TtfsCapacity
+from tests.conv_networks import random_conv_network
+from tests.networks import random_network
+from tests.stepping_networks import stepping
+
+ULX3S, ICEBREAKER = load_board("ulx3s-25f").chip, load_board("icebreaker").chip
+REFERENCE = random_network([784, 128, 10])
+
+
+def test_the_goals_trade_area_for_time():
+    area, balanced, latency = (
+        plan([REFERENCE], load_board("ulx3s-85f").chip, goal=goal)
+        for goal in ("area", "balanced", "latency")
+    )
+    assert area.resources.luts < balanced.resources.luts <= latency.resources.luts
+    assert area.cycles > balanced.cycles >= latency.cycles
+
+
+def test_the_icebreaker_keeps_its_weights_in_spram():
+    chosen = plan([REFERENCE], ICEBREAKER)
+    assert (chosen.capacity.lanes, chosen.capacity.banks, chosen.resources.sprams) == (16, 1, 4)
+
+
+def test_spare_rows_take_another_network():
+    plan([REFERENCE], ULX3S).capacity.check(random_network([900, 100, 20, 5], weight_bits=3))
+
+
+@pytest.mark.parametrize(
+    ("other", "problem"),
+    [
+        (random_network([784, 300, 10]), "rows of weights"),
+        (random_network([1100, 4, 2]), "1,100 weights"),
+        (random_network([9, 4, 2], weight_bits=5), "5 bits a weight"),
+        (random_network([9, 4, 2], time_bits=5), "5 bits a spike time"),
+        (random_conv_network(0), "convolutions or branches"),
+        (stepping(random_network([9, 4, 2]), 3), "3 time steps"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_network_beyond_the_capacity_is_refused_by_name(other, problem):
+    with pytest.raises(CapacityError, match=problem):
+        plan([REFERENCE], ULX3S).capacity.check(other)
+
+
+def test_what_a_refusal_says_would_fit_does():
+    with pytest.raises(CapacityError, match=r"--weight-bits 3") as refusal:
+        plan([random_network([784, 256, 10], weight_bits=8)], ULX3S)
+    assert "2.1 times" in str(refusal.value)
+    plan([random_network([784, 256, 10], weight_bits=3)], ULX3S)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "problem"),
+    [
+        ({"lanes": 256, "banks": 8}, CapacityError, "Lower --lanes or --banks"),
+        ({"lanes": 0}, OptionError, "lanes must be"),
+        ({"lanes": 6, "banks": 4}, OptionError, "multiple of banks"),
+        ({"banks": 3}, OptionError, "power of two"),
+        ({"banks": 0}, OptionError, "power of two"),
+        ({"goal": "speed"}, OptionError, "balanced, latency, area"),
+    ],
+    ids=str,
+)
+def test_impossible_options_are_refused(options, error, problem):
+    with pytest.raises(error, match=problem):
+        plan([REFERENCE], ULX3S, **options)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_retrained_and_cut_networks_fit_the_smallest_core(seed):
+    network = random_conv_network(seed)
+    capacity = TtfsCapacity.holding([network], lanes=4 << seed % 3, banks=1 << seed % 3)
+
+    def retrained(node):
+        if not hasattr(node, "branches"):
+            return replace(node, weights=np.full_like(node.weights, -8))
+        first, *others = (replace(b, weights=np.full_like(b.weights, -8)) for b in node.branches)
+        return replace(node, branches=(first, *(replace(b, shift=4) for b in others)))
+
+    assert not capacity.shortfalls(replace(network, nodes=tuple(map(retrained, network.nodes))))
+    for node in network.nodes:
+        assert not capacity.shortfalls(network.until(node.name))
+
+
+def test_a_dense_core_has_nothing_that_only_other_networks_need():
+    capacity = plan([REFERENCE], ULX3S).capacity
+    assert (capacity.spike_rows, capacity.membrane_rows, capacity.shifts) == (0, 0, 0)
+    assert (capacity.buffers, capacity.steps) == (2, 1)
