@@ -27,6 +27,11 @@ class _Spike(torch.autograd.Function):
         return gradient / (1 + (math.pi * excess).square())
 
 
+def spike(excess: Tensor) -> Tensor:
+    """1 where ``excess`` is at least 0, with the arctangent surrogate as its gradient."""
+    return _Spike.apply(excess)
+
+
 class IF(nn.Module):
     """Integrate and fire: H = V + X, and a spike if H ≥ ``threshold``.
 
@@ -54,7 +59,7 @@ class IF(nn.Module):
         spikes, kept = [], x.new_zeros(())
         for current in x * gain:
             membrane = kept * decay + current
-            spikes.append(_Spike.apply(membrane - height))
+            spikes.append(spike(membrane - height))
             drop = membrane if self.reset == "hard" else height
             kept = membrane - spikes[-1].detach() * drop
         return torch.stack(spikes)

@@ -17,6 +17,9 @@ from spikefold.quantize.float_graph import FloatGraph, chunks
 from spikefold.quantize.folded import quantize_folded
 from spikefold.quantize.folded_graph import folded_part
 from spikefold.quantize.front_ends import Model, import_model
+from spikefold.quantize.membranes import SteppedGraph
+from spikefold.quantize.multistep.fixed_point import quantize_stepped
+from spikefold.quantize.multistep.timing import Timing, is_spiking
 from spikefold.quantize.quality import Quality, Standard, choose_standard
 from spikefold.quantize.report import format_report, make_report, measure_activity
 from spikefold.quantize.samples import draw_calibration, labelled_samples
@@ -39,6 +42,9 @@ def convert(
     calibration: Samples,
     *,
     core: str | None = None,
+    steps: int | None = None,
+    sequence: bool = False,
+    dt: float | None = None,
     weight_bits: int | None = None,
     time_bits: int | None = None,
     windows: EachLayer = None,
@@ -55,10 +61,14 @@ def convert(
 
     Args:
         model: A ReLU network, as a torch module, an ONNX file's path or a ``ModelProto``; or a
-            ``FoldedNet``. It is left as it is.
+            ``FoldedNet``; or a spiking model, as a torch module, a NIR file's path or a
+            ``NIRGraph``. It is left as it is.
         calibration: A few hundred raw samples: an array, a tensor, ``(x, y)``, a Dataset or a
             DataLoader.
         core: ``"ttfs"`` or ``"folded"``. Unset, it is the model's own: TTFS for a ReLU network.
+        steps: The time steps for which a spiking model sees each sample.
+        sequence: Whether a sample's first axis holds a frame for each of those steps.
+        dt: The time step of a NIR graph, in seconds. Unset, it is 0.0001.
         weight_bits: 2 to 8. Unset, it is the core's default, or more if the result would be poor.
         time_bits: 1 to 8, and likewise.
         windows, layer_bits: Fewer ticks, and fewer weight bits, for the layers named in a mapping
@@ -80,16 +90,22 @@ def convert(
             "--train, --windows and --layer-bits are for the TTFS core. Leave them out, and train "
             "a FoldedNet in torch."
         )
-    if layers != UNIFORM:
-        quantize = partial(quantize_ttfs, layers=layers)
+    (timing := Timing(steps, sequence, dt)).check(model)
+    if core == "ttfs":
+        quantize = partial(quantize_stepped if is_spiking(model) else quantize, layers=layers)
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
     raw, y = draw_calibration(calibration, labels)
+    preprocessing = timing.adapted(preprocessing, raw)
 
     _log.info("Tracing the model.")
-    graph, x = import_model(model, raw, preprocessing, core)
+    graph, x = import_model(model, raw, preprocessing, core, timing)
 
     expected = graph.run(x)
     standard = choose_standard(x, expected, graph.function, y)
+    if isinstance(graph, SteppedGraph):
+        # One moved spike moves many after it, so no widths can be closer than this.
+        nudged = graph.nudged().run(x).astype(np.float32)
+        standard = standard.allowing(standard.measure(expected, nudged, y))
     trials = Trials(partial(quantize, graph), standard, x, expected, y, graph.widest)
     widths, warning = trials.settle(narrowest, widest)
     network = trials.network(widths)
@@ -116,6 +132,8 @@ def convert(
 def _chosen_core(model: Model, core: str | None) -> str:
     if core not in (None, *_CORES):
         raise OptionError(f"the core must be {' or '.join(_CORES)}, not {core!r}.")
+    if core == "folded" and is_spiking(model):
+        raise OptionError("a spiking model runs only on the TTFS core. Leave out --core.")
     if folded_part(model) is None:
         return core or "ttfs"
     if core == "ttfs":

@@ -1,4 +1,7 @@
-"""Choosing between the torch and ONNX front ends. onnx is imported only for its own models."""
+"""Choosing between the torch, spiking and ONNX front ends.
+
+onnx is imported only for its own models.
+"""
 
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,6 +14,8 @@ from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
 from spikefold.quantize.float_graph import FloatGraph
 from spikefold.quantize.folded_graph import fold_relu, import_folded
+from spikefold.quantize.multistep.timing import Timing, is_spiking
+from spikefold.quantize.multistep.tracing import import_stepped
 from spikefold.quantize.samples import model_inputs
 from spikefold.quantize.torch_import import import_torch
 from spikefold.quantize.torch_model import TorchModel
@@ -22,9 +27,13 @@ Model: TypeAlias = "nn.Module | ModelProto | str | PathLike[str]"
 
 
 def import_model(
-    model: Any, raw: NDArray[Any], preprocessing: Preprocessing, core: str
+    model: Any, raw: NDArray[Any], preprocessing: Preprocessing, core: str, timing: Timing
 ) -> tuple[FloatGraph, Floats]:
     """The checked float graph for ``core``'s quantizer, and the samples as the model takes them."""
+    if is_spiking(model):
+        stepped = timing.stepped(model, raw.shape[1:])
+        x = model_inputs(raw, stepped.shape, preprocessing)
+        return import_stepped(stepped, x), x
     if not _is_onnx(model):
         source = TorchModel.taking(model, raw.shape[1:])
         x = model_inputs(raw, source.shape, preprocessing)
@@ -38,10 +47,12 @@ def import_model(
     return fold_relu(graph, x) if core == "folded" else graph, x
 
 
-def takes(model: Any, shape: tuple[int, ...]) -> bool:
+def takes(model: Any, shape: tuple[int, ...], timing: Timing) -> bool:
     """Whether samples stored as ``shape`` suit the model."""
     try:
-        if _is_onnx(model):
+        if is_spiking(model):
+            timing.stepped(model, shape)
+        elif _is_onnx(model):
             from spikefold.quantize.onnx_model import OnnxModel
 
             OnnxModel.of(model).feeds(shape)

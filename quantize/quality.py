@@ -1,7 +1,7 @@
 """What kind of model this is, how far an integer network falls from it, and how far it may."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,16 @@ class Standard:
                 likely_loss = _likely_loss(self.logits(expected), wanted, given, labels)
         error = _relative_error(expected, got, self.each_output)
         return Quality(len(expected), float_accuracy, fixed_accuracy, agreement, error, likely_loss)
+
+    def allowing(self, noise: Quality) -> "Standard":
+        """With each limit moved by as much as the float model differs from itself."""
+        loss, agreement, error = self.max_loss, self.min_agreement, self.max_error
+        return replace(
+            self,
+            max_loss=loss and round(loss + max(noise.likely_loss or 0, 0), 3),
+            min_agreement=agreement and agreement * (noise.agreement or 0),
+            max_error=error and error + noise.error,
+        )
 
     def shortfall(self, quality: Quality) -> float:
         """The worst ratio of a loss to its limit, so that 1 or less is good enough."""

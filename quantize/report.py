@@ -46,7 +46,7 @@ def make_report(
         "calibration": asdict(calibration),
         "test": asdict(test) if test else None,
         "spikes_per_sample": {
-            name: (1 - shares[0]) * network.spans[name].size
+            name: (1 - shares[0]) * network.spans[name].size * network.steps
             for name, shares in network.activity.items()
         },
     }

@@ -11,6 +11,7 @@ from spikefold.network import INPUT
 from spikefold.quantize.float_graph import Activation, Convolution, Linear, Op, Reals
 from spikefold.quantize.kernels import Kernel, Shape
 from spikefold.quantize.limits import check_model_weights, check_weight_count
+from spikefold.quantize.membranes import Membranes
 
 View = tuple[Shape, bool]
 """Channels, rows and columns, and whether the channels are stored last."""
@@ -19,6 +20,8 @@ View = tuple[Shape, bool]
 class Layer(NamedTuple):
     op: Convolution
     rectified: bool
+    membranes: Membranes | None = None
+    """Neurons with state, which come before the pool."""
 
 
 def narrow_biases(biases: Reals) -> Reals:
@@ -46,13 +49,16 @@ def simplest_ops(layers: dict[str, Layer], last: str, input_view: View | None) -
             layer = fused
             del kept[source]
         kept[name] = layer
-    check_model_weights(sum(k.weights.size for op, _ in kept.values() for k in op.kernels))
+    check_model_weights(sum(k.weights.size for op, *_ in kept.values() for k in op.kernels))
 
     ops: list[Op] = []
     results, views = {INPUT: INPUT}, {INPUT: input_view}
-    for name, (op, rectified) in kept.items():
-        ops.append(_finished(op, [results[i] for i in op.inputs], [views[i] for i in op.inputs]))
-        if rectified:
+    for name, (op, rectified, membranes) in kept.items():
+        synapses, inputs = replace(op, pool=None) if membranes else op, op.inputs
+        ops.append(_finished(synapses, [results[i] for i in inputs], [views[i] for i in inputs]))
+        if membranes:
+            ops.append(replace(membranes, pool=op.pool))
+        elif rectified:
             ops.append(Activation(name=f"{op.name}:relu", inputs=(op.name,), function="relu"))
         results[name], views[name] = ops[-1].name, (op.shape, False)
     return tuple(ops)
@@ -64,6 +70,9 @@ def _fuse(first: Layer, second: Layer) -> Layer | None:
     if others or not kernel.scales_only or kernel.shape != first.op.shape:
         return None
     scales = kernel.weights.ravel()
+    only_pools = first.rectified and (scales == 1).all() and not shifts.any()
+    if second.membranes or (first.membranes and not only_pools):
+        return None
     if first.op.pool and (second.op.pool or shifts.size > len(shifts)):
         return None
     if ((first.rectified or first.op.pool) and scales.min() < 0) or (
@@ -76,7 +85,7 @@ def _fuse(first: Layer, second: Layer) -> Layer | None:
         biases=first.op.biases * scales[:, None, None] + shifts,
         pool=first.op.pool or second.op.pool,
     )
-    return Layer(op, first.rectified or second.rectified)
+    return Layer(op, first.rectified or second.rectified, first.membranes)
 
 
 def _finished(op: Convolution, inputs: list[str], views: list[View | None]) -> Op:

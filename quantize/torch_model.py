@@ -58,9 +58,9 @@ class TorchModel:
     def taking(cls, model: object, shape: tuple[int, ...]) -> "TorchModel":
         """Copy ``model``, and find the form in which it takes samples stored as ``shape``."""
         check_value_count(INPUT, math.prod(shape))
-        module = _private_copy(model)
+        module = private_copy(model)
         failures = []
-        for batch in (n for n in _BATCHES if n <= 3 or n * math.prod(shape) <= _PROBED_VALUES):
+        for batch in batch_sizes(math.prod(shape)):
             for form in sample_forms(shape):
                 candidate = cls(module, batch, form)
                 try:
@@ -74,7 +74,7 @@ class TorchModel:
                     return candidate
                 failures.append(f"{batch} samples give an output shaped {tuple(output.shape)}.")
         raise DataError(
-            f"the model does not run on samples shaped {shape}: {failures[0]}{_hint(module)} "
+            f"the model does not run on samples shaped {shape}: {failures[0]}{shape_hint(module)} "
             "Pass the data as (samples, ...), each sample shaped as in training."
         )
 
@@ -109,6 +109,11 @@ class TorchModel:
         return results[0]
 
 
+def batch_sizes(size: int) -> list[int]:
+    """The batches to try a model on, for samples of ``size`` values."""
+    return [n for n in _BATCHES if n <= 3 or n * size <= _PROBED_VALUES]
+
+
 def sample_forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     """The shapes that a sample can be given with no doubt about the order of its values."""
     size = math.prod(shape)
@@ -119,7 +124,7 @@ def sample_forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(forms))
 
 
-def _hint(module: nn.Module) -> str:
+def shape_hint(module: nn.Module) -> str:
     for layer in module.modules():
         if isinstance(layer, nn.Linear):
             return f" Its first Linear layer takes {layer.in_features} values."
@@ -128,7 +133,7 @@ def _hint(module: nn.Module) -> str:
     return ""
 
 
-def _private_copy(model: object) -> nn.Module:
+def private_copy(model: object) -> nn.Module:
     if isinstance(model, dict):
         raise ModelError(
             "this is a bare state_dict: weights, without the layers that use them. "
@@ -144,11 +149,11 @@ def _private_copy(model: object) -> nn.Module:
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise ModelError("the model has lazy layers with no weights yet. Load its weights first.")
     check_model_weights(sum(parameter.numel() for parameter in module.parameters()))
-    # Pruning, weight norm and kept activations leave tensors that deepcopy refuses.
+    # Pruning, weight norm, kept activations and membranes leave tensors that deepcopy refuses.
     detached = {
         id(value): value.detach().cpu().clone()
         for layer in module.modules()
-        for value in vars(layer).values()
+        for value in tree_leaves(vars(layer))
         if isinstance(value, torch.Tensor) and not isinstance(value, nn.Parameter)
     }
     try:

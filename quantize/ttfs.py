@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT, Encoding, Network, Output
 from spikefold.network.conv import Branch, Conv, ConvReadout
 from spikefold.network.encoding import Floats
-from spikefold.network.node import Integers
+from spikefold.network.node import Integers, Node
 from spikefold.network.ttfs import Dense, Readout, bias_bits, slope_bits
 from spikefold.quantize.branches import Feed, LayerFit, RoundedLayer
 from spikefold.quantize.float_graph import (
-    Activation,
     Convolution,
     FloatGraph,
     Linear,
+    Op,
     Reals,
     chunks,
 )
@@ -49,7 +49,7 @@ _OUTPUT_UNITS = np.geomspace(1.2, 0.4, 7)
 """The output scales to try, as multiples of the best one for plain rounding."""
 
 
-class _Source:
+class Source:
     """Spike times on the calibration samples. Each stands for ``low + step · code``."""
 
     name: str
@@ -59,6 +59,7 @@ class _Source:
     low: Reals
     step: Reals
     codes: Integers
+    node: Node
 
     def feed(self, *, may_choose: bool) -> Feed:
         return Feed(self.exact, Inputs.fixed(self.codes * self.step + self.low, self.step))
@@ -67,7 +68,7 @@ class _Source:
         """Take the steps that a reader chose, if it was offered any."""
 
 
-class _Encoded(_Source):
+class _Encoded(Source):
     """The network's input, whose steps are fixed."""
 
     def __init__(self, encoding: Encoding, x: Floats) -> None:
@@ -79,10 +80,10 @@ class _Encoded(_Source):
         )
 
 
-class _Synapses:
+class FirstPhase:
     """A layer's first phase, on its way to integers."""
 
-    def __init__(self, op: Linear | Convolution, sources: Sequence[_Source], bits: int) -> None:
+    def __init__(self, op: Linear | Convolution, sources: Sequence[Source], bits: int) -> None:
         self.dense = isinstance(op, Linear)
         self.op = op.as_convolution() if isinstance(op, Linear) else op
         self._sources, self.bits = sources, bits
@@ -108,7 +109,7 @@ class _Synapses:
         biases = biases + self.op.biases / rounded.units[:, None, None]
         _, rows, columns = biases.shape
         self._map = narrow_biases(np.rint(biases - biases[:, rows // 2, columns // 2, None, None]))
-        node = ConvReadout(**self._fields(np.zeros(len(low)), dense=False))
+        node = ConvReadout(**self.fields(np.zeros(len(low)), dense=False))
         self.potentials = np.empty(self.targets.shape)
         for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
             self.potentials[part] = node.pooled(
@@ -120,18 +121,27 @@ class _Synapses:
         self.biases = (wanted - low) / rounded.units - got
         return by_channel(self.potentials, len(low)) + self.biases
 
+    def connect_outputs(self, finest: float = 0.0) -> float:
+        """Fix the weights at the best unit that all channels can share, and give that unit."""
+        low = np.zeros(len(self.op.biases))
+        plain, least = self.fit.units(shared=True), max(self.least_units(low).max(), finest)
+        attempts = map(self.fit.round, np.maximum(_OUTPUT_UNITS[:, None] * plain, least))
+        rounded = min(attempts, key=lambda attempt: attempt.loss)
+        self.connect(rounded, low)
+        return float(rounded.units[0])
+
     def maps(self, values: Reals) -> Reals:
         """``[samples, channels, positions]``"""
         return values.reshape(len(values), len(self.op.biases), -1)
 
     def readout(self) -> Readout | ConvReadout:
-        return (Readout if self.dense else ConvReadout)(**self._fields(self.biases, self.dense))
+        return (Readout if self.dense else ConvReadout)(**self.fields(self.biases, self.dense))
 
     def spiking(self, slopes: Reals, window: int) -> tuple[Dense | Conv, Integers]:
         """The node, and its spike times on the calibration samples."""
         biases = np.rint(self.biases + (slopes - 1) / 2)  # The ramp floors; this rounds.
         node = (Dense if self.dense else Conv)(
-            **self._fields(biases, self.dense), slopes=slopes.astype(np.int32), window=window
+            **self.fields(biases, self.dense), slopes=slopes.astype(np.int32), window=window
         )
         charges = self.maps(self.potentials) + biases[:, None]
         return node, node.fire(charges.reshape(self.potentials.shape))
@@ -144,7 +154,7 @@ class _Synapses:
         )
         return sum(maps, np.zeros(self.op.biases.shape))
 
-    def _fields(self, biases: Reals, dense: bool) -> dict[str, Any]:
+    def fields(self, biases: Reals, dense: bool) -> dict[str, Any]:
         whole = self._map + np.rint(biases)[:, None, None]
         whole = whole.clip(-self._bias_limit, self._bias_limit).astype(np.int32)
         inputs = tuple(source.name for source in self._sources)
@@ -158,11 +168,11 @@ class _Synapses:
         return fields | {"branches": self._branches, "biases": whole, "size": size, "pool": pool}
 
 
-class _Hidden(_Source):
+class _Hidden(Source):
     """A spiking layer, whose node is made when its slopes are chosen."""
 
     def __init__(
-        self, synapses: _Synapses, readers: list[Kernel], window: int, rectified: bool
+        self, synapses: FirstPhase, readers: list[Kernel], window: int, rectified: bool
     ) -> None:
         self.name, self.window = synapses.op.name, window
         channels = len(synapses.op.biases)
@@ -183,7 +193,7 @@ class _Hidden(_Source):
         self._slopes = np.clip(np.rint(_WINDOW_SPANS[:, None] * tick / self._units), 1, steepest)
         steps = self._slopes * self._units
         self._offer = activation_inputs(charges * self._units, steps, self.window, gains)
-        self._synapses: _Synapses | None = synapses
+        self._synapses: FirstPhase | None = synapses
         self.exact = np.maximum(synapses.targets, 0) if rectified else synapses.targets
         self.low = low.repeat(self.exact.shape[1] // channels)
 
@@ -201,41 +211,65 @@ class _Hidden(_Source):
             self._synapses = None
 
 
+class Rounding:
+    """Fits each layer to the float model's values, from the spikes that really reach it."""
+
+    def __init__(self, graph: FloatGraph, widths: Widths, layers: LayerWidths) -> None:
+        self._graph, self._widths, self._layers = graph, widths, layers
+
+    def parts(self, x: Floats) -> tuple[tuple[Node, ...], Encoding, Output]:
+        graph, widths, layers = self._graph, self._widths, self._layers
+        *hidden, last = (op for op in graph.ops if isinstance(op, Linear | Convolution))
+        names = [op.name for op in hidden]
+        layers.check(widths, [INPUT, *names], [*names, last.name])
+        encoding = _input_grid(graph, x, layers.window(INPUT, widths)).encoding(graph.input_shape)
+        sources: dict[str, Source] = {INPUT: _Encoded(encoding, x)}
+        last_readers = {name: op for op in (*hidden, last) for name in op.inputs}
+        nodes = {}
+
+        def release(reader: Linear | Convolution) -> None:
+            """Keep only the nodes of layers that are read no more, since their values are large."""
+            for name in set(reader.inputs) - {INPUT}:
+                if last_readers[name] is reader:
+                    done = sources.pop(name)
+                    nodes[done.name] = done.node
+
+        for op in hidden:
+            _log.debug("Rounding layer %r.", op.name)
+            inputs, bits = [sources[name] for name in op.inputs], layers.bits(op.name, widths)
+            sources[self._result(op).name] = self._hidden(op, inputs, bits)
+            release(op)
+        inputs = [sources[name] for name in last.inputs]
+        readout, scale = self._last(last, inputs, layers.bits(last.name, widths))
+        release(last)
+        output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
+        return (*(nodes[op.name] for op in hidden), readout), encoding, output
+
+    def _result(self, op: Linear | Convolution) -> Op:
+        """What later layers read: the layer's neurons or, if it has none, the layer itself."""
+        readers = self._graph.readers(op.name)
+        return next((r for r in readers if not isinstance(r, Linear | Convolution)), op)
+
+    def _hidden(self, op: Linear | Convolution, sources: list[Source], bits: int) -> Source:
+        result, window = self._result(op), self._layers.window(op.name, self._widths)
+        readers = _kernels_on(self._graph, result.name)
+        return _Hidden(FirstPhase(op, sources, bits), readers, window, result is not op)
+
+    def _last(
+        self, op: Linear | Convolution, sources: list[Source], bits: int
+    ) -> tuple[Node, float]:
+        """The last node, and the one scale of its outputs."""
+        centred = _centred(op) if self._graph.function.endswith("softmax") else op
+        synapses = FirstPhase(centred, sources, bits)
+        unit = synapses.connect_outputs()
+        return synapses.readout(), unit
+
+
 def quantize_ttfs(
     graph: FloatGraph, x: Floats, widths: Widths, layers: LayerWidths = UNIFORM
 ) -> Network:
-    """Fit each layer to the float model's values on ``x``, from the spikes that really reach it."""
-    *hidden, last = (op for op in graph.ops if isinstance(op, Linear | Convolution))
-    names = [op.name for op in hidden]
-    layers.check(widths, [INPUT, *names], [*names, last.name])
-    encoding = _input_grid(graph, x, layers.window(INPUT, widths)).encoding(graph.input_shape)
-    sources: dict[str, _Source] = {INPUT: _Encoded(encoding, x)}
-    last_readers = {name: op for op in (*hidden, last) for name in op.inputs}
-    nodes = {}
-
-    def release(reader: Linear | Convolution) -> None:
-        """Keep only the nodes of layers that are read no more, since their values are large."""
-        for name in set(reader.inputs):
-            if last_readers[name] is reader and isinstance(done := sources.pop(name), _Hidden):
-                nodes[done.name] = done.node
-
-    for op in hidden:
-        _log.debug("Rounding layer %r.", op.name)
-        result = next(
-            (r.name for r in graph.readers(op.name) if isinstance(r, Activation)), op.name
-        )
-        bits, window = layers.bits(op.name, widths), layers.window(op.name, widths)
-        synapses = _Synapses(op, [sources[name] for name in op.inputs], bits)
-        sources[result] = _Hidden(synapses, _kernels_on(graph, result), window, result != op.name)
-        release(op)
-    centred = _centred(last) if graph.function.endswith("softmax") else last
-    readout, scale = _readout(
-        _Synapses(centred, [sources[name] for name in last.inputs], layers.bits(last.name, widths))
-    )
-    release(last)
-    output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
-    in_order = (nodes[op.name] for op in hidden)
-    return Network(encoding=encoding, nodes=(*in_order, readout), output=output)
+    nodes, encoding, output = Rounding(graph, widths, layers).parts(x)
+    return Network(encoding=encoding, nodes=nodes, output=output)
 
 
 def _kernels_on(graph: FloatGraph, name: str) -> list[Kernel]:
@@ -280,13 +314,3 @@ def _centred(op: Linear | Convolution) -> Linear | Convolution:
         return op
     kernels = tuple(replace(k, weights=k.weights - k.weights.mean(axis=0)) for k in op.kernels)
     return replace(op, kernels=kernels, biases=op.biases - op.biases.mean())
-
-
-def _readout(synapses: _Synapses) -> tuple[Readout | ConvReadout, float]:
-    """The last layer, and the one scale of its outputs."""
-    low = np.zeros(len(synapses.op.biases))
-    plain, least = synapses.fit.units(shared=True), synapses.least_units(low).max()
-    attempts = map(synapses.fit.round, np.maximum(_OUTPUT_UNITS[:, None] * plain, least))
-    rounded = min(attempts, key=lambda attempt: attempt.loss)
-    synapses.connect(rounded, low)
-    return synapses.readout(), float(rounded.units[0])

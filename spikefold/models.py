@@ -31,7 +31,7 @@ _WEIGHT_SUFFIXES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar"}
 _PICKLE_SUFFIXES = {".pt2", ".pkl", ".pickle", ".joblib"}
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # Left by DataParallel and torch.compile.
-_NAME_ONE = "Name an .onnx file, or torch code as path/to/file.py:name."
+_NAME_ONE = "Name an .onnx or .nir file, or torch code as path/to/file.py:name."
 _EXPORT = (
     "Save the weights alone, and name the code that builds the model:\n"
     '    torch.save(model.state_dict(), "weights.pt")\n'
@@ -41,12 +41,14 @@ _EXPORT = (
 
 def open_model(
     spec: str | PathLike[str], weights: str | PathLike[str] | None = None
-) -> "nn.Module | ModelProto":
-    """What MODEL names on the command line: an ``.onnx`` file, or what ``load_model`` takes."""
-    if Path(spec).suffix.lower() != ".onnx":
+) -> "nn.Module | ModelProto | Path":
+    """What MODEL names: an ``.onnx`` or ``.nir`` file, or what ``load_model`` takes."""
+    if (suffix := Path(spec).suffix.lower()) not in (".onnx", ".nir"):
         return load_model(spec, weights)
     if weights is not None:
         raise OptionError(f"{spec} holds its own weights. Leave out --weights.")
+    if suffix == ".nir":
+        return Path(spec).expanduser()
     from spikefold.quantize.onnx_file import read_onnx
 
     return read_onnx(Path(spec).expanduser())

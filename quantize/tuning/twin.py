@@ -14,8 +14,10 @@ from spikefold.network.exact import exact_type
 from spikefold.network.ttfs import Neurons, Synapses
 from spikefold.quantize.tuning.gradients import jittered
 from spikefold.quantize.tuning.layers import LAYERS, Encoder, Layer, Response
+from spikefold.quantize.tuning.membranes import MEMBRANE_LAYERS
 from spikefold.quantize.tuning.synapses import Weights
 
+_TWINS = LAYERS | MEMBRANE_LAYERS
 _USUAL_LANES = 64
 
 
@@ -37,13 +39,13 @@ class Twin(nn.Module):
         self._layers: list[Layer] = []
         bound = 0
         for node in network.nodes:
-            if type(node) not in LAYERS or not isinstance(node, Neurons):
+            if type(node) not in _TWINS or not isinstance(node, Neurons):
                 raise OptionError(
                     f"layer {node.name!r} is of the type {node.kind!r}, which cannot be "
                     "fine-tuned. Leave out --train."
                 )
             inputs = [spans[name] for name in node.inputs]
-            self._layers.append(LAYERS[type(node)](node, inputs))
+            self._layers.append(_TWINS[type(node)](node, inputs))
             bound = max(bound, Neurons.charges(node, (), inputs).high)
         self._dtype = torch.float32 if exact_type(bound) is np.float32 else torch.float64
         self.layers = nn.ModuleList(self._layers).to(self._dtype)

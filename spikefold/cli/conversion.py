@@ -22,6 +22,9 @@ class Conversion:
     calibrate: Path
     weights: Path | None = None
     core: str | None = None
+    steps: int | None = None
+    sequence: bool = False
+    dt: float | None = None
     weight_bits: int | None = None
     time_bits: int | None = None
     test: Path | None = None
@@ -46,6 +49,9 @@ class Conversion:
             self._source,
             calibration.x,
             core=self.core,
+            steps=self.steps,
+            sequence=self.sequence,
+            dt=self.dt,
             weight_bits=self.weight_bits,
             time_bits=self.time_bits,
             labels=calibration.y,
@@ -65,8 +71,9 @@ class Conversion:
 
     def _takes(self, shape: tuple[int, ...]) -> bool:
         from spikefold.quantize.front_ends import takes
+        from spikefold.quantize.multistep.timing import Timing
 
-        return takes(self._source, shape)
+        return takes(self._source, shape, Timing(self.steps, self.sequence, self.dt))
 
 
 def _number(option: str, text: str) -> float:

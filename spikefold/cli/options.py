@@ -16,8 +16,8 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="An .onnx file, or path/to/file.py:name, where name is a PyTorch module, or a class "
-        "or function that makes one.",
+        help="An .onnx or .nir file, or path/to/file.py:name, where name is a PyTorch module, or a "
+        "class or function that makes one.",
     ),
 ]
 Calibrate = Annotated[Path, _option("DATA", "Typical inputs: a few hundred are enough.")]
@@ -25,6 +25,11 @@ Weights = Annotated[Path | None, _option("FILE", "A state_dict to load into the 
 Core = Annotated[
     str | None, _option("C", "ttfs or folded. Unset, it is folded only for a FoldedNet.", "--core")
 ]
+Steps = Annotated[
+    int | None, _option("T", "The time steps for which a spiking model sees each sample.")
+]
+Frames = Annotated[bool, Option("--sequence", help="Each sample holds a frame for each step.")]
+Dt = Annotated[float | None, _option("S", "A NIR file's time step. Unset, it is 0.0001.", "--dt")]
 WeightBits = Annotated[
     int | None, _option("N", "2 to 8. Unset, it is 4 (folded: 6), raised if need be.")
 ]
