@@ -57,7 +57,8 @@ class Intake(wiring.Component):
 
         busy_next = []
         for bank in range(shape.banks):
-            times = [code[: shape.time_bits] for code in list(codes)[bank :: shape.banks]]
+            places = shape.dealt(shape.codes_per_beat)[bank :: shape.banks].tolist()
+            times = [codes[place][: shape.time_bits] for place in places]
             layout = data.ArrayLayout(len(times[0]), slots)
             held_times, pending_times = (Signal(layout, reset_less=True) for _ in range(2))
             fires, pending = Signal(slots), Signal(slots)

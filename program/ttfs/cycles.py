@@ -37,10 +37,14 @@ class Timeline:
     """The cycles from the end of the layer before, or from the first beat, to each one's end."""
 
 
+def dealt(codes: Integers, shape: Shape) -> Integers:
+    """A frame's codes in whole beats, as intake deals them to the banks."""
+    return pad_columns(codes, shape.codes_per_beat)[:, shape.dealt(codes.shape[1])]
+
+
 def intake_cycles(codes: Integers, shape: Shape) -> Cycles:
     """A beat takes a cycle for each spike of its fullest bank, and at least one."""
-    fires = pad_columns(codes != 0, shape.codes_per_beat)
-    slots = fires.reshape(len(codes), -1, shape.codes_per_beat // shape.banks, shape.banks)
+    slots = (codes != 0).reshape(len(codes), -1, shape.codes_per_beat // shape.banks, shape.banks)
     return slots.sum(axis=2).max(axis=2).clip(min=1).sum(axis=1)
 
 
@@ -151,8 +155,9 @@ class _Chain(_Stages):
             self.admitted = self.began + 2
         elif len(self.freed) >= 2 * layers:
             self.admitted = np.maximum(self.admitted, self.freed[-2 * layers] + 1)
-        self.admitted = self.admitted + intake_cycles(spikes[INPUT], self.shape)
-        yield spikes[INPUT], self.admitted + 2
+        codes = dealt(spikes[INPUT], self.shape)
+        self.admitted = self.admitted + intake_cycles(codes, self.shape)
+        yield codes, self.admitted + 2
 
 
 class _Gathering(_Stages):

@@ -13,6 +13,10 @@ def make_images(schedule: Schedule, shape: Shape) -> list[Image]:
     routines, program = schedule.routines, schedule.program(shape)
     zeros = np.zeros((1, shape.banks, shape.lanes), np.int8)
     blocks = [patch.weights(shape.lanes) for routine in routines for patch in routine.patches]
+    if not shape.gathers:
+        for rows in blocks[: len(routines[0].patches)]:
+            inputs = rows.reshape(-1, shape.lanes)
+            inputs[:] = inputs[shape.dealt(len(inputs))[: len(inputs)]]
     offset_binary = np.concatenate([zeros, *blocks]).view(np.uint8) + (1 << shape.weight_bits - 1)
     neurons = zip(*(routine.tiling.neurons() for routine in routines), strict=True)
     images = [

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from spikefold.network import membrane, ttfs
 from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
@@ -136,6 +139,15 @@ class Shape(Capacity):
     @property
     def codes_per_beat(self) -> int:
         return self.port_bits // self.code_bits
+
+    def dealt(self, codes: int) -> NDArray[np.int64]:
+        """With no spike memory: the input that takes each place in the banks, for whole beats.
+
+        Each word of a beat is turned one bank further than the last. It costs only wiring, and
+        keeps the columns of an image whose width is a multiple of ``banks`` out of a single bank.
+        """
+        word, bank = np.divmod(np.arange(codes + -codes % self.codes_per_beat), self.banks)
+        return word * self.banks + (bank + word % (self.codes_per_beat // self.banks)) % self.banks
 
     @property
     def digit_bits(self) -> tuple[int, ...]:

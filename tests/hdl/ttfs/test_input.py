@@ -10,7 +10,7 @@ from spikefold.hdl.ttfs.intake import Intake
 from spikefold.hdl.ttfs.sequencer import Sequencer
 from spikefold.hdl.ttfs.store import Store
 from spikefold.program.ttfs import descriptors
-from spikefold.program.ttfs.cycles import intake_cycles
+from spikefold.program.ttfs.cycles import dealt, intake_cycles
 from spikefold.sim.streams import Sink, Source, random_stalls
 from tests.hdl.bench import cycle, read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
@@ -32,9 +32,12 @@ async def intake_passes_on_each_spike_once(dut):
             for bank in np.flatnonzero(times):
                 got[indices[bank] * shape.banks + bank] += times[bank]
             closed = read(dut.spikes_close)
-        assert got.tolist() == [*codes[0], 0, 0, 0]
+        assert got.tolist() == dealt(codes, shape)[0].tolist()
         if not stalls:
-            assert cycle() - source.packets[-1].first == intake_cycles(codes, shape)[0] + 2
+            assert (
+                cycle() - source.packets[-1].first
+                == intake_cycles(dealt(codes, shape), shape)[0] + 2
+            )
 
 
 @pytest.mark.parametrize(
