@@ -4,20 +4,24 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
-from typing import Self
+from typing import Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spikefold.host.channel import Channel, ContactLost, Request
+from spikefold.host.teaching import Teaching
 from spikefold.host.transport import Transport
 from spikefold.network import INPUT, Network
 from spikefold.network.batches import Samples
 from spikefold.network.encoding import Floats
-from spikefold.network.errors import LinkError, OptionError, VerificationError
+from spikefold.network.errors import CapacityError, LinkError, OptionError, VerificationError
+from spikefold.network.learning import Lesson, Options
 from spikefold.network.node import Integers
 from spikefold.program.image import HeldPackets, packets
+from spikefold.program.learning import LearningCapacity
 from spikefold.program.wire import Identity, Operation, Reply
 
 logger = logging.getLogger(__name__)
@@ -157,6 +161,50 @@ class Device:
             layers[node.name] = np.concatenate([np.empty((0, cut.outputs), _OUTPUT), *outputs])
         return layers
 
+    def learn(
+        self, x: Samples, labels: ArrayLike | None = None, **options: Unpack[Options]
+    ) -> Network:
+        """The same as ``spikefold.learn`` of the loaded network, with the updates made by the core.
+
+        The result is read back from the board, and stays loaded. A call that fails changes nothing.
+        """
+        return self.teach(Lesson.prepare(self._loaded().network, x, labels, **options))
+
+    def teach(self, lesson: Lesson) -> Network:
+        """Load a lesson's network if need be, and learn. A board that is reset starts it again."""
+        capacity = self.identity.capacity
+        if not isinstance(capacity, LearningCapacity):
+            raise CapacityError(
+                f"{self._transport.name} holds a design that cannot learn. "
+                "Make one with `spikefold generate --learning`."
+            )
+        capacity.check(lesson.network)
+        teaching = Teaching(capacity, self.identity.link, lesson)
+        earlier = self._program
+        try:
+            if earlier is None or earlier.network is not lesson.network:
+                self.load(lesson.network)
+            learned = self._compile(lesson.outcome(self._taught(self._loaded(), teaching)))
+        finally:
+            self._program = earlier
+        with self._held.sending(learned.packets):  # The board has just shown that it holds them.
+            self._program = learned
+        return learned.network
+
+    def _taught(self, program: _Program, teaching: Teaching) -> Integers:
+        exchange = partial(self._channel.exchange, identity=self.identity)
+        recoveries = 0
+        while True:
+            try:
+                self._install(program)
+                self._held.clear()  # From here on, the weights are no longer the program's.
+                self._tally = _Tally()
+                for reply, samples in teaching.updates(exchange):
+                    self._tally.add(reply, samples)
+                return teaching.weights(exchange)
+            except ContactLost as error:
+                self._recover(error, recoveries := recoveries + 1)
+
     def _loaded(self) -> _Program:
         if self._program is None:
             raise OptionError("the device holds no network. Call load(network) first.")
@@ -209,10 +257,14 @@ class Device:
                     yield reply
                 return
             except ContactLost as error:
-                was_claimed, self._claimed = self._claimed, False
-                if not was_claimed or (recoveries := recoveries + 1) > _MOST_RECOVERIES:
-                    raise LinkError(self._advice(error)) from None
-                logger.info("Lost contact with %s: loading it again", self._transport.name)
+                self._recover(error, recoveries := recoveries + 1)
+
+    def _recover(self, error: ContactLost, attempt: int) -> None:
+        """Have the next installation claim the board anew, or give up."""
+        was_claimed, self._claimed = self._claimed, False
+        if not was_claimed or attempt > _MOST_RECOVERIES:
+            raise LinkError(self._advice(error)) from None
+        logger.info("Lost contact with %s: loading it again", self._transport.name)
 
     def _install(self, program: _Program) -> None:
         """Send the packets that the board lacks."""

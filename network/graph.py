@@ -86,7 +86,8 @@ class Network:
     """The network whose first layers these are, if :meth:`until` made this one."""
 
     def __post_init__(self) -> None:
-        if len({node.core for node in self.nodes}) != 1:
+        cores = {node.core for node in self.nodes[:-1]}
+        if len(cores | {last.follows or last.core for last in self.nodes[-1:]}) != 1:
             raise ModelError("a network needs at least one layer, and all of them for one core.")
         agree = all(getattr(node, "steps", self.steps) == self.steps for node in self.nodes)
         if not (agree and self.steps in range(1, MOST_STEPS + 1)):
@@ -117,7 +118,7 @@ class Network:
 
     @property
     def core(self) -> str:
-        return self.nodes[0].core
+        return self.nodes[-1].core
 
     @property
     def outputs(self) -> int:

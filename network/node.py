@@ -41,6 +41,8 @@ class Node(ABC):
     """The type's name in a ``.spk`` file."""
     core: ClassVar[str]
     """The core that runs it."""
+    follows: ClassVar[str | None] = None
+    """The core whose layers come before it, if it is a last layer that needs another core."""
     spiking: ClassVar[bool] = False
     """Whether its values are spike times, with 0 for silence."""
 

@@ -20,6 +20,7 @@ from spikefold.network.folded import InputLayer, LoopLayer, OutputLayer
 from spikefold.network.graph import Network, Output
 from spikefold.network.membrane import LeakyReadout, LifConv, LifDense
 from spikefold.network.node import Node
+from spikefold.network.plastic import Plastic
 from spikefold.network.ttfs import Dense, Readout
 
 VERSION = 1
@@ -29,6 +30,7 @@ NODE_TYPES: dict[str, type[Node]] = {
         *(Dense, Readout, Conv, ConvReadout),
         *(LifDense, LifConv, LeakyReadout),
         *(InputLayer, LoopLayer, OutputLayer),
+        Plastic,
     )
 }
 

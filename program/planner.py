@@ -39,6 +39,7 @@ def plan(
     if goal not in GOALS:
         raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
     cores = {network.core for network in networks}
+    cores -= {network.nodes[-1].follows for network in networks}  # One that another core includes.
     if len(cores) != 1:
         raise OptionError("a design takes one or more networks, all converted for the same core.")
     kind = CORES[cores.pop()]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         ToolError,
         VerificationError,
     )
+    from spikefold.network.learning import learn
     from spikefold.quantize import convert
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "connect",
     "convert",
     "generate",
+    "learn",
     "load",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "connect": "devices",
     "convert": "quantize",
     "generate": "generation",
+    "learn": "network.learning",
     "load": "network",
 }
 

@@ -15,6 +15,7 @@ from spikefold.boards.rtl import BoardSetup
 from spikefold.design import Design
 from spikefold.network import Network, load
 from spikefold.network.errors import CapacityError, OptionError, OutputError
+from spikefold.network.prototypes import add_plastic_layer, plastic_layer
 from spikefold.network.spk import serialize
 from spikefold.outputs import check_writable, replace_files
 from spikefold.program.manifest import FILE_NAME, Manifest
@@ -36,6 +37,7 @@ def generate(
     clock: float | None = None,
     baud: int | None = None,
     prefix: str | None = None,
+    learning: bool = False,
 ) -> Design:
     """Write a design that runs each of the networks, which may be given as ``.spk`` paths.
 
@@ -44,6 +46,7 @@ def generate(
     ``banks`` override the planner. ``out`` must be new, empty or an earlier design.
 
     The board ``"generic"`` exports the core as IP, with ``prefix`` on the name of every module.
+    ``learning`` makes room for the plastic layer that ``learn`` would add to each network.
     """
     target = Target.checked(
         board=board,
@@ -55,7 +58,7 @@ def generate(
         baud=baud,
         prefix=prefix,
     )
-    return target.generate(networks)
+    return target.generate(networks, learning=learning)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,9 +96,10 @@ class Target:
         _earlier_digests(Path(out))
         return cls(setup=setup, folder=Path(out), goal=goal, lanes=lanes, banks=banks)
 
-    def generate(self, sources: Source | Sequence[Source]) -> Design:
+    def generate(self, sources: Source | Sequence[Source], *, learning: bool = False) -> Design:
         networks, setup = _by_file_name(sources), self.setup
-        chosen = self._plan(list(networks.values()))
+        fixed = [net for net in networks.values() if learning and plastic_layer(net) is None]
+        chosen = self._plan([*networks.values(), *map(add_plastic_layer, fixed)])
         logger.info("Generating the %s core for %s", chosen.capacity.core, setup.chip.name)
         texts = setup.files(networks, chosen.capacity, chosen.link)
         files = {name: serialize(network) for name, network in networks.items()}

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from spikefold.cli import designs, inference, networks, pipeline, ports
+from spikefold.cli import designs, inference, learning, networks, pipeline, ports, sweeps
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (
@@ -22,8 +22,10 @@ for _command in (
     designs.build,
     designs.flash,
     inference.infer,
+    learning.learn,
     ports.devices,
     ports.serve,
+    sweeps.explore,
 ):
     app.command()(_command)
 

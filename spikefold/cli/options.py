@@ -59,6 +59,8 @@ PortBaud = Annotated[int | None, _option("N", "A port's rate. Unset, the usual a
 Data = Annotated[
     Path, _option("DATA", "An .npz, .npy, IDX or CSV file, or a folder of images.", "--data")
 ]
+GOLDEN = "golden"
+Device = Annotated[str, _option("golden|sim:DIR|PORT", "A model, a virtual or a real board.")]
 LIMIT = "Use a file's first N samples, or N spread over a folder's classes."
 Simulator = Annotated[str, _option("S", "icarus or verilator.")]
 Seed = Annotated[

@@ -10,7 +10,8 @@ from spikefold.sim.verification import verify
 
 _UNCHECKED_MEMORY = re.compile(
     r"""\(\*\ no_rw_check .*?
-        if\ \((?P<writing>[^\n]+)\)\n\ +(?P<memory>[^\s\[]+\ ?)\[(?P<written>[^\n]+)\]\ <=.*?
+        if\ \((?P<writing>[^\n]+)\)\n\ +(?P<memory>[^\s\[]+\ ?)\[(?P<written>[^\n]+?)\]
+        (?:\[\d+:\d+\])?\ <=.*?
         \ (?P<clocked><)?=\ (?P<value>(?P=memory)\[(?P<read>[^\n]+)\]);""",
     re.DOTALL | re.VERBOSE,
 )

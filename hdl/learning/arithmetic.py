@@ -1,0 +1,64 @@
+"""Selecting and adding, spelled so as to take few LUTs."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from amaranth import Cat, Module, Mux, Signal, Value
+
+from spikefold.hdl.pipeline import delayed
+
+_CHAIN_BITS = 32
+
+
+def one_of(m: Module, options: Sequence[Value], chosen: Value, *, lean: bool) -> Value:
+    """The option whose bit of ``chosen`` was set, a cycle later.
+
+    With ``lean``, each option has a register, which is cleared unless it is chosen. Then one LUT
+    merges four, where a multiplexer takes up to four. That suits chips whose flip-flops use no LUT.
+    """
+    gated = [Mux(bit, option, 0) for option, bit in zip(options, chosen, strict=True)]
+    shape = reduce(operator.or_, options).shape()
+    registers = []
+    for term in gated if lean else [reduce(operator.or_, gated)]:
+        registers.append(Signal(shape, reset_less=True, name="option"))
+        m.d.sync += registers[-1].eq(term)
+    return reduce(operator.or_, registers)
+
+
+def side_by_side(
+    operation: Callable[[Value, Value], Value], a: Sequence[Value], b: Sequence[Value]
+) -> list[Value]:
+    """Several sums or differences of one width, none of which carries or borrows out of it.
+
+    They share carry chains, since starting and ending one takes as many LUTs as four of its bits.
+    """
+    width = len(a[0])
+    count = max(_CHAIN_BITS // width, 1)
+    results = []
+    for start in range(0, len(a), count):
+        part = slice(start, start + count)
+        chain = operation(Cat(a[part]), Cat(b[part]))
+        results += [chain.word_select(n, width) for n in range(len(a[part]))]
+    return results
+
+
+def city_block(m: Module, a: Sequence[Value], b: Sequence[Value], *, zero: Value) -> Value:
+    """Σ|a − b| of signed values, less one for each a below its b. It takes two cycles, and one for
+    each halving.
+
+    ``zero`` is a signal that is low whenever the result matters. It parts the terms in a chain,
+    which synthesis would cut up again at a constant.
+    """
+    # Swapping the signs makes the comparison an unsigned one. The top bit says that a ≥ b.
+    gaps = side_by_side(
+        operator.sub,
+        [Cat(x[:-1], y[-1], 1) for x, y in zip(a, b, strict=True)],
+        [Cat(y[:-1], x[-1], zero) for x, y in zip(a, b, strict=True)],
+    )
+    gaps = [delayed(m, gap) for gap in gaps]
+    terms = [delayed(m, Mux(gap[-1], gap[:-1], ~gap[:-1])) for gap in gaps]
+    while len(terms) > 1:
+        evens, odds = [Cat(t, 0) for t in terms[::2]], [Cat(t, zero) for t in terms[1::2]]
+        terms = [delayed(m, total) for total in side_by_side(operator.add, evens, odds)]
+    return terms[0]

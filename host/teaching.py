@@ -1,0 +1,85 @@
+"""Taking a board through a lesson, so that each sample is learned from exactly once."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from spikefold.host.channel import ContactLost, Request
+from spikefold.network.errors import OptionError
+from spikefold.network.learning import Lesson
+from spikefold.network.node import Integers
+from spikefold.program.image import packets
+from spikefold.program.learning import LearningCapacity, commands
+from spikefold.program.link import LinkCapacity
+from spikefold.program.wire import Operation, Reply
+
+Exchange = Callable[[Iterable[Request]], Iterator[Reply]]
+
+# In a request. A channel is at most 64 requests ahead, so the board's count stays within half of
+# its range from the host's.
+_MOST_SAMPLES = 7
+_PACKED_AT_ONCE = 32  # Requests.
+_WORD = np.dtype("<i4")
+
+
+class Teaching:
+    """Each sample carries its step in the lesson. The core learns only from the step that it is
+    waiting for, and answers with its count, so a repeat and an early arrival both do nothing."""
+
+    def __init__(self, capacity: LearningCapacity, link: LinkCapacity, lesson: Lesson) -> None:
+        self._capacity, self._link, self._lesson = capacity, link, lesson
+        self._arrangement = capacity.arrangement(lesson.network)
+        self._places = capacity.places(lesson.network)
+        self._cycles = capacity.cycle_bound(lesson.network)
+        paired = self._places[: lesson.layer.prototypes]
+        if not (lesson.law.competes or lesson.taught or (paired == range(len(paired))).all()):
+            raise OptionError(
+                f"with no labels, the {lesson.law} law pairs each neuron with an input, and this "
+                "core gives a convolution's spikes in another order. Give labels or signals."
+            )
+
+    def updates(self, exchange: Exchange) -> Iterator[tuple[Reply, int]]:
+        """The whole lesson, on a board that holds its network. Yields each reply that brought
+        progress, and its number of samples."""
+        settings = packets([self._capacity.settings(self._lesson.network)], self._link.port_bytes)
+        deque(exchange([Request(Operation.LOAD, list(settings))]), maxlen=0)  # It zeroes the count.
+        done = 0
+        while done < len(self._lesson.codes):
+            resumed = sent = done
+            for reply in exchange(self._requests(resumed)):
+                counts = np.frombuffer(reply.body, _WORD)
+                half = commands.STEPS // 2
+                ahead = (int(counts[-1]) - done + half) % commands.STEPS - half
+                if ahead > 0:
+                    done += ahead
+                    yield reply, len(counts)
+                if done < (sent := sent + len(counts)):
+                    break  # It overtook a request that was lost, so go on from the board's count.
+            if not resumed < done <= len(self._lesson.codes):
+                raise ContactLost("miscounts its updates")
+
+    def weights(self, exchange: Exchange) -> Integers:
+        """Read the plastic layer back."""
+        layer, link = self._lesson.layer, self._link
+        reads = commands.read_commands(self._capacity, layer, self._places)
+        count = link.samples_per_request(link.port_bytes, layer.prototypes)
+        replies = exchange(self._runs(reads, count, layer.prototypes))
+        columns = np.frombuffer(b"".join(reply.body for reply in replies), _WORD)
+        return columns.reshape(layer.fan_in, layer.prototypes).T
+
+    def _requests(self, start: int) -> Iterator[Request]:
+        def packed(first: int, size: int) -> list[bytes]:
+            part = slice(first, first + size)
+            rows = commands.learning_samples(self._capacity, self._arrangement, self._lesson, part)
+            return [row.tobytes() for row in rows]
+
+        count = min(self._link.samples_per_request(len(packed(0, 1)[0]), 1), _MOST_SAMPLES)
+        for first in range(start, len(self._lesson.codes), count * _PACKED_AT_ONCE):
+            yield from self._runs(packed(first, count * _PACKED_AT_ONCE), count, 1)
+
+    def _runs(self, samples: list[bytes], count: int, outputs: int) -> Iterator[Request]:
+        for start in range(0, len(samples), count):
+            some = samples[start : start + count]
+            reply_bytes = len(some) * outputs * _WORD.itemsize
+            yield Request(Operation.RUN, some, reply_bytes, len(some) * self._cycles)

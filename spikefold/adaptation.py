@@ -1,0 +1,72 @@
+"""One pass of learning over a data set, on the golden model or a device, and its figures."""
+
+import logging
+from fractions import Fraction
+from typing import Any, Unpack
+
+import numpy as np
+
+from spikefold.data import Data, accuracy
+from spikefold.devices import connect, design_folder
+from spikefold.network import Network
+from spikefold.network.errors import OptionError
+from spikefold.network.learning import Lesson, Options
+from spikefold.network.prototypes import name_prototypes, plastic_layer
+from spikefold.program.manifest import Manifest
+
+logger = logging.getLogger(__name__)
+
+
+def parse_rate(text: str) -> tuple[float, float]:
+    """``1/32``, ``0.125`` or ``1/8,1/128`` as a first and a last rate."""
+    first, comma, last = text.partition(",")
+    try:
+        return _number(first), _number(last if comma else first)
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise OptionError(f"--rate takes a number such as 1/32, or two, not {text!r}.") from None
+
+
+def _number(text: str) -> float:
+    return float(Fraction(text) if "/" in text else text)
+
+
+def adapt(
+    network: Network,
+    data: Data,
+    *,
+    address: str | None,
+    baud: int | None,
+    unsupervised: bool,
+    shuffle: bool,
+    **options: Unpack[Options],
+) -> tuple[Network, dict[str, Any]]:
+    """The learned network, and what ``learn --json`` prints. No ``address`` is the golden model."""
+    if shuffle:
+        order = np.random.default_rng(0).permutation(len(data.x))
+        data = Data(data.x[order], None if data.y is None else data.y[order])
+    labels = None if unsupervised else data.y
+    lesson = Lesson.prepare(network, data.x, labels, **options)  # Before any board is opened.
+    logger.info("Learning from %s samples", f"{len(lesson.codes):,}")
+    cycles = None
+    if address is None:
+        learned = lesson.on_golden()
+    else:
+        if folder := design_folder(address, baud):
+            Manifest.read(folder).capacity.check(lesson.network)
+        with connect(address, baud) as device:
+            learned, cycles = device.teach(lesson), device.latency_cycles
+    if unsupervised and data.y is not None and lesson.law.competes:
+        learned = name_prototypes(learned, data.x, data.y)
+
+    def score(model: Network) -> float | None:
+        layer = plastic_layer(model)
+        return None if layer and not layer.named else accuracy(model.run(data.x), data.y)
+
+    return learned, {
+        "law": str(lesson.law),
+        "samples": len(lesson.codes),
+        "prototypes": lesson.layer.prototypes,
+        "accuracy_before": score(network),
+        "accuracy": score(learned),
+        "step_cycles": cycles,
+    }

@@ -1,0 +1,86 @@
+"""The command that adapts a network."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from spikefold.cli import options
+from spikefold.cli.terminal import progress, show
+
+
+def learn(
+    net: options.Net,
+    data: options.Data,
+    out: Annotated[Path, Option("--out", "-o", metavar="NET2", help="The .spk file to write.")],
+    law: Annotated[
+        str | None,
+        Option(
+            "--law",
+            metavar="LAW",
+            help="hebbian, competitive, differential-hebbian or differential-competitive. Unset, "
+            "it is the one that NET last learned by, or else competitive.",
+        ),
+    ] = None,
+    rate: Annotated[
+        str | None,
+        Option(metavar="C[,C]", help="A power of two such as 1/32, or a first and a last one."),
+    ] = None,
+    prototypes: Annotated[
+        int | None, Option(metavar="N", min=1, help="For a new plastic layer. Unset, it is 100.")
+    ] = None,
+    over: Annotated[
+        str | None,
+        Option(metavar="LAYER", help="What a new layer reads. Unset, the last spiking layer."),
+    ] = None,
+    unsupervised: Annotated[
+        bool, Option("--unsupervised", help="Use labels only to name the prototypes afterwards.")
+    ] = False,
+    shuffle: Annotated[
+        bool, Option("--shuffle", help="Mix the samples first, always in the same way.")
+    ] = False,
+    device: options.Device = options.GOLDEN,
+    baud: options.PortBaud = None,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help=options.LIMIT)] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Learn from data in a plastic last layer, on the golden model or a board."""
+    from spikefold.adaptation import adapt, parse_rate
+    from spikefold.data import Wanted, load_data
+    from spikefold.network import load
+    from spikefold.network.errors import OptionError
+    from spikefold.network.spk import check_replaceable
+    from spikefold.outputs import check_writable
+
+    if baud and device == options.GOLDEN:
+        raise OptionError("--baud is for a serial port. Name the port with --device.")
+    with progress():
+        check_writable(out.parent)
+        check_replaceable(out)
+        network = load(net)
+        learned, figures = adapt(
+            network,
+            load_data(data, limit, Wanted.by(network)),
+            address=None if device == options.GOLDEN else device,
+            baud=baud,
+            unsupervised=unsupervised,
+            shuffle=shuffle,
+            law=law,
+            rate=None if rate is None else parse_rate(rate),
+            prototypes=prototypes,
+            over=over,
+        )
+        learned.save(out)
+    show(
+        {"network": out, **figures}, *_lines(figures), f"Wrote {out}: {learned!r}", as_json=as_json
+    )
+
+
+def _lines(figures: dict[str, Any]) -> list[str]:
+    templates = {
+        "samples": "Learned from {samples:,} samples by the {law} law ({prototypes:,} prototypes)",
+        "accuracy_before": "Accuracy on them before: {accuracy_before:.2%}",
+        "accuracy": "Accuracy on them now: {accuracy:.2%}. Test on other data with `infer`.",
+        "step_cycles": "A learning step: {step_cycles:,.1f} cycles",
+    }
+    return [line.format(**figures) for key, line in templates.items() if figures[key] is not None]
