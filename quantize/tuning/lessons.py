@@ -38,10 +38,12 @@ class Lessons:
             )
         for _ in network.chunks(self.raw):  # Encoding refuses NaNs, and data on another scale.
             pass
-        answers = self.answers(np.arange(len(self.raw))) if y is None or distill else None
+        answers = self._answers(np.arange(len(self.raw))) if y is None or distill else None
         self.task = choose_task(network, standard, y, answers, distill)
         self.held_out = _last_of_each(self.task.strata())
         self.trained = np.delete(np.arange(len(self.raw)), self.held_out)
+        theirs = self._answers(self.held_out) if answers is None else answers[self.held_out]
+        self.float_error = self.task.error(theirs, self.held_out)
 
     def inputs(self, chosen: Indices) -> Floats:
         """As the model takes them."""
@@ -53,8 +55,7 @@ class Lessons:
         stride = batch * max(1, _BLOCK_VALUES // self._encoding.size // batch)
         return (chosen[start : start + stride] for start in range(0, len(chosen), stride))
 
-    def answers(self, chosen: Indices) -> NDArray[Any]:
-        """The float model's."""
+    def _answers(self, chosen: Indices) -> NDArray[Any]:
         return np.concatenate([self._teacher(self.inputs(part)) for part in self.blocks(chosen)])
 
 

@@ -36,8 +36,11 @@ class Weights(nn.Module):
     def forward(self) -> Tensor:
         return through(self.latent, (self.latent.detach() * self.top).round_())
 
-    def constrain(self) -> None:
-        self.latent.detach().clamp_(-1 - 0.49 / self.top, 1 - 0.51 / self.top)
+    def constrain(self, pull: float) -> None:
+        """A weight between two integers would flip to the end, so it is drawn to the nearer."""
+        latent = self.latent.detach().clamp_(-1 - 0.49 / self.top, 1 - 0.51 / self.top)
+        if pull:
+            latent.lerp_((latent * self.top).round_().div_(self.top), min(pull * self.top, 1))
 
 
 class Charges(nn.Module, ABC):

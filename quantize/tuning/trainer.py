@@ -22,8 +22,10 @@ from spikefold.quantize.tuning.twin import Twin
 
 _log = logging.getLogger(__name__)
 
-_USUAL_WORK, _USUAL_PRICE = 0.6, 2.0
+_USUAL_WORK, _USUAL_PRICE = 0.6, 5.0
 _WARM_UP = 0.05
+_PULL = 0.3
+"""At the end of a run, as a share of the learning rate. It grows from 0 in the second half."""
 
 
 class Score(NamedTuple):
@@ -98,7 +100,7 @@ class Trainer:
                 loss.backward()
                 self._optimizer.step()
                 self._optimizer.zero_grad()
-                self.twin.constrain()
+                self.twin.constrain(_PULL * tuning.rate * pace * max(2 * progress - 1, 0))
 
     @torch.no_grad()
     def score(self) -> Score:

@@ -54,7 +54,7 @@ class Twin(nn.Module):
         dense = all(isinstance(node, Synapses) for node in readers)
         self.encoder = Encoder(network.encoding, each=dense and not network.sequence)
         self.gain = nn.Parameter(torch.zeros(()))
-        self._bounded = [m for m in self.modules() if isinstance(m, Weights | Encoder)]
+        self._weights = [module for module in self.modules() if isinstance(module, Weights)]
 
         # A spike takes a cycle to be put in order, and one more for each tile that it reaches.
         self._costs = dict.fromkeys(spans, 1.0)
@@ -96,10 +96,14 @@ class Twin(nn.Module):
             sum(work[1:], work[0]),
         )
 
-    def constrain(self) -> None:
-        """Bring the parameters back into their ranges. Call it after each step of training."""
-        for module in self._bounded:
-            module.constrain()
+    def constrain(self, pull: float = 0.0) -> None:
+        """Bring the parameters back into their ranges. Call it after each step of training.
+
+        Each weight moves towards its integer, by ``pull`` for each unit that it is away.
+        """
+        self.encoder.constrain()
+        for weights in self._weights:
+            weights.constrain(pull)
 
     def export(self) -> Network:
         network = self._network

@@ -34,8 +34,7 @@ def fine_tune(network: Network, lessons: Lessons, tuning: Tuning) -> Verdict:
     """``network`` takes raw data, as ``lessons`` holds it."""
     trainer = Trainer(network, lessons, tuning)
     plain, tuned = trainer.plain, trainer.run()
-    task, held_out = lessons.task, lessons.held_out
-    float_error = task.error(lessons.answers(held_out), held_out)
+    task, held_out, float_error = lessons.task, lessons.held_out, lessons.float_error
     record = {
         "measure": task.measure,
         "samples": len(held_out),
