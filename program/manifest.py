@@ -15,6 +15,7 @@ from spikefold.program.link import LinkCapacity
 
 VERSION = 1
 FILE_NAME = "manifest.json"
+GENERIC = "generic"
 PREFIX, PREFIX_PATTERN = "spikefold", re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 _KEY = "spikefold_design"  # It holds the version, and tells this manifest from other tools'.
@@ -51,6 +52,11 @@ class Manifest:
         for path in map(PurePosixPath, [*self.networks, *self.digests]):
             if str(path.parent) not in (".", "networks", "rtl") or not path.suffix:
                 raise ValueError(f"{path} is not a file in the folder, networks/ or rtl/")
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether the design is exported Verilog, which has no top level and no bitstream."""
+        return self.board == {"name": GENERIC}
 
     def to_json(self) -> str:
         return json.dumps({_KEY: VERSION, "core": self.capacity.core} | asdict(self), indent=2)

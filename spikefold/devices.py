@@ -10,17 +10,22 @@ from spikefold.program.manifest import Manifest
 VIRTUAL = "sim:"
 
 
-def connect(address: str | os.PathLike[str], baud: int | None = None) -> Device:
+def connect(
+    address: str | os.PathLike[str], baud: int | None = None, *, simulator: str | None = None
+) -> Device:
     """Open ``"sim:DIR"``, the virtual board of a design folder, or a serial port.
 
-    With no ``baud``, the usual rates are tried on a port.
+    With no ``baud``, the usual rates are tried on a port. A virtual board's ``simulator`` is
+    ``"cxxrtl"``, or ``"verilator"`` for long runs.
     """
     address = os.fspath(address)
     if (folder := design_folder(address, baud)) is None:
+        if simulator is not None:
+            raise OptionError(f"a simulator is for a {VIRTUAL}DIR device, and {address} is a port.")
         return open_serial(address, baud)
     from spikefold.sim.virtual import open_virtual  # A host with a real board needs no tools.
 
-    return open_virtual(folder)
+    return open_virtual(folder, simulator)
 
 
 def design_folder(address: str, baud: int | None) -> Path | None:

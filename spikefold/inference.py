@@ -39,15 +39,22 @@ def on_golden(network: Network, data: Data) -> Inference:
     return Inference(outputs, _scores(outputs, data) | figures)
 
 
-def on_device(network: Network, data: Data, address: str, baud: int | None = None) -> Inference:
+def on_device(
+    network: Network,
+    data: Data,
+    address: str,
+    baud: int | None = None,
+    *,
+    simulator: str | None = None,
+) -> Inference:
     """``link_us`` is the time that a sample takes on the line: by the clock on a serial port,
     and from the bytes and the design's baud rate on a virtual board."""
     for _ in network.chunks(data.x):  # Refuses bad data before a board is compiled or loaded.
         pass
     if folder := design_folder(address, baud):
-        device, outputs, seconds = _run_virtual(network, data.x, folder)
+        device, outputs, seconds = _run_virtual(network, data.x, folder, simulator)
     else:
-        with connect(address, baud) as device:
+        with connect(address, baud, simulator=simulator) as device:
             _load(device, network, data.x)
             start = time.perf_counter()
             outputs = device.run(data.x)
@@ -69,12 +76,14 @@ def on_device(network: Network, data: Data, address: str, baud: int | None = Non
     return Inference(outputs, _scores(outputs, data) | figures)
 
 
-def _run_virtual(network: Network, x: NDArray[Any], folder: Path) -> tuple[Device, Floats, float]:
+def _run_virtual(
+    network: Network, x: NDArray[Any], folder: Path, simulator: str | None
+) -> tuple[Device, Floats, float]:
     from spikefold.sim.virtual import VirtualBoard  # A host with a real board needs no tools.
 
     manifest = Manifest.read(folder)
     manifest.capacity.check(network)
-    line = _CountingTransport(VirtualBoard(folder))
+    line = _CountingTransport(VirtualBoard(folder, simulator))
     with Device(line) as device:
         _load(device, network, x)
         line.sent = line.received = 0

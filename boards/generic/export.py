@@ -16,9 +16,7 @@ from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
 from spikefold.program.chip import ECP5, Chip, Resources
 from spikefold.program.link import LinkCapacity
-from spikefold.program.manifest import PREFIX, PREFIX_PATTERN
-
-GENERIC = "generic"
+from spikefold.program.manifest import GENERIC, PREFIX, PREFIX_PATTERN
 
 _CLOCK_MHZ, _MOST_CLOCK_MHZ = 100, 1000
 _BAUD = 3_000_000

@@ -45,11 +45,11 @@ class VirtualBoard:
     """The design in ``folder``, attached at its link's byte streams, where a byte can cross in
     each cycle. It is clocked only while the host waits, and ``cycles`` is its time."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
+    def __init__(self, folder: str | PathLike[str], simulator: str | None = None) -> None:
         self.name = f"sim:{folder}"
         self.cycles = 0
         self._clock_hz = Manifest.read(folder).clock_hz
-        self._library = _open_library(compile_board(Path(folder)))
+        self._library = _open_library(compile_board(Path(folder), simulator))
         self._input = bytearray()
         self._output = ctypes.create_string_buffer(4096)
         self._power_on()
@@ -88,6 +88,6 @@ class VirtualBoard:
         self._power_off()
 
 
-def open_virtual(folder: str | PathLike[str]) -> Device:
+def open_virtual(folder: str | PathLike[str], simulator: str | None = None) -> Device:
     """Connect to a design's virtual board. The first use of a design compiles it."""
-    return Device(VirtualBoard(folder))
+    return Device(VirtualBoard(folder, simulator))

@@ -37,8 +37,8 @@ class PinBoard:
         self.idle = False
         """Whether nothing will happen until the host writes."""
 
-        self._links = links = load_library(compile_board(Path(folder)))
         self._tops = tops = load_library(compile_pins(Path(folder)))
+        self._links = links = load_library(compile_board(Path(folder)))
         pointer = ctypes.c_void_p
         links.board_create.restype = tops.pins_create.restype = pointer
         links.board_destroy.argtypes = tops.pins_destroy.argtypes = (pointer,)

@@ -1,11 +1,7 @@
-// Clocks a link's CXXRTL model, and moves bytes in and out of it. board.py is the caller.
+// Moves bytes in and out of a link's model. board.py is the caller.
 
 #include <cstdint>
 #include <memory>
-
-#include "model.cc"
-
-using Link = cxxrtl_design::p_spikefold__link;
 
 // What the flip-flops saw of the link's outputs at a clock edge.
 struct Edge {
@@ -13,31 +9,16 @@ struct Edge {
     uint8_t tx_payload;
 };
 
-static Edge tick(Link &link) {
-    // One pass settles the logic and clocks it, unless Yosys found no order for the logic.
-    static const bool one_pass = std::make_unique<Link>()->eval();
-    if (!one_pass) {
-        link.p_clk.set(false);
-        link.step();
-    }
-    link.prev_p_clk.set(false);
-    link.p_clk.set(true);
-    link.eval();
-    Edge edge{link.p_rx__ready.get<bool>(), link.p_tx__valid.get<bool>(),
-              link.p_tx__payload.get<uint8_t>()};
-    link.commit();
-    return edge;
-}
+// cxxrtl.cc or verilator.cc: the type Link, and tick(), which runs it for one cycle.
+#include "simulator.cc"
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 Link *board_create() {
     auto *link = new Link;
-    link->p_tx__ready.set(true);
-    link->p_rst.set(true);
     for (int cycle = 0; cycle < 4; cycle++)
-        tick(*link);
-    link->p_rst.set(false);
+        tick(*link, true, false, 0, true);
     return link;
 }
 
@@ -45,11 +26,7 @@ void board_destroy(Link *link) { delete link; }
 
 // One cycle with these inputs, for pins.cc.
 Edge board_step(Link *link, bool rst, bool rx_valid, uint8_t rx_payload, bool tx_ready) {
-    link->p_rst.set(rst);
-    link->p_rx__valid.set(rx_valid);
-    link->p_rx__payload.set(rx_payload);
-    link->p_tx__ready.set(tx_ready);
-    return tick(*link);
+    return tick(*link, rst, rx_valid, rx_payload, tx_ready);
 }
 
 struct Progress {
@@ -62,9 +39,7 @@ Progress board_run(Link *link, const uint8_t *in, uint64_t in_size, uint8_t *out
     Progress done{};
     while (done.cycles < cycles && done.given < out_size) {
         bool offered = done.taken < in_size;
-        link->p_rx__valid.set(offered);
-        link->p_rx__payload.set<uint8_t>(offered ? in[done.taken] : 0);
-        Edge edge = tick(*link);
+        Edge edge = tick(*link, false, offered, offered ? in[done.taken] : 0, true);
         done.cycles++;
         done.taken += offered && edge.rx_ready;
         if (edge.tx_valid && (out[done.given++] = edge.tx_payload) == stop)
@@ -73,3 +48,4 @@ Progress board_run(Link *link, const uint8_t *in, uint64_t in_size, uint8_t *out
     return done;
 }
 }
+#pragma GCC visibility pop

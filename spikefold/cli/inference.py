@@ -1,5 +1,7 @@
 """The command that runs a network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,16 +10,15 @@ from typer import Option
 from spikefold.cli import options
 from spikefold.cli.terminal import progress, show
 
-_GOLDEN = "golden"
-
 
 def infer(
     net: options.Net,
     data: options.Data,
-    device: Annotated[
-        str, Option(metavar="golden|sim:DIR|PORT", help="A model, a virtual or a real board.")
-    ] = _GOLDEN,
+    device: options.Device = options.GOLDEN,
     baud: options.PortBaud = None,
+    simulator: Annotated[
+        str | None, Option(metavar="S", help="For sim:DIR: cxxrtl, or verilator for long runs.")
+    ] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help=options.LIMIT)] = None,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="OUT.npy", help="Save the outputs.")
@@ -31,21 +32,45 @@ def infer(
     from spikefold.network.errors import OptionError
     from spikefold.outputs import check_array_path, save_array
 
-    if baud and device == _GOLDEN:
+    if baud and device == options.GOLDEN:
         raise OptionError("--baud is for a serial port. Name the port with --device.")
+    if simulator and device == options.GOLDEN:
+        raise OptionError("--simulator is for a virtual board. Add --device sim:DIR.")
     with progress():
         if out:
             check_array_path(out, reading=data)
         network = load(net)
         samples = load_data(data, limit, Wanted.by(network))
-        if device == _GOLDEN:
+        if device == options.GOLDEN:
             inference = on_golden(network, samples)
         else:
-            inference = on_device(network, samples, device, baud)
+            with _keeping_partial_results(out, data):
+                inference = on_device(network, samples, device, baud, simulator=simulator)
         if out:
             save_array(out, inference.outputs)
     lines = inference_lines(inference.figures) + ([f"Wrote {out}"] if out else [])
     show(inference.figures, *lines, as_json=as_json)
+
+
+@contextmanager
+def _keeping_partial_results(out: Path | None, data: Path) -> Iterator[None]:
+    """They get a name of their own, so that they replace no complete results."""
+    from spikefold.host import BatchError
+    from spikefold.network.errors import LinkError, OutputError
+    from spikefold.outputs import check_array_path, save_array
+
+    try:
+        yield
+    except BatchError as error:
+        if not (out and len(error.results)):
+            raise
+        partial = out.with_suffix(".partial.npy")
+        try:
+            check_array_path(partial, reading=data)
+            save_array(partial, error.results)
+        except OutputError as problem:
+            raise LinkError(f"{error} Their outputs were not saved: {problem}") from error
+        raise LinkError(f"{error} Their outputs are in {partial}.") from error
 
 
 def inference_lines(figures: dict[str, Any]) -> list[str]:

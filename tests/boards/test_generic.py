@@ -19,11 +19,13 @@ from tests.conv_networks import random_conv_network
 from tests.folded_networks import random_folded
 from tests.hdl.bench import parameters, run_verilog_bench
 from tests.networks import random_codes, random_network
+from tests.stepping_networks import stepping
 
 DENSE = random_network([21, 6, 3])
 NETWORKS = {
     "dense": DENSE,
     "conv": random_conv_network(4, time_bits=6),
+    "steps": stepping(DENSE, 2),
     "folded": random_folded([7, 6, 3], loops=2),
 }
 
@@ -73,14 +75,16 @@ async def follows_the_interface_page(dut):
     bits, port = about["code_bits"], about["port_bits"]
     for x in np.float32(parameters()["x"]):
         codes = np.rint((x.ravel() - about["low"]) / about["step"]).clip(0, about["window"])
-        places = zip(codes, about["input_places"], strict=True)
+        lists = np.atleast_2d(about["input_places"]).tolist()
+        places = [pair for each in lists for pair in zip(codes, each, strict=True)]
         word = sum(int(code) << bits * place for code, place in places)
         await sample.send([(word >> port * n) % 2**port for n in range(about["sample_beats"])])
     for expected in parameters()["y"]:
         beats = np.uint32((await result.recv()).tdata).view(np.int32)
         assert len(beats) == about["result_beats"]
         outputs = beats[about["output_beats"]] * about["output_scale"]
-        np.testing.assert_array_equal(np.float32(outputs).reshape(about["output_shape"]), expected)
+        mean = outputs.reshape(about["steps"], *about["output_shape"]).mean(axis=0)
+        np.testing.assert_array_equal(np.float32(mean), expected)
 
 
 def test_cocotbext_axi_drives_it_from_the_exported_files(design, tmp_path):
@@ -160,9 +164,9 @@ def test_it_is_verified_and_simulated_like_any_design(dense):
 
 
 def test_what_needs_a_chip_is_refused(dense, tmp_path, capsys):
-    for command in ("build", "flash"):
+    for command in ("build", "flash", "serve"):
         assert run([command, str(dense.folder)]) == 1
-        assert "generic Verilog, with no chip" in capsys.readouterr().err
+        assert "generic Verilog, with no" in capsys.readouterr().err
     with pytest.raises(sf.OptionError, match="only an iCE40 netlist"):
         dense.verify(np.zeros((1, 21)), netlist=True)
     deploy = ["deploy", "model.py:Net", "--calibrate", "x.npz", "--board", "generic"]

@@ -1,16 +1,21 @@
 """How the virtual board is built. tests/host runs networks on it."""
 
+import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from spikefold.network.errors import FormatError, ToolError
+import spikefold as sf
+from spikefold.cli import run
+from spikefold.host import Device
+from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.program.link import LinkCapacity
 from spikefold.program.ttfs import TtfsCapacity
-from spikefold.sim.virtual import open_virtual
+from spikefold.sim.virtual import VirtualBoard, open_virtual
 from spikefold.sim.virtual.compiler import compile_board
-from tests.host.designs import FIRST, write_design
+from tests.host.designs import FIRST, samples, write_design
 
 
 @pytest.fixture
@@ -46,3 +51,38 @@ def test_missing_verilog_is_named(design):
     (design / "rtl/link.v").unlink()
     with pytest.raises(FormatError, match=r"link\.v"):
         open_virtual(design)
+
+
+def test_verilator_gives_the_same_answers_and_cycles(design, tmp_path, capsys):
+    x = samples(FIRST, 20)
+    FIRST.save(tmp_path / "net.spk")
+    np.savez(tmp_path / "x.npz", x=x)
+    infer = ["infer", str(tmp_path / "net.spk"), "--data", str(tmp_path / "x.npz"), "--json"]
+    figures = []
+    for simulator in ("cxxrtl", "verilator"):
+        assert run([*infer, "--device", f"sim:{design}", "--simulator", simulator]) == 0
+        figures.append(json.loads(capsys.readouterr().out)["latency_cycles"])
+    assert figures[0] == figures[1]
+    libraries = [path.read_bytes() for path in tmp_path.rglob("*.so")]
+    assert sorted(b"Verilated" in library for library in libraries) == [False, True]
+
+    board = VirtualBoard(design, "verilator")
+    with Device(board) as one, sf.connect(f"sim:{design}", simulator="verilator") as other:
+        one.load(FIRST)
+        other.load(FIRST)
+        board.power_cycle()
+        for device in (one, other):
+            np.testing.assert_array_equal(device.run(x), FIRST.run(x))
+
+
+def test_a_simulator_that_cannot_be_used_is_refused(design, tmp_path, monkeypatch):
+    with pytest.raises(OptionError, match="cxxrtl or verilator, not 'icarus'"):
+        sf.connect(f"sim:{design}", simulator="icarus")
+    with pytest.raises(OptionError, match="is a port"):
+        sf.connect(tmp_path / "no-port", simulator="verilator")
+    (design / "rtl/core.v").write_text("module broken(;")
+    with pytest.raises(ToolError, match=r"verilator failed: core\.v:1"):
+        open_virtual(design, "verilator")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ToolError, match="verilator is not on PATH"):
+        open_virtual(design, "verilator")

@@ -1,0 +1,25 @@
+// A link as a CXXRTL model, for shim.cc.
+
+#include "model.cc"
+
+using Link = cxxrtl_design::p_link;
+
+static Edge tick(Link &link, bool rst, bool rx_valid, uint8_t rx_payload, bool tx_ready) {
+    link.p_rst.set(rst);
+    link.p_rx__valid.set(rx_valid);
+    link.p_rx__payload.set(rx_payload);
+    link.p_tx__ready.set(tx_ready);
+    // One pass settles the logic and clocks it, unless Yosys found no order for the logic.
+    static const bool one_pass = std::make_unique<Link>()->eval();
+    if (!one_pass) {
+        link.p_clk.set(false);
+        link.step();
+    }
+    link.prev_p_clk.set(false);
+    link.p_clk.set(true);
+    link.eval();
+    Edge edge{link.p_rx__ready.get<bool>(), link.p_tx__valid.get<bool>(),
+              link.p_tx__payload.get<uint8_t>()};
+    link.commit();
+    return edge;
+}
