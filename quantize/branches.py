@@ -15,6 +15,7 @@ from spikefold.quantize.rounding import Inputs, clipping_units, full_range, roun
 
 _MOST_PATCHES = 1 << 14
 _PATCH_VALUES = 1 << 23
+_DEAD_VARIANCE = 1e-12
 
 
 class Feed(NamedTuple):
@@ -98,7 +99,11 @@ class LayerFit:
         """Each weight's effect for one code of its input, and the variance of that code."""
         weights = np.vstack([group.weights * group.inputs.usual for group in groups])
         variances = np.array([group.inputs.variances for group in groups])
-        return weights, variances.repeat(len(weights) // len(groups), axis=0)
+        variances = variances.repeat(len(weights) // len(groups), axis=0)
+        # Batch norm gives a dead neuron a huge gain, which must not set the range for the rest.
+        sizes, dead = np.abs(weights), variances < _DEAD_VARIANCE
+        live = np.where(dead, 0, sizes).max(axis=1, keepdims=True)
+        return np.where((sizes > 2 * live) & (live > 0), 0, weights), variances
 
     def _choose_shifts(self) -> list[int]:
         """A shift lets large weights fit beside the first branch's, and makes them coarser."""

@@ -211,12 +211,13 @@ class Lowering:
         )
 
     def _store(self, x: Sum, shape: tuple[int, ...], *, rectify: bool) -> Sum:
-        spatial = self.is_spatial(x) or (len(shape) > 2 and not any(t.kernel for t in x.terms))
+        spatial = self.is_spatial(x) or (len(shape) > 1 and not any(t.kernel for t in x.terms))
         maps = self._as_maps(x, shape, rectify=rectify) if spatial else None
         return maps or self._dense(x, rectify=rectify)
 
     def _as_maps(self, x: Sum, shape: tuple[int, ...], *, rectify: bool) -> Sum | None:
         """``x`` as a layer with the rows and columns of one of its terms, or of its ``shape``."""
+        self.note_shape(shape)
         orders = [
             (self._shape(term), np.argsort(term.index, kind="stable"))
             for term in x.terms

@@ -179,6 +179,8 @@ class _Hidden(Source):
         gains = np.sqrt(np.mean(_gains(readers).reshape(channels, -1) ** 2, axis=1))
         targets = by_channel(synapses.targets, channels)
         if rectified:
+            if not synapses.dense:  # A dead channel's gain is no guide to what the others weigh.
+                gains = np.where(targets.max(axis=0) > 0, gains, gains.clip(0, np.median(gains)))
             low, width = activation_range(targets, gains)
             if any(kernel.pads for kernel in readers):  # An offset would cost a bias a position.
                 low, width = np.zeros(channels), low + width

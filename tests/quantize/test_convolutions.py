@@ -79,6 +79,7 @@ IDIOMS = {
     "flat input": (2, lambda s, x: s.h(x.view(-1, 128).view(-1, 2, 4, 16))),
     "channels-last input": (2, lambda s, x: s.h(x.view(-1, 8, 8, 2).permute(0, 3, 1, 2))),
     "same, in 1-D": (2, lambda s, x: F.max_pool1d(s.line(x.flatten(1, 2)).relu(), 2)),
+    "ReLU first, in 1-D": (3, lambda s, x: s.line(x.flatten(1, 2).relu()).relu()),
     "a column as a signal": (2, lambda s, x: F.max_pool1d(s.h(x.view(-1, 2, 64, 1))[..., 0], 3)),
     "padded with a value": (3, lambda s, x: s.b(F.pad(s.h(x), (2, 0, 0, 1), value=0.7)).relu()),
     "cropped": (4, lambda s, x: s.b(s.h(x)[:, :, 1:-1, 2:]).relu()),
@@ -146,6 +147,13 @@ def test_channels_in_different_units_get_their_own_steps():
     model = Cnn(lambda s, x: s.h((x.view(-1, 8, 8, 2) / torch.tensor(sizes)).permute(0, 3, 1, 2)))
     x = X.reshape(-1, 8, 8, 2) * sizes
     assert golden_error(imported(model, x), model, x)[1] < 0.03
+
+
+def test_a_dead_channel_behind_batch_norm_costs_nothing():
+    model = Cnn(lambda s, x: s.b(s.plain(s.h(x))).relu())
+    model.a.bias.data[0] = -100
+    model.plain.running_mean[0] = model.plain.running_var[0] = 0
+    assert golden_error(imported(model, X), model, X)[1] < 0.04
 
 
 def test_what_no_convolution_can_do_becomes_a_matrix_if_that_is_small(caplog):
