@@ -14,7 +14,7 @@ from spikefold.network.files import write_atomically
 logger = logging.getLogger(__name__)
 
 SEEDS = (1, 2, 3, 4)
-_RECORD = "build.json"
+_RECORD, _REPORT = "build.json", "report.html"
 _LEGAL_SEEDS = range(2**31)
 _HOPELESS = 0.8  # Seeds differ by a tenth or so, so none will mend a share of the clock below this.
 
@@ -24,6 +24,8 @@ class Build:
     """A bitstream, and nextpnr's figures for the whole design."""
 
     bitstream: Path
+    report: Path
+    """Where ``Design.build`` describes it."""
     clock_mhz: float
     fmax_mhz: float
     luts: int
@@ -69,6 +71,11 @@ class BuildFolder:
         write_atomically(self._record, record.encode())
         return self.current()
 
+    def place(self, seed: int) -> Placement:
+        """What one seed gives, whether or not it meets timing. Only the logs are written."""
+        self._path.mkdir(exist_ok=True)
+        return self._flow().place(seed, self._path)
+
     def current(self) -> Build:
         """The bitstream, provided that it was built from the Verilog as it is now."""
         if build := self._recorded(sources=self._flow().sources):
@@ -102,7 +109,8 @@ class BuildFolder:
             record = json.loads(self._record.read_bytes())
             digests["bitstream"] = _sha256(self._bitstream.read_bytes())
             if digests.items() <= record["digests"].items():
-                return Build(bitstream=self._bitstream, **record["figures"])
+                report = self._path / _REPORT
+                return Build(bitstream=self._bitstream, report=report, **record["figures"])
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             pass
         return None
@@ -143,7 +151,8 @@ def retire_bitstreams(folder: Path) -> None:
     for bitstream in {folder / part.bitstream_file for part in PARTS.values()}:
         if bitstream.is_file():
             bitstream.replace(f"{bitstream}.previous")
-            (folder / _RECORD).unlink(missing_ok=True)
+            for name in (_RECORD, _REPORT):
+                (folder / name).unlink(missing_ok=True)
 
 
 def _sha256(content: bytes) -> str:

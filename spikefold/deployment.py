@@ -59,7 +59,7 @@ def deploy(
     # Place-and-route uses one processor, so the virtual board has another.
     with ThreadPoolExecutor(1) as pool:
         inference = pool.submit(_infer_exactly, network, sample, design)
-        build = design.build(seed)
+        build = design.build(seed, x=sample.x)
         return Deployment(design, verifications, build, inference.result())
 
 

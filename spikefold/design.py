@@ -16,9 +16,16 @@ from spikefold.boards.generic import GENERIC
 from spikefold.boards.programmer import program_board
 from spikefold.network import Network, load
 from spikefold.network.batches import Samples, gather
-from spikefold.network.errors import DataError, FormatError, OptionError, VerificationError
+from spikefold.network.errors import (
+    DataError,
+    FormatError,
+    OptionError,
+    SpikefoldError,
+    VerificationError,
+)
 from spikefold.network.files import write_atomically
 from spikefold.program.manifest import FILE_NAME, Manifest
+from spikefold.report import keep_samples, refresh_report
 
 if TYPE_CHECKING:
     from spikefold.sim.verification import Verification
@@ -52,8 +59,7 @@ class Design:
 
     @property
     def is_generic(self) -> bool:
-        """Whether it is exported Verilog, which has no board and so no bitstream."""
-        return self.manifest.board == {"name": GENERIC}
+        return self.manifest.is_generic
 
     @property
     def board(self) -> Board:
@@ -104,7 +110,7 @@ class Design:
         from spikefold.sim.verification import verify
 
         x, _ = gather(x)  # A loader may give other samples each time.
-        networks, top = self._networks_for(x), f"{self.manifest.prefix}_core"
+        networks, top = self._networks_for(x, "verified"), f"{self.manifest.prefix}_core"
         require_simulator(simulator)
         verilog = self._netlist(top) if netlist else self._rtl("core.v") / "core.v"
         results = {}
@@ -121,14 +127,25 @@ class Design:
             results[name] = replace(result, subject="netlist") if netlist else result
         if any(result.mismatches for result in results.values()):
             raise MismatchError(results)
+        keep_samples(self.folder, next(iter(networks.values())).encoding.batch(x))
         return results
 
-    def build(self, seed: int | None = None) -> Build:
-        """Make the bitstream, or raise ``ToolError`` unless it meets timing.
+    def build(self, seed: int | None = None, *, x: Samples | None = None) -> Build:
+        """Make the bitstream and its report, or raise ``ToolError`` unless it meets timing.
 
-        With no ``seed``, a current bitstream is kept, and otherwise a few seeds are tried.
+        With no ``seed``, a current bitstream is kept, and otherwise a few seeds are tried. The
+        report shows the samples ``x``, or else those that the design was last verified on.
         """
-        return self.build_folder.build(seed)
+        folder, samples = self.build_folder, None if x is None else gather(x)[0]
+        if samples is not None:
+            self._networks_for(samples, "shown on this data")
+        build = folder.build(seed)
+        try:
+            refresh_report(self, build, samples)
+        except SpikefoldError as error:
+            build.report.unlink(missing_ok=True)
+            logger.warning("the bitstream is good, but it has no report: %s", error)
+        return build
 
     def flash(self, *, persist: bool = False) -> bool:
         """Load the current bitstream. Returns whether it went to the board's flash memory."""
@@ -154,7 +171,7 @@ class Design:
                 raise FormatError(f"{rtl / name} is missing. `spikefold generate` writes it anew.")
         return rtl
 
-    def _networks_for(self, x: ArrayLike) -> dict[str, Network]:
+    def _networks_for(self, x: ArrayLike, use: str) -> dict[str, Network]:
         networks, refusals = {}, {}
         for name, network in self.networks.items():
             try:
@@ -165,5 +182,5 @@ class Design:
         if not networks:
             raise next(iter(refusals.values()))
         for name, refusal in refusals.items():
-            logger.warning("%s is not verified: %s", name, refusal)
+            logger.warning("%s is not %s: %s", name, use, refusal)
         return networks

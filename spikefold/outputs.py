@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +37,7 @@ def check_array_path(path: Path, *, reading: Path) -> None:
     raise OutputError(f"{path} exists and is not a .npy file. Choose another name, or remove it.")
 
 
-def save_array(path: Path, array: NDArray[np.float32]) -> None:
+def save_array(path: Path, array: NDArray[Any]) -> None:
     content = io.BytesIO()
     np.save(content, array)
     write_atomically(path, content.getvalue())

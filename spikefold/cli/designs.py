@@ -28,6 +28,9 @@ def generate(
     prefix: Annotated[
         str | None, Option(metavar="NAME", help="With --board generic, begins each module's name.")
     ] = None,
+    learning: Annotated[
+        bool, Option("--learning", help="Add a plastic last layer, for `spikefold learn`.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Plan a core for these networks, and write its Verilog."""
@@ -42,6 +45,7 @@ def generate(
             clock=clock,
             baud=baud,
             prefix=prefix,
+            learning=learning,
         )
     manifest = design.manifest
     mhz = manifest.clock_hz / 1e6
@@ -97,11 +101,22 @@ def verify(
 
 
 def build(
-    folder: options.Folder, seed: options.Seed = None, as_json: options.AsJson = False
+    folder: options.Folder,
+    seed: options.Seed = None,
+    data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="Samples for the report to show.")
+    ] = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Make the bitstream. Fails unless timing is met."""
+    """Make the bitstream and its report. Fails unless timing is met."""
+    from spikefold.data import Wanted, load_data
+    from spikefold.report import MOST_SAMPLES
+
     with progress():
-        built = spikefold.Design(folder).build(seed)
+        design, x = spikefold.Design(folder), None
+        if data:
+            x = load_data(data, MOST_SAMPLES, Wanted.by(*design.networks.values())).x
+        built = design.build(seed, x=x)
     show(asdict(built), *build_lines(built), as_json=as_json)
 
 
@@ -133,6 +148,7 @@ def build_lines(built: "Build") -> list[str]:
         f"Bitstream: {built.bitstream}",
         f"Clock: {built.clock_mhz:g} MHz (seed {built.seed} reaches {built.fmax_mhz:.1f})",
         f"Area: {_area(built)}",
+        *([f"Report: {built.report}"] if built.report.exists() else []),
     ]
 
 

@@ -1,0 +1,127 @@
+"""What each layer of a network does, on samples or else as calibration recorded it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.network import INPUT, Network
+from spikefold.network.conv import ConvSynapses
+from spikefold.network.folded import TABLE_ROWS, TABLE_SHIFT, LoopLayer, Slots, Weighted
+from spikefold.network.node import Integers, Node
+from spikefold.network.ttfs import Synapses
+from spikefold.report.keeping import MOST_SAMPLES
+
+Values = dict[str, Integers]
+"""The input's and each layer's integers, as ``[samples · steps, size]``."""
+
+_DRAWN_STEPS = 16  # Of made-up samples, unless one sample has more.
+_MOST_VALUES = 1 << 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """Counts are means for a sample. What does not apply is None."""
+
+    name: str
+    kind: str
+    shape: tuple[int, ...]
+    facts: dict[str, int]
+    firing: float | None
+    """The share of its neurons that fire in a step."""
+    saturation: float | None
+    """The share of its values that are clipped at the top of their range, or just reach it."""
+    operations: float | None
+
+
+def traced(network: Network, x: NDArray[Any]) -> Values:
+    """Of the first samples: as many as a bounded amount of memory holds."""
+    values = network.steps * sum(span.size for span in network.spans.values())
+    count = max(min(_MOST_VALUES // values, MOST_SAMPLES), 1)
+    trace = network.trace(network.encoding.batch(x)[:count])
+    trace[INPUT] = network.frames(trace[INPUT])
+    return {name: trace[name].reshape(-1, span.size) for name, span in network.spans.items()}
+
+
+def drawn(network: Network) -> Values:
+    """Each layer's values at random, as often as calibration saw them. One with no record follows
+    from the layers before it, and an input with none is half silent."""
+    rng, rows = np.random.default_rng(0), max(_DRAWN_STEPS // network.steps, 1) * network.steps
+    window = network.encoding.window
+
+    def draw(name: str) -> Integers:
+        shares = np.array(network.activity.get(name, [window] + [1] * window), float)
+        size = (rows, network.spans[name].size)
+        return rng.choice(len(shares), size, p=shares / shares.sum()).astype(np.uint8)
+
+    values: Values = {INPUT: draw(INPUT)}
+    for node in network.nodes:
+        inputs = (values[name] for name in node.inputs)
+        recorded = node.name in network.activity
+        values[node.name] = draw(node.name) if recorded else node.evaluate(*inputs)
+    return values
+
+
+def describe_layers(network: Network, values: Values, *, real: bool) -> list[Layer]:
+    """The input first. Of ``real`` values, a pooled layer's firing is counted before its pool."""
+    samples = len(values[INPUT]) // network.steps
+
+    def shares(name: str) -> tuple[float, float | None]:
+        window = network.spans[name].high
+        counts = np.bincount(values[name].ravel().astype(np.intp), minlength=window + 1)
+        if not real and name in network.activity:
+            counts = np.array(network.activity[name])
+        return 1 - counts[0] / counts.sum(), counts[-1] / counts.sum() if window > 1 else None
+
+    firing: float | None
+    firing, saturation = shares(INPUT)
+    source = Layer(
+        name=INPUT,
+        kind="",
+        shape=network.spans[INPUT].shape,
+        facts={"window": network.encoding.window},
+        firing=firing,
+        saturation=saturation,
+        operations=None,
+    )
+    layers = [source]
+    for node in network.nodes:
+        inputs = [values[name] for name in node.inputs]
+        firing, saturation = shares(node.name) if node.spiking else (None, None)
+        if node.spiking and real:
+            spikes, neurons = node.count_spikes(values[node.name], *inputs)
+            firing = spikes / neurons
+        if isinstance(node, Slots):
+            rows = Weighted.evaluate(node, *inputs) >> TABLE_SHIFT
+            saturation = float(np.mean(rows >= TABLE_ROWS - 1))
+        operations = _operations(node, inputs)
+        layers.append(
+            Layer(
+                name=node.name,
+                kind=node.kind,
+                shape=network.spans[node.name].shape,
+                facts=node.describe(),
+                firing=firing,
+                saturation=saturation,
+                operations=None if operations is None else operations / samples,
+            )
+        )
+    return layers
+
+
+def _operations(node: Node, inputs: list[Integers]) -> float | None:
+    """The weights that reach a neuron. A silent input reaches none, and a loop is never silent."""
+    if isinstance(node, ConvSynapses):
+        total = 0.0
+        for branch, values in zip(node.branches, inputs, strict=True):
+            # One channel of each group counts for them all, and the samples' spikes add up.
+            ones = np.ones_like(branch.weights[: branch.groups])
+            spikes = np.count_nonzero(values, axis=0)[np.newaxis]
+            taps = replace(branch, weights=ones, shift=0).potentials(spikes, node.size, np.float64)
+            total += taps.sum() * node.channels / branch.groups
+        return total
+    if isinstance(node, Synapses | Weighted) and not isinstance(node, LoopLayer):
+        return int(np.count_nonzero(inputs[0])) * len(node.weights)
+    weights = node.describe().get("weights")
+    return None if weights is None else weights * len(inputs[0])
