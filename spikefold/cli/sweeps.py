@@ -1,0 +1,144 @@
+"""The command that sweeps the choices of a design."""
+
+import re
+from dataclasses import asdict, replace
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from spikefold.cli import options
+from spikefold.cli.terminal import progress, show, table
+
+if TYPE_CHECKING:
+    from spikefold.sweep import Point
+
+
+def _list(text: str) -> Any:
+    return Option(metavar="N[,N...]", help=text)
+
+
+def explore(
+    model: options.Model,
+    calibrate: options.Calibrate,
+    board: options.Board,
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="New, empty or a sweep.")],
+    weight_bits: Annotated[list[str] | None, _list("Unset, convert's choice.")] = None,
+    time_bits: Annotated[list[str] | None, _list("Unset, convert's choice.")] = None,
+    lanes: Annotated[list[str] | None, _list("Unset, the planner's choice.")] = None,
+    banks: Annotated[list[str] | None, _list("Unset, the planner's choice.")] = None,
+    seeds: Annotated[list[str] | None, _list("Placement seeds. Unset, 1.")] = None,
+    weights: options.Weights = None,
+    core: options.Core = None,
+    steps: options.Steps = None,
+    sequence: options.Frames = False,
+    dt: options.Dt = None,
+    test: Annotated[
+        Path | None, Option(metavar="DATA", help="Data to score on: a validation set.")
+    ] = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    goal: options.Goal = "balanced",
+    clock: options.Clock = None,
+    baud: options.Baud = None,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Local processes. Unset, one a processor.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Sweep widths, lanes, banks and seeds, and plot the front."""
+    from tempfile import TemporaryDirectory
+
+    from spikefold.cli.conversion import Conversion
+    from spikefold.generation import Target
+    from spikefold.network.errors import OptionError, ToolError
+    from spikefold.network.ttfs import TIME_BITS, WEIGHT_BITS
+    from spikefold.sim.virtual.compiler import find_compiler
+    from spikefold.sweep import Sweep, running, workers
+
+    if scheduler and jobs:
+        raise OptionError("--jobs is for local processes. A cluster has its own: leave it out.")
+    unset: list[Any] = [None]
+    widths = list(
+        product(
+            _numbers("--weight-bits", weight_bits, WEIGHT_BITS) or unset,
+            _numbers("--time-bits", time_bits, TIME_BITS) or unset,
+        )
+    )
+    with TemporaryDirectory() as empty:  # Each job moves it to a folder of its own.
+        target = Target.checked(board=board, out=empty, goal=goal, clock=clock, baud=baud)
+    sweep = Sweep(
+        target=target,
+        folder=out,
+        lanes=_numbers("--lanes", lanes, range(1, 2**16)) or unset,
+        banks=_numbers("--banks", banks, range(1, 2**16)) or unset,
+        seeds=_numbers("--seeds", seeds, range(2**31)) or [1],
+    )
+    sweep.check(len(widths))
+    if not scheduler:
+        find_compiler()
+    conversion = Conversion(
+        model=model,
+        calibrate=calibrate,
+        weights=weights,
+        core=core,
+        steps=steps,
+        sequence=sequence,
+        dt=dt,
+        test=test,
+        scale=scale,
+        mean=mean,
+        std=std,
+    )
+    pool = workers.dask_cluster(scheduler) if scheduler else workers.local_processes(jobs)
+    with progress(), pool as runner:
+        networks = []
+        for weight_width, time_width in widths:
+            network, data = replace(
+                conversion, weight_bits=weight_width, time_bits=time_width
+            ).run()
+            networks.append(network)
+        points = sweep.run(networks, data.x, runner)
+    page = out / running.PAGE
+    front = sorted((p for p in points if p.front), key=lambda point: point.latency_us or 0)
+    if not front:
+        raise ToolError(f"no point gave a bitstream: {points[0].problem} {page} lists them all.")
+    show(
+        {"page": page.absolute(), "points": list(map(asdict, points))},
+        f"The front, {len(front)} of {len(points)} points:",
+        table(list(map(_row, front))),
+        f"Wrote {page}",
+        as_json=as_json,
+    )
+
+
+def _numbers(option: str, texts: list[str] | None, legal: range) -> list[int]:
+    from spikefold.network.errors import OptionError
+
+    words = [word for text in texts or () for word in re.split(r"[\s,]+", text.strip("[](), "))]
+    for word in words:
+        if not (re.fullmatch(r"[0-9]{1,10}", word) and int(word) in legal):
+            raise OptionError(
+                f"{option} takes whole numbers from {legal[0]} to {legal[-1]}, with commas "
+                f"between, not {word!r}."
+            )
+    return sorted(set(map(int, words)))
+
+
+def _row(point: "Point") -> dict[str, object]:
+    return {
+        "network": point.network,
+        "lanes": point.lanes or "",
+        "banks": point.banks or "",
+        "seed": str(point.seed),
+        point.measure: f"{getattr(point, point.measure):.2%}",
+        "µs": f"{point.latency_us:,.2f}",
+        "LUTs": point.luts,
+        "RAMs": point.rams,
+        "MHz allowed": f"{point.fmax_mhz:.1f}",
+    }

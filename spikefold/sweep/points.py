@@ -1,0 +1,114 @@
+"""One design of a sweep: the work that measures it, and whether another beats it."""
+
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.data import Data
+from spikefold.devices import VIRTUAL
+from spikefold.generation import Target
+from spikefold.inference import on_device
+from spikefold.network import Network
+from spikefold.network.errors import CapacityError, OptionError, ToolError, VerificationError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """What was not reached is None, and then ``problem`` says why."""
+
+    network: str
+    """Its file, in the sweep's folder."""
+    weight_bits: int
+    time_bits: int
+    lanes: int | None
+    banks: int | None
+    seed: int
+    accuracy: float | None
+    agreement: float | None
+    error: float
+    latency_cycles: float | None = None
+    """From the counters in the RTL."""
+    latency_us: float | None = None
+    fmax_mhz: float | None = None
+    luts: int | None = None
+    rams: int | None = None
+    sprams: int | None = None
+    dsps: int | None = None
+    bitstream_sha256: str | None = None
+    problem: str | None = None
+    front: bool = False
+
+    @property
+    def label(self) -> str:
+        shape = {"lanes": self.lanes, "banks": self.banks, "seed": self.seed}
+        rest = (f"{name} {value}" for name, value in shape.items() if value is not None)
+        return ", ".join([f"bits {self.weight_bits}/{self.time_bits}", *rest])
+
+    @property
+    def measure(self) -> str:
+        """The best measure of quality that the data allows."""
+        return next(n for n in ("accuracy", "agreement", "error") if getattr(self, n) is not None)
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs, so that it shares no files with the sweep."""
+
+    point: Point
+    network: Network
+    target: Target
+    x: NDArray[Any]
+
+    def run(self) -> Point:
+        """The tools' results are cached by content, so a job that ran before takes seconds."""
+        with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:
+            point = self.point
+            target = replace(
+                self.target, folder=Path(scratch), lanes=point.lanes, banks=point.banks
+            )
+            try:
+                design = target.generate(self.network)
+            except (CapacityError, OptionError) as error:
+                return replace(point, problem=str(error).splitlines()[0])
+            shape, mhz = asdict(design.manifest.capacity), design.manifest.clock_hz / 1e6
+            point = replace(point, lanes=shape.get("lanes"), banks=shape.get("banks"))
+
+            run = on_device(self.network, Data(self.x, None), f"{VIRTUAL}{scratch}")
+            if not np.array_equal(run.outputs, self.network.run(self.x)):
+                raise VerificationError(
+                    f"the RTL for {point.label} differs from the golden model. Generate that "
+                    "design, and `spikefold verify` finds the layer and the neuron."
+                )
+            point = replace(point, **{k: run.figures[k] for k in ("latency_cycles", "latency_us")})
+
+            try:
+                placed = design.build_folder.place(point.seed)
+            except ToolError as error:  # As when the planner's estimate was too low.
+                return replace(point, problem=str(error).partition(" Its log is")[0])
+        point = replace(point, fmax_mhz=round(placed.fmax_mhz, 2), **asdict(placed.resources))
+        if placed.bitstream is None:
+            return replace(point, problem=f"timing is not met at {mhz:g} MHz.")
+        return replace(point, bitstream_sha256=hashlib.sha256(placed.bitstream).hexdigest())
+
+
+def mark_front(points: Sequence[Point]) -> list[Point]:
+    """A point is on the front unless another is as good in quality, latency and LUTs, and better
+    in one. Of equals, such as one design's seeds, it is the one that allows the fastest clock."""
+
+    def costs(point: Point) -> tuple[Any, ...]:
+        quality = getattr(point, point.measure)
+        return quality if point.measure == "error" else -quality, point.latency_us, point.luts
+
+    front: list[Point] = []
+    built = [point for point in points if not point.problem]
+    # In this order, whatever beats a point comes before it.
+    for point in sorted(built, key=lambda point: (costs(point), -(point.fmax_mhz or 0))):
+        if not any(np.less_equal(costs(other), costs(point)).all() for other in front):
+            front.append(point)
+    return [replace(point, front=any(point is best for best in front)) for point in points]

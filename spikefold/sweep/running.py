@@ -1,0 +1,115 @@
+"""A sweep from its networks to its folder."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.boards.rtl import BoardSetup
+from spikefold.generation import Target
+from spikefold.network import Network
+from spikefold.network.errors import OptionError, OutputError
+from spikefold.network.spk import serialize
+from spikefold.outputs import check_writable, replace_files
+from spikefold.sweep.points import Job, Point, mark_front
+from spikefold.sweep.workers import Runner
+
+logger = logging.getLogger(__name__)
+
+MOST_POINTS = 2000
+RESULTS, PAGE = "explore.json", "explore.html"
+
+_KEY = "spikefold_sweep"
+_TIMED_SAMPLES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """Every combination of these, for each network. None leaves that choice to the planner."""
+
+    target: Target
+    folder: Path
+    lanes: Sequence[int | None]
+    banks: Sequence[int | None]
+    seeds: Sequence[int]
+
+    def check(self, networks: int) -> None:
+        """Refuse now what would otherwise fail hours later."""
+        if not isinstance(self.target.setup, BoardSetup):
+            raise OptionError("a sweep places and routes, so it needs a board with a chip.")
+        if (count := networks * len(self.lanes) * len(self.banks) * len(self.seeds)) > MOST_POINTS:
+            raise OptionError(f"that is {count:,} points, and a sweep takes up to {MOST_POINTS:,}.")
+        check_writable(self.folder)
+        results = self.folder / RESULTS
+        ours = results.is_file() and results.read_bytes().startswith(f'{{\n "{_KEY}"'.encode())
+        if not ours and (strangers := sorted(path.name for path in self.folder.glob("[!.]*"))):
+            raise OutputError(
+                f"{self.folder} is not a sweep, and holds other files such as {strangers[0]}. "
+                "Choose a new or empty folder."
+            )
+
+    def run(self, networks: Sequence[Network], x: NDArray[Any], runner: Runner) -> list[Point]:
+        """The networks are fresh from conversion. Latency is timed on a stride through ``x``."""
+        by_file = {_file_name(network): network for network in networks}
+        timed = x[np.unique(np.linspace(0, len(x) - 1, _TIMED_SAMPLES).astype(int))]
+        # Seeds come last, since each would wait for the first one's synthesis.
+        jobs = [
+            Job(_unmeasured(name, network, lanes, banks, seed), network, self.target, timed)
+            for seed, (name, network), lanes, banks in product(
+                self.seeds, by_file.items(), self.lanes, self.banks
+            )
+        ]
+        logger.info("Building %d points", len(jobs))
+        done: dict[int, Point] = {}
+        for number, point in runner(jobs):
+            done[number] = point
+            outcome = point.problem or f"{point.latency_us:,.2f} µs, {point.luts:,} LUTs"
+            logger.info("%d of %d: %s: %s", len(done), len(jobs), point.label, outcome)
+        designs = len(jobs) // len(self.seeds)
+        points = mark_front([done[n] for n in sorted(done, key=lambda n: (n % designs, n))])
+        self._write(points, by_file, len(timed))
+        return points
+
+    def _write(self, points: list[Point], networks: dict[str, Network], timed: int) -> None:
+        from spikefold.report.sweep import sweep_page  # Workers need no matplotlib.
+
+        setup = self.target.setup
+        about = {"board": setup.chip.name, "clock_mhz": setup.clock_hz / 1e6, "baud": setup.baud}
+        about |= {"goal": self.target.goal, "timed_samples": timed}
+        about["scored_on"] = _scored_on(next(iter(networks.values())))
+        results = {_KEY: 1, **about, "points": list(map(asdict, points))}
+        files = {name: serialize(network) for name, network in networks.items()}
+        files[RESULTS] = f"{json.dumps(results, indent=1)}\n".encode()
+        files[PAGE] = sweep_page(points, **about).encode(errors="replace")
+        replace_files(self.folder, files, remove=[])
+
+
+def _file_name(network: Network) -> str:
+    return "networks/w{weight_bits}-t{time_bits}.spk".format(**network.report)
+
+
+def _scored_on(network: Network) -> str:
+    return "test" if network.report["test"] else "calibration"
+
+
+def _unmeasured(
+    name: str, network: Network, lanes: int | None, banks: int | None, seed: int
+) -> Point:
+    scores = network.report[_scored_on(network)]
+    return Point(
+        network=name,
+        weight_bits=network.report["weight_bits"],
+        time_bits=network.report["time_bits"],
+        lanes=lanes,
+        banks=banks,
+        seed=seed,
+        accuracy=scores["fixed_accuracy"],
+        agreement=scores["agreement"],
+        error=scores["error"],
+    )
