@@ -1,4 +1,4 @@
-"""Running networks on a board. It needs NumPy, safetensors and pyserial, and nothing heavier."""
+"""Running networks on a board. docs/host.md lists the few packages that it needs."""
 
 from spikefold.host.device import BatchError, Device
 from spikefold.host.discovery import Port, find_boards

@@ -15,6 +15,7 @@ from spikefold.host import BatchError, Device, open_serial
 from spikefold.program import wire
 from spikefold.sim.virtual import PinBoard, open_virtual
 from tests.host.designs import FIRST, samples
+from tests.host.lines import FaultyLine
 from tests.spikefold.user import shell
 
 X = samples(FIRST, 40)
@@ -91,6 +92,21 @@ def test_stopping_it_is_an_unplugged_board(board_design):
         server.wait()
         with pytest.raises(BatchError, match="has failed"):
             device.run(X)
+
+
+def test_infer_keeps_the_results_so_far(board_design, tmp_path, monkeypatch, capsys):
+    line = FaultyLine(PinBoard(board_design))
+    line.after(25, line.unplug)
+    monkeypatch.setattr("spikefold.devices.open_serial", lambda port, baud: Device(line))
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", x := samples(FIRST, 300))
+    np.save("out.npy", [1])
+    network = board_design / "networks/network.spk"
+    reply = shell(capsys)(f"infer {network} --data x.npy --device port -o out.npy")
+    kept = np.load("out.partial.npy")
+    assert f"{len(kept)} of 300 samples" in reply.error and "out.partial.npy" in reply.error
+    assert_array_equal(kept, FIRST.run(x)[: len(kept)])
+    assert len(kept) and np.load("out.npy") == [1]
 
 
 def test_what_is_no_design_is_one_clear_error(tmp_path, capsys):

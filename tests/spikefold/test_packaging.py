@@ -2,15 +2,21 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
+import spikefold as sf
+from tests.host.test_serving import serving
 from tests.networks import random_codes, random_network
 
 ROOT = Path(__file__).parents[2]
@@ -95,3 +101,51 @@ def test_an_installed_wheel_works_outside_the_checkout(checkout, tmp_path):
     assert spikefold("verify", "design", "--data", "x.npy")["mismatches"] == 0
     spikefold("infer", "net.spk", "--data", "x.npy", "--device", "sim:design", "-o", "out.npy")
     np.testing.assert_array_equal(np.load(home / "out.npy"), network.run(x))
+
+
+def link_installed(name, site):
+    """As `pip install NAME` would fill `site`, but with no network."""
+    distribution = metadata.distribution(name)
+    for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+        if not (site / top).exists():
+            (site / top).symlink_to(distribution.locate_file(top))
+    for need in map(Requirement, distribution.requires or ()):
+        if not need.marker or need.marker.evaluate({"extra": ""}):
+            link_installed(need.name, site)
+
+
+def test_the_light_install_of_the_docs_drives_a_board(checkout, tmp_path):
+    page = (ROOT / "docs/host.md").read_text()
+    library, commands = map(str.split, re.findall(r"^pip install ([a-z ]+)#", page, re.MULTILINE))
+    venv.create(host := tmp_path / "host", symlinks=True)
+    python, (site,) = host / "bin/python", host.glob("lib/*/site-packages")
+    wheel = build_wheel("folder", checkout)
+    run(*PIP, "--python", python, "install", "--ignore-installed", *OFFLINE, wheel)
+
+    network = random_network([6, 4, 2])
+    x = random_codes(network, 3).astype(np.float32)
+    network.save(tmp_path / "net.spk")
+    np.save(tmp_path / "x.npy", x)
+    design = sf.generate(network, board="icebreaker", out=tmp_path / "design", goal="area")
+    script = (
+        "import sys, numpy, spikefold as sf\n"
+        "with sf.connect(sys.argv[1]) as device:\n"
+        "    device.load(sf.load('net.spk'))\n"
+        "    print(device.run(numpy.load('x.npy')).tolist())"
+    )
+    there = {"cwd": tmp_path, "env": {}}
+    with serving(design.folder) as (port, _):
+        for name in library:
+            link_installed(name, site)
+        assert json.loads(run(python, "-c", script, port, **there)) == network.run(x).tolist()
+
+        for name in commands:
+            link_installed(name, site)
+        command = host / "bin/spikefold"
+        assert "the ttfs core" in run(command, "devices", port, **there)
+        run(
+            command, "infer", "net.spk", "--data", "x.npy", "--device", port, "-o", "y.npy", **there
+        )
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), network.run(x))
+    refused = subprocess.run([command, "build", "design"], capture_output=True, text=True, **there)
+    assert refused.stderr.startswith("error: this needs the module")
