@@ -17,7 +17,7 @@ SPARE_RAMS = (8, 4, 0)
 """What a buffer may take for speed alone, most first. Requests in flight hide USB's delay."""
 
 _LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64): 640}
-_LUTS |= {("gowin", 32): 700, ("gowin", 64): 700}
+_LUTS |= {("gowin", 32): 565, ("gowin", 64): 575}
 """nextpnr's count for the link and the UART. The buffers' sizes move it only a little."""
 _TOP_LUTS = 60
 

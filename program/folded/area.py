@@ -8,7 +8,7 @@ _LUTS_EACH = {
     # of the weights to choose among, and of a second LUT RAM of taps.
     "ice40": (330, 7.2, 5.5, 2.5, 0.8, 0.0),
     "ecp5": (470, 0.0, 3.8, 0.0, 0.95, 4.7),
-    "gowin": (470, 0.0, 3.8, 0.0, 0.95, 4.7),
+    "gowin": (360, 0.0, 3.8, 0.0, 0.95, 4.7),
 }
 _LEAST_ICE40_PRODUCT = 11  # In bits. Yosys makes a narrower multiplier of LUTs.
 

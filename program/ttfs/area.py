@@ -35,8 +35,22 @@ _LUTS_EACH: dict[str, dict[str, float]] = {
         "pools": 1.01,
         "membranes": 700,
     },
+    "gowin": {
+        "core": 390,
+        "port": 0.95,
+        "rows": 0.0,
+        "trees": 1.4,
+        "accumulators": 1.05,
+        "shifters": 0.93,
+        "deep_rams": 0.95,
+        "heads": 3.04,
+        "neurons": 2.65,
+        "output": 1.59,
+        "gather": 282,
+        "pools": 1.13,
+        "membranes": 300,
+    },
 }
-_LUTS_EACH["gowin"] = _LUTS_EACH["ecp5"]
 """The LUTs that each of :func:`parts` takes, by least squares over small and large cores."""
 
 
