@@ -110,8 +110,8 @@ class Run:
         yield Figure(f"{label}: latency", self.latency_us, "µs", at_most=us, note=link)
 
 
-def run_on(design: sf.Design, network: Network, data: Data) -> Run:
-    inference = on_device(network, data, f"sim:{design.folder}")
+def run_on(design: sf.Design, network: Network, data: Data, simulator: str | None = None) -> Run:
+    inference = on_device(network, data, f"sim:{design.folder}", simulator=simulator)
     differs = (inference.outputs != network.run(data.x)).reshape(len(data.x), -1).any(axis=1)
     names = ("samples", "clock_mhz", "latency_cycles", "interval_cycles", "link_us")
     return Run(differences=int(np.sum(differs)), **{n: inference.figures[n] for n in names})
