@@ -58,12 +58,8 @@ class Design:
         return Manifest.read(self.folder)
 
     @property
-    def is_generic(self) -> bool:
-        return self.manifest.is_generic
-
-    @property
     def board(self) -> Board:
-        if self.is_generic:
+        if self.manifest.is_generic:
             raise OptionError(
                 f"{self.folder} is {GENERIC} Verilog, with no chip and no pins. Add its rtl/core.v "
                 "to your own FPGA project, or generate it with a board's name or YAML file."
@@ -92,7 +88,7 @@ class Design:
         )
 
     def retire_stale_bitstreams(self) -> None:
-        if self.is_generic:
+        if self.manifest.is_generic:
             retire_bitstreams(self.folder / "build")
         else:
             self.build_folder.retire_stale()
@@ -152,7 +148,7 @@ class Design:
         return program_board(self.board, self.build_folder.current().bitstream, persist=persist)
 
     def _netlist(self, top: str) -> Path:
-        if self.is_generic or not self.board.part.cell_models:
+        if self.manifest.is_generic or not self.board.part.cell_models:
             raise OptionError(
                 f"this design is for {self.manifest.board['name']}, and only an iCE40 netlist can "
                 "be simulated. Verify the RTL, or generate the design for icebreaker."

@@ -63,12 +63,12 @@ def generate(
     show(
         result,
         f"Wrote {out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz",
-        f"Estimated area{' on an ECP5' * design.is_generic}: {_area(manifest.estimate)}",
+        f"Estimated area{' on an ECP5' * manifest.is_generic}: {_area(manifest.estimate)}",
         *(
             f"Estimated latency of {name}: {estimate:,.0f} cycles, {estimate / mhz:,.2f} µs"
             for name, estimate in cycles.items()
         ),
-        *([f"{out / 'interface.md'} describes its ports"] if design.is_generic else []),
+        *([f"{out / 'interface.md'} describes its ports"] if manifest.is_generic else []),
         as_json=as_json,
     )
 
