@@ -85,7 +85,7 @@ class Trainer:
 
     def epoch(self, number: int) -> None:
         tuning, lessons = self._tuning, self._lessons
-        with self._seeded(number) as generator:
+        with self._seeded(number) as generator, _no_denormals():
             batches = self._batches(generator.permutation(lessons.trained), augmented=True)
             for step, (x, *goals) in enumerate(batches, number * self._steps):
                 progress = (step + 0.5) / (self._steps * tuning.epochs)
@@ -148,3 +148,14 @@ class Trainer:
         with self._seeded(0):  # A function is known by what it does.
             x, *_ = next(self._batches(lessons.trained[: self._tuning.batch], augmented=True))
         yield x.cpu().numpy().tobytes()
+
+
+@contextmanager
+def _no_denormals() -> Iterator[None]:
+    """Adam's moments for a silent neuron decay to denormal numbers, which slow a CPU greatly."""
+    flushing = not torch.tensor(1e-20).square()  # torch has no getter for it.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushing)

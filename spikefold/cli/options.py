@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +37,12 @@ WeightBits = Annotated[
 TimeBits = Annotated[
     int | None, _option("N", "1 to 8. Unset, it is 4 (folded: 8), raised if need be.")
 ]
+Windows = Annotated[
+    str | None, _option("[LAYER=]N,...", "Shorter windows, in ticks, such as 7 or input=3,fc1=7.")
+]
+LayerBits = Annotated[
+    str | None, _option("LAYER=N,...", "Fewer weight bits for some layers, such as fc1=2.")
+]
 Test = Annotated[Path | None, _option("DATA", "Data to measure accuracy on. It tunes nothing.")]
 Scale = Annotated[
     str | None, _option("X", "Multiplies raw data. Unset, it is 1/255 for uint8 and otherwise 1.")
@@ -44,6 +51,21 @@ Mean = Annotated[
     list[str] | None, _option("X[,X...]", "Subtracted after scaling: one value, or one a channel.")
 ]
 Std = Annotated[list[str] | None, _option("X[,X...]", "Divides last: one value, or one a channel.")]
+
+_tuning = partial(_option, rich_help_panel="Fine-tuning")
+Train = Annotated[Path | None, _tuning("DATA", "Samples to fine-tune on, best with labels.")]
+Spikes = Annotated[float | None, _tuning("X", "The most spikes a neuron. Unset, it is 0.3.")]
+Work = Annotated[
+    float | None,
+    _tuning("X", "The share to keep of the cycles that spikes cost. Unset, 0.6 if that is cheap."),
+]
+Jitter = Annotated[float | None, _tuning("TICKS", "Gaussian noise on spike times in training.")]
+Epochs = Annotated[int | None, _tuning("N", "Unset, it is 10.")]
+Rate = Annotated[float | None, _tuning("X", "The peak learning rate. Unset, it is 0.01.")]
+TrainSeed = Annotated[int | None, _tuning("N", "Unset, it is 0.")]
+MaxLoss = Annotated[
+    float | None, _tuning("POINTS", "What a faster network may lose and be kept. Unset, it is 0.3.")
+]
 
 Net = Annotated[Path, Argument(metavar="NET", help="A .spk file.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A design folder, as `generate` makes it.")]
