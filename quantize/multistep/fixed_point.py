@@ -17,6 +17,7 @@ from spikefold.network.membrane import (
     LeakyReadout,
     LifConv,
     LifDense,
+    Resetting,
 )
 from spikefold.network.node import Node
 from spikefold.network.ttfs import slope_bits
@@ -96,12 +97,32 @@ def _neurons(synapses: FirstPhase, membranes: Membranes) -> LifDense | LifConv:
     synapses.connect(synapses.fit.round(wanted / thresholds), low)
     dense = synapses.dense and not membranes.pool
     fields = synapses.fields(synapses.biases, dense) | _leak(membranes, synapses)
-    return (LifDense if dense else LifConv)(
+    node = (LifDense if dense else LifConv)(
         **(fields if dense else fields | {"pool": membranes.pool}),
         thresholds=thresholds.astype(np.int32),
         reset=membranes.reset,
         strict=membranes.strict,
     )
+    biases = _best_biases(node, synapses, membranes)
+    return replace(node, biases=synapses.fields(biases, dense)["biases"])
+
+
+def _best_biases(node: Resetting, synapses: FirstPhase, membranes: Membranes) -> Reals:
+    """Each rounded the way that moves fewer spikes. A neuron with no input integrates its bias
+    alone, so the nearer integer can make a whole background fire."""
+    part = next(chunks(len(synapses.targets), synapses.targets.shape[1] * node.steps))
+    rows = slice(part.stop * node.steps)
+    fired = replace(membranes, pool=None).evaluate(synapses.targets[rows])
+    wanted, potentials = (
+        synapses.maps(each).transpose(1, 2, 0) for each in (fired, synapses.potentials[rows])
+    )
+    nearer = np.rint(synapses.biases)
+    farther = nearer + np.sign(synapses.biases - nearer)
+    near, far = (
+        (node.respond(potentials + biases[:, None, None]) != wanted).sum(axis=(1, 2))
+        for biases in (nearer, farther)
+    )
+    return np.where(far < near, farther, nearer)
 
 
 def _leak(membranes: Membranes, synapses: FirstPhase) -> dict[str, Any]:

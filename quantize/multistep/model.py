@@ -184,7 +184,7 @@ def _unsupported(model: nn.Module) -> ModelError | None:
 
 def _other_steps(counts: set[int], steps: int, sequence: bool) -> OptionError:
     if sequence and counts == {steps}:
-        return OptionError("the model shows one sample at every step. Leave out --sequence.")
+        return OptionError("the model shows one sample at every step: leave out --sequence.")
     return OptionError(
         f"the model's neurons run for {' or '.join(map(str, sorted(counts)))} steps, and not for "
         f"{steps}. Give {'samples' if sequence else '--steps'} the model's own number of steps, "

@@ -82,6 +82,11 @@ class Operations:
         wanted = steps if step is None else step
         if timeline.moment(x) == timeline.always:
             x = timeline.at(x, wanted)
+        if step is not None and timeline.moment(x) is None:
+            raise Unsupported(
+                "gets several steps at once. If the model shows one sample at every step, "
+                "leave out --sequence"
+            )
         if (timeline.moments(x) != wanted).any():
             raise Unsupported(MIXES_STEPS)
         key = (layer, dynamics.threshold is None)
