@@ -14,6 +14,7 @@ import numpy as np
 
 import spikefold as sf
 from bench.figure import Figure
+from bench.cycles import where_cycles_go
 from spikefold.boards.bitstream import Build
 from spikefold.data import Data, accuracy, load_data
 from spikefold.inference import on_device
@@ -92,6 +93,8 @@ class Run:
     latency_cycles: float
     interval_cycles: float
     link_us: float
+    spent: str
+    """Where the cycles go."""
 
     @property
     def latency_us(self) -> float:
@@ -104,9 +107,8 @@ class Run:
         yield Figure(
             f"{label}: differences from golden", self.differences, at_most=0, note=compared
         )
-        interval = f"interval {self.interval_cycles:,.0f}"
-        yield Figure(f"{label}: latency", self.latency_cycles, "cycles", None, cycles, interval)
-        link = f"the UART takes {self.link_us:,.0f} µs"
+        yield Figure(f"{label}: latency", self.latency_cycles, "cycles", None, cycles, self.spent)
+        link = f"interval {self.interval_cycles:,.0f} cycles; the UART takes {self.link_us:,.0f} µs"
         yield Figure(f"{label}: latency", self.latency_us, "µs", at_most=us, note=link)
 
 
@@ -114,7 +116,9 @@ def run_on(design: sf.Design, network: Network, data: Data, simulator: str | Non
     inference = on_device(network, data, f"sim:{design.folder}", simulator=simulator)
     differs = (inference.outputs != network.run(data.x)).reshape(len(data.x), -1).any(axis=1)
     names = ("samples", "clock_mhz", "latency_cycles", "interval_cycles", "link_us")
-    return Run(differences=int(np.sum(differs)), **{n: inference.figures[n] for n in names})
+    spent = where_cycles_go(design.manifest.capacity, network, data.x)
+    figures = {name: inference.figures[name] for name in names}
+    return Run(differences=int(np.sum(differs)), spent=spent, **figures)
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:

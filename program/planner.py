@@ -119,9 +119,9 @@ def _room(networks: Sequence[Network], chip: Chip) -> str:
             "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
             "input, narrower layers, fewer --weight-bits or --time-bits, or a larger board."
         )
-    narrower = f" So would this one at --weight-bits {int(room / weights)}." * (room >= 2 * weights)
+    narrower = f", as would these at --weight-bits {int(room / weights)}" * (room >= 2 * weights)
     return (
         f"Its {weights:,} weights take {bits / 1e6:,.2f} Mbit, {bits / room:,.1f} times the "
-        f"{room / 1e6:,.2f} Mbit that the chip can spare. A model with about "
-        f"{round(room * weights / bits, -3):,.0f} weights would fit.{narrower}"
+        f"{room / 1e6:,.2f} Mbit that the chip can usually spare. About "
+        f"{round(room * weights / bits, -3):,.0f} weights would go into that{narrower}."
     )

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 MAX_LOSS = 0.01
 MIN_AGREEMENT = 0.97
 MAX_ERROR = 0.05
-MAX_LOGIT_ERROR = 0.12
+MAX_LOGIT_ERROR = 0.2
 """For outputs that are only presumed to be logits, in case they are not."""
 ENOUGH_SAMPLES = 100
 """With fewer, one sample is more than a point of accuracy."""

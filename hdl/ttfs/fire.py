@@ -9,7 +9,7 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.membranes import Membranes
-from spikefold.hdl.ttfs.neuron import Pool, Ramp
+from spikefold.hdl.ttfs.neuron import Merge, Pool, Ramp
 from spikefold.hdl.ttfs.sequencer import descriptors
 from spikefold.program.ttfs.shape import Memory, Shape
 
@@ -19,7 +19,7 @@ class Fire(wiring.Component):
     ``banks`` neurons a cycle.
 
     Charges show ``charge_cycles`` after ``drain.start``, and spike times
-    ``time_bits + 1`` after that. Never stalls. ``release`` comes once the next tile could not
+    ``spike_cycles`` after that. Never stalls. ``release`` comes once the next tile could not
     overtake this one; for a tile that is emitted, the output stage gives it instead.
     """
 
@@ -87,8 +87,8 @@ class Fire(wiring.Component):
             m.d.sync += step.eq(Mux(last_step, 0, step + 1))
 
         to_charge = shape.charge_cycles - 1
-        to_time = to_charge + shape.time_bits
-        passing = delayed(m, completes & ~tile.emit, to_time, init=0)
+        to_time = to_charge + shape.spike_cycles - 1
+        passing = delayed(m, completes & ~tile.emit & ~tile.hold.any(), to_time, init=0)
 
         def when_solved(flag: Value) -> Value:
             charged = delayed(m, flag & tile.emit & ~spiking, to_charge, init=0)
@@ -109,7 +109,8 @@ class Fire(wiring.Component):
         ]
 
         neurons = delayed(m, read.data)
-        window, first_tap = delayed(m, tile.window, to_time), delayed(m, tap == 0, to_charge - 1)
+        to_ramp = to_charge + shape.time_bits
+        window, first_tap = delayed(m, tile.window, to_ramp), delayed(m, tap == 0, to_charge - 1)
         stepping = delayed(m, valid, init=0)
         pairs = zip(self.drain.potentials, neurons, strict=True)
         charges = [
@@ -129,6 +130,10 @@ class Fire(wiring.Component):
             ]
             charges, slopes = list(membranes.next_charges), list(membranes.next_slopes)
 
+        if shape.merges:
+            merging = delayed(m, tile.merge, to_ramp - 1)
+            solving, place = delayed(m, valid, to_ramp - 1, init=0), delayed(m, left, to_ramp - 1)
+
         for bank, (charge, slope) in enumerate(zip(charges, slopes, strict=True)):
             if shape.gathers:
                 m.submodules[f"pool{bank}"] = pool = Pool(shape)
@@ -137,12 +142,18 @@ class Fire(wiring.Component):
                 m.d.comb += [pool.charge.eq(charge), pool.slope.eq(slope)]
                 charge, slope = pool.kept_charge, pool.kept_slope
             m.submodules[f"ramp{bank}"] = ramp = Ramp(shape)
-            low_bits = Mux(spiking, delayed(m, ramp.time), charge[: shape.time_bits])
+            time = ramp.time
+            if shape.merges:
+                m.submodules[f"merge{bank}"] = merge = Merge(shape)
+                m.d.comb += [merge.valid.eq(solving), merge.step.eq(place), merge.merge.eq(merging)]
+                m.d.comb += merge.time.eq(time)
+                time = merge.earliest
+            low_bits = Mux(spiking, delayed(m, time), charge[: shape.time_bits])
             m.d.comb += [
                 ramp.charge.eq(charge),
                 ramp.slope.eq(slope),
                 ramp.window.eq(window),
                 self.results.values[bank].eq(Cat(low_bits, charge[shape.time_bits :])),
             ]
-            m.d.sync += self.words.times[bank].eq(Mux(passing, ramp.time, 0))
+            m.d.sync += self.words.times[bank].eq(Mux(passing, time, 0))
         return m

@@ -1,17 +1,13 @@
 """From the sample stream to spikes."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.pipeline import without_lowest
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.program.ttfs.shape import Shape
-
-
-def _without_lowest(mask: Value) -> Value:
-    # Spelled as logic: `mask & (mask - 1)` would be built from a slower carry chain.
-    return Cat(mask[bit] & mask[:bit].any() for bit in range(len(mask)))
 
 
 class Intake(wiring.Component):
@@ -62,7 +58,7 @@ class Intake(wiring.Component):
             layout = data.ArrayLayout(len(times[0]), slots)
             held_times, pending_times = (Signal(layout, reset_less=True) for _ in range(2))
             fires, pending = Signal(slots), Signal(slots)
-            rest = _without_lowest(pending)
+            rest = without_lowest(pending)
             with m.If(advance):
                 m.d.sync += [
                     held_times.eq(Cat(times)),
@@ -70,9 +66,7 @@ class Intake(wiring.Component):
                     pending_times.eq(held_times),
                 ]
             m.d.sync += pending.eq(Mux(advance, fires, rest))
-            busy_next.append(
-                Mux(advance, _without_lowest(fires).any(), _without_lowest(rest).any())
-            )
+            busy_next.append(Mux(advance, without_lowest(fires).any(), without_lowest(rest).any()))
 
             time, slot = Signal(shape.time_bits), Signal(slot_bits)
             for place in reversed(range(slots)):

@@ -4,8 +4,10 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.program.ttfs.shape import Shape
+from spikefold.program.widths import address_bits
 
 
 class Pool(wiring.Component):
@@ -79,4 +81,37 @@ class Ramp(wiring.Component):
         silent, early = delayed(m, self.charge[-1], bits), delayed(m, early, bits)
         clamped = Mux(early | (quotient > self.window), self.window, quotient)
         m.d.comb += self.time.eq(Mux(silent, 0, clamped))
+        return m
+
+
+class Merge(wiring.Component):
+    """Pools across tiles: remembers a spike time for each step of the tile before.
+
+    ``valid``, ``step`` and ``merge`` come a cycle before ``time``, and ``earliest`` a cycle after.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(
+            {
+                "valid": In(1),
+                "step": In(address_bits(shape.groups)),
+                "merge": In(1),
+                "time": In(shape.time_bits),
+                "earliest": Out(shape.time_bits),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m = Module()
+        m.submodules.memory = memory = ram(len(self.time), 1 << len(self.step), "distributed")
+        write, read = memory.write_port(), memory.read_port()
+        rival = delayed(m, Mux(delayed(m, self.merge), read.data, 0))
+        time = delayed(m, self.time)
+        m.d.comb += [
+            read.addr.eq(self.step),
+            self.earliest.eq(Mux(rival > time, rival, time)),
+            write.addr.eq(delayed(m, self.step, 2)),
+            write.data.eq(self.earliest),
+            write.en.eq(delayed(m, self.valid, 2, init=0)),
+        ]
         return m

@@ -78,7 +78,10 @@ def parts(shape: Shape, family: Family) -> dict[str, float]:
         "neurons": banks * (shape.charge_bits + shape.time_bits * shape.neuron_fields["slope"]),
         "output": banks * shape.charge_bits * output_rows,
         "gather": shape.gathers,
-        "pools": shape.gathers * banks * shape.charge_bits * (1 + (shape.pool_taps > 1)),
+        "pools": shape.gathers
+        * banks
+        * shape.charge_bits
+        * (1 + (shape.pool_taps > 1) + shape.merges),
         "membranes": banks * (shape.membrane_rows > 0),
     }
 

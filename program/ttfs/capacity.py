@@ -18,7 +18,7 @@ from spikefold.program.ttfs import area, estimates
 from spikefold.program.ttfs.images import make_images
 from spikefold.program.ttfs.lowering import lower
 from spikefold.program.ttfs.schedule import Schedule, make_schedules
-from spikefold.program.ttfs.shape import MOST_REACH, Memory, Shape
+from spikefold.program.ttfs.shape import Memory, Shape
 from spikefold.program.widths import power_of_two
 
 _WIDTHS = {
@@ -127,10 +127,10 @@ class TtfsCapacity(Shape):
             most = {
                 name: max(getattr(self, name), *(n[name] for n in needs)) for name in self._needs
             }
-            if most["reach"] > MOST_REACH:
+            if most["reach"] > self.most_reach:
                 raise CapacityError(
                     f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
-                    f"{MOST_REACH:,}. Make the widest layer's input smaller."
+                    f"{self.most_reach:,} at these widths. Make the widest layer's input smaller."
                 )
             for name in most.keys() & {"fan_in", "reach", "pool_taps"}:
                 most[name] = power_of_two(most[name])

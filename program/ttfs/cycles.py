@@ -133,7 +133,7 @@ class _Stages(ABC):
         shape = self.shape
         start = self.played + shape.sum_cycles + 1
         emits = emits and tile.emit
-        solved = start + shape.charge_cycles + (shape.time_bits + 1) * (tile.window > 0)
+        solved = start + shape.charge_cycles + shape.spike_cycles * (tile.window > 0)
         if emits:
             self.fired = solved + tile.last_step * shape.gathers + 3 + tile.last_result
             self.may_fire = self.fired + 1

@@ -56,6 +56,10 @@ class Tile(NamedTuple):
     last_step: int
     last_tap: int
     """Each run of steps, which may go on in the next tile, is pooled into one word."""
+    merge: bool
+    """Keep, for each lane, the earlier of its spike and the one that the tile before left."""
+    hold: bool
+    """Only leave the spikes for the next tile to merge."""
     last_result: int
     window: int
     """0 gives the potential plus the bias."""

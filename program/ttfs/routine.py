@@ -67,12 +67,14 @@ class Routine:
         return gathers, windows
 
     def _tile(self, piece: Piece) -> Tile:
-        node = self.layer.node
+        node, by_tap = self.layer.node, self.tiling.by_tap
         return Tile(
             address=piece.word,
             neuron_row=piece.neuron_row,
             last_step=len(piece.steps) - 1,
-            last_tap=self.layer.pool.taps - 1,
+            last_tap=0 if by_tap else self.layer.pool.taps - 1,
+            merge=by_tap and piece.tap > 0,
+            hold=by_tap and not piece.results,
             last_result=max(piece.results - 1, 0),
             window=self.layer.window,
             emit=piece.results > 0,

@@ -12,7 +12,7 @@ from spikefold.program.ttfs.layout import Layout, lay_out
 from spikefold.program.ttfs.lowering import Lowered, lower
 from spikefold.program.ttfs.routine import Routine
 from spikefold.program.ttfs.shape import ARRIVAL_BITS, DIGIT_BITS, ZERO_ROW, Shape
-from spikefold.program.ttfs.tiling import Ints, Tiling, tile_sizes
+from spikefold.program.ttfs.tiling import Cut, Ints, Tiling, cuts
 
 THRIFTS = (0.0005, 0.003, 0.01, 0.03, 0.1, 10.0)
 """The cycles that a bit of block RAM is worth: from the fastest program to the smallest."""
@@ -132,12 +132,13 @@ class Schedule:
 
 @lru_cache(maxsize=1024)
 def _routines(
-    lowered: Lowered, place: int, banks: int, steps: int, coarse: bool, repeats: bool
+    lowered: Lowered, place: int, banks: int, cut: Cut, coarse: bool, repeats: bool
 ) -> tuple[Routine, ...]:
     layer, layouts = lowered.layers[place], lay_out(lowered, banks)
-    tiling = Tiling(layer, [layouts[name] for name in layer.node.inputs], banks, steps)
+    tiling = Tiling(layer, [layouts[name] for name in layer.node.inputs], banks, cut)
     # The tiles of one pool must stay together, and those of several windows never repeat.
-    may_sort = steps >= layer.pool.taps and 1 < len(tiling.patches) < len(tiling.pieces)
+    whole_pools = cut.steps >= layer.pool.taps and not cut.by_tap
+    may_sort = whole_pools and 1 < len(tiling.patches) < len(tiling.pieces)
     orders = (False, True) if may_sort and len(tiling.pieces[0].reads) == 1 else (False,)
     return tuple(Routine(tiling, by_kind=o, coarse=coarse, repeats=repeats) for o in orders)
 
@@ -164,9 +165,9 @@ def make_schedules(network: Network, shape: Shape) -> list[Schedule]:
                 routine.cycles(shape, [0.5] * len(layer.branches)),
                 sum(rows * row_bits[name] for name, rows in routine.needs.items()),
             )
-            for steps in tile_sizes(layer, shape.lanes, shape.banks)
+            for cut in cuts(layer, shape.lanes, shape.banks, may_merge=bool(shape.lut_ram))
             for routine in _routines(
-                lowered, place, shape.banks, steps, longest >> DIGIT_BITS > 0, shape.gathers
+                lowered, place, shape.banks, cut, longest >> DIGIT_BITS > 0, shape.gathers
             )
         }
         choices.append(

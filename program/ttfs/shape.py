@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spikefold.network import membrane, ttfs
 from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
-from spikefold.program.capacity import Capacity
+from spikefold.program.capacity import OUTPUT_BITS, Capacity
 from spikefold.program.widths import address_bits, signed_bits
 
 DIGIT_BITS = 4
@@ -20,8 +20,6 @@ HEAD_FLAGS = 4
 """How far down its list a head knows whether there are spikes."""
 
 MOST_LANES = 1024
-MOST_REACH = 1 << 15
-"""Above this, a readout could overflow its 32-bit beat."""
 
 MEMBRANE_CYCLES = 4
 
@@ -107,10 +105,20 @@ class Shape(Capacity):
                 f"lanes must be a multiple of banks ({self.banks}) "
                 f"from {self.banks} to {MOST_LANES}, not {self.lanes}."
             )
-        if self.fan_in.bit_count() != 1 or self.fan_in < 32 or not 1 <= self.reach <= MOST_REACH:
+        if (
+            self.fan_in.bit_count() != 1
+            or self.fan_in < 32
+            or not 1 <= self.reach <= self.most_reach
+        ):
             raise OptionError(
-                f"the fan-in must be a power of two from 32, and the reach at most {MOST_REACH}."
+                "the fan-in must be a power of two from 32, "
+                f"and the reach at most {self.most_reach}."
             )
+
+    @property
+    def most_reach(self) -> int:
+        """Above this, a readout could overflow its beat."""
+        return 1 << OUTPUT_BITS - 1 - self.weight_bits - self.time_bits
 
     @property
     def gathers(self) -> bool:
@@ -129,6 +137,11 @@ class Shape(Capacity):
     def overlaps(self) -> bool:
         """Whether intake has buffers of its own, and takes a step while the one before is run."""
         return self.steps > 1 and not self.gathers and bool(self.lut_ram)
+
+    @property
+    def merges(self) -> bool:
+        """Whether a pool's taps can be tiles of their own, which takes a small memory."""
+        return self.pool_taps > 1 and bool(self.lut_ram)
 
     @property
     def frame_beats(self) -> int:
@@ -189,6 +202,11 @@ class Shape(Capacity):
         return 3 + MEMBRANE_CYCLES * (self.membrane_rows > 0) + self.gathers
 
     @property
+    def spike_cycles(self) -> int:
+        """From charges to their spike times."""
+        return self.time_bits + 1 + self.merges
+
+    @property
     def fire_lead(self) -> int:
         """The cycles from fire's release of the shadow chain to the earliest next start."""
         return self.sum_cycles + 3
@@ -240,6 +258,8 @@ class Shape(Capacity):
             "neuron_row": address_bits(self.neuron_rows),
             "last_step": (self.groups - 1).bit_length(),
             "last_tap": (self.pool_taps - 1).bit_length(),
+            "merge": int(self.merges),
+            "hold": int(self.merges),
             "last_result": address_bits(self.lanes),
             "window": self.time_bits,
             "leaks": leaks,

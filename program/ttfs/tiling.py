@@ -7,6 +7,7 @@ kernel is repeated across the weight rows. All rows are cut alike, so only the f
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,21 +74,33 @@ class Piece:
     """Within the rows of its class of output row."""
     word: int
     """The first that it completes, within the output row."""
+    tap: int
+    """That of its first step."""
     results: int
     """The neurons that it completes: none if its pool goes on in the next tile."""
 
 
-class Tiling:
-    """A layer in tiles of ``steps`` steps: whole pools, or equal parts of one that is longer."""
+class Cut(NamedTuple):
+    """The size of a layer's tiles."""
 
-    def __init__(self, layer: Layer, sources: list[Layout], banks: int, steps: int) -> None:
-        self.layer, self.sources, self.banks = layer, sources, banks
+    steps: int
+    by_tap: bool = False
+    """Each tile holds one tap of its words' pools. Otherwise it holds whole pools, or equal parts
+    of one that is longer, which repeats the kernel for each tap but gathers their patch once."""
+
+
+class Tiling:
+    def __init__(self, layer: Layer, sources: list[Layout], banks: int, cut: Cut) -> None:
+        self.layer, self.sources, self.banks, self.by_tap = layer, sources, banks, cut.by_tap
         channels, rows, columns = layer.view
         pool, taps = layer.pool, layer.pool.taps
         words = -(-channels * columns // banks)
 
         # Each of these is [steps, banks], and runs on past the row's end to fill the last tile.
-        word, tap = np.divmod(np.arange(words * taps + steps)[:, np.newaxis], taps)
+        steps, abreast = cut.steps, cut.steps if cut.by_tap else 1
+        period = steps * taps if cut.by_tap else max(steps, taps)
+        block, place = np.divmod(np.arange(words * taps + period)[:, np.newaxis], abreast * taps)
+        tap, word = place // abreast, block * abreast + place % abreast
         position, self._channel = np.divmod(word * banks + np.arange(banks), channels)
         tap_row, tap_column = np.divmod(tap + 0 * position, pool.kernel[1])
         self._row = tap_row * pool.dilation[0] - pool.padding[0]
@@ -105,19 +118,25 @@ class Tiling:
         self.pieces: list[Piece] = []
         self.neuron_steps: list[int] = []
         neuron_rows: dict[bytes, int] = {}
-        period = max(steps, taps)
         for start in range(0, words * taps, period):
             for first in range(start, start + period, steps):
                 whole = slice(first, min(first + steps, start + period))
-                kept = range(first, min(whole.stop, words * taps))
+                kept = range(first, first + np.count_nonzero(word[whole] < words))
                 key = neuron_keys[first : kept.stop].tobytes()
                 if key not in neuron_rows:
                     neuron_rows[key] = len(self.neuron_steps)
                     self.neuron_steps += kept
-                end = min(kept.stop // taps * banks, channels * columns)
-                results = end - first // taps * banks
-                reads = self._reads(whole)
-                self.pieces.append(Piece(kept, reads, neuron_rows[key], first // taps, results))
+                results = self._real[whole][tap[whole, 0] == taps - 1].sum()
+                self.pieces.append(
+                    Piece(
+                        steps=kept,
+                        reads=self._reads(whole),
+                        neuron_row=neuron_rows[key],
+                        word=int(word[first, 0]),
+                        tap=int(tap[first, 0]),
+                        results=int(results),
+                    )
+                )
 
     def _inside(self, positions: Ints, axis: int, real: NDArray[np.bool_] | bool) -> Ints:
         """Positions along one axis, with -1 for those at which there is no neuron."""
@@ -182,17 +201,25 @@ class Tiling:
         return [field.reshape(-1, self.banks) for field in (biases, *others)]
 
 
-def tile_sizes(layer: Layer, lanes: int, banks: int) -> list[int]:
-    """The steps of the tiles worth weighing: the fullest, and those that repeat most regularly."""
-    channels, rows, columns = layer.view
+def cuts(layer: Layer, lanes: int, banks: int, *, may_merge: bool) -> list[Cut]:
+    """Those worth weighing: the fullest tiles, and those that repeat most regularly."""
     groups, taps = lanes // banks, layer.pool.taps
     if taps > groups:
         whole_rows = groups - groups % layer.pool.kernel[1]
-        return sorted({groups, whole_rows} - {0})
-    most = min(groups // taps, -(-channels * columns // banks))
+        found = [Cut(steps) for steps in sorted({groups, whole_rows} - {0})]
+    else:
+        found = [Cut(words * taps) for words in _word_counts(layer, groups // taps, banks)]
+    if may_merge and layer.window and taps > 1:
+        found += [Cut(words, by_tap=True) for words in _word_counts(layer, groups, banks)]
+    return found
+
+
+def _word_counts(layer: Layer, most: int, banks: int) -> list[int]:
+    channels, rows, columns = layer.view
+    most = min(most, -(-channels * columns // banks))
     if rows * columns == 1:
-        return [most * taps]
+        return [most]
     regular = [n for n in range(1, most + 1) if n * banks % channels == 0]
     regular = regular or [n for n in range(1, most + 1) if channels % (n * banks) == 0][-1:]
     halvings = {regular[(len(regular) - 1) >> shift] for shift in range(4)} if regular else set()
-    return [words * taps for words in sorted({most} | halvings)]
+    return sorted({most} | halvings)

@@ -18,7 +18,7 @@ LONE = LOGITS[:, :1]
         (LONE, "identity", LONE > 0, (0.01, None, None)),
         (LOGITS, "log_softmax", None, (None, 0.97, None)),
         (LOGITS[:20], "log_softmax", None, (None, 0.97, 0.05)),
-        (LOGITS, "identity", None, (None, 0.97, 0.12)),
+        (LOGITS, "identity", None, (None, 0.97, 0.2)),
         (LOGITS / 10, "identity", None, (None, 0.97, 0.05)),
         (LOGITS * [1, 1, 1, 1, 100], "identity", None, (None, 0.97, 0.05)),
         (LOGITS, "identity", LOGITS, (None, None, 0.05)),

@@ -3,12 +3,18 @@
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from spikefold.program.ttfs import TtfsCapacity
+from spikefold.network import INPUT, Encoding, Network
+from spikefold.network.conv import Branch, Conv, Pool
+from spikefold.network.ttfs import Readout
+from spikefold.program.ttfs import TtfsCapacity, schedule
+from spikefold.program.ttfs.tiling import Cut
 from tests.conv_networks import random_conv_network
 from tests.networks import random_network
 from tests.sim.test_ttfs_core import check
+from tests.stepping_networks import stepping
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -34,3 +40,28 @@ def test_other_networks_run_on_the_same_core(tmp_path):
     capacity = TtfsCapacity.holding(networks, lanes=8, banks=2)
     for network in networks:
         check(capacity, network, tmp_path)
+
+
+@pytest.mark.parametrize(("seed", "steps"), [(1, 1), (2, 2)])
+def test_pools_whose_taps_are_tiles(seed, steps, tmp_path, monkeypatch):
+    """Three channels leave a row's last word part empty, and the pool hangs over every edge."""
+    rng = np.random.default_rng(seed)
+    channels = 2 + seed
+    conv = Conv(
+        **{"name": "conv", "inputs": (INPUT,), "weight_bits": 4, "size": (3, 5), "window": 15},
+        branches=(
+            Branch(view=(2, 3, 5), kernel=(1, 1), weights=rng.integers(-4, 8, (channels, 2, 1, 1))),
+        ),
+        pool=Pool(kernel=(3, 3), stride=(2, 2), padding=(1, 1), size=(2, 3)),
+        biases=rng.integers(-20, 20, (channels, 3, 5)),
+        slopes=rng.integers(4, 12, channels),
+    )
+    weights = rng.integers(-8, 8, (3, 6 * channels))
+    readout = Readout(name="fc", inputs=("conv",), weight_bits=4, weights=weights, biases=[0] * 3)
+    encoding = Encoding(shape=(2, 3, 5), window=15, low=0.0, step=1.0)
+    network = Network(encoding=encoding, nodes=(conv, readout))
+    network = stepping(network, steps, seed) if steps > 1 else network
+    monkeypatch.setattr(schedule, "cuts", lambda layer, *_, **__: [Cut(4, layer.pool.taps > 1)])
+    capacity = TtfsCapacity.holding([network], lanes=8, banks=2)
+    assert capacity.schedule(network).routines[0].tiling.by_tap
+    check(capacity, network, tmp_path)

@@ -1,0 +1,77 @@
+"""The models' accuracy
+
+Shapes that neither the core nor the planner was tuned on, with torch's initial weights and seeded
+random samples, half of whose values are 0. Each row sets the planner's area and the cycle model
+beside nextpnr and the RTL.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import nn
+
+import spikefold as sf
+from bench import measure
+from bench.cycles import modelled
+from bench.figure import Figure
+from spikefold.data import Data
+from spikefold.program.ttfs import TtfsCapacity
+
+_SAMPLES = 40
+
+
+def _dense(*sizes: int) -> nn.Module:
+    layers = [(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(sizes)]
+    return nn.Sequential(*[layer for pair in layers for layer in pair][:-1])
+
+
+def _signal() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv1d(3, 10, 7, padding="same"), nn.ReLU(), nn.MaxPool1d(3)),
+        *(nn.Conv1d(10, 14, 5, dilation=2), nn.ReLU(), nn.AdaptiveAvgPool1d(1)),
+        *(nn.Flatten(), nn.Linear(14, 6)),
+    )
+
+
+_SHAPES = {
+    "odd": ("ulx3s-25f", partial(_dense, 333, 77, 29, 7), (333,), 5, 3),
+    "deep": ("icebreaker", partial(_dense, 40, *[12] * 9, 3), (40,), 4, 4),
+    "signal": ("ulx3s-25f", _signal, (3, 128), 4, 4),
+    "long-times": ("icebreaker", partial(_dense, 200, 50, 10), (200,), 8, 8),
+}
+
+
+def unseen(name: str) -> Iterator[Figure]:
+    board, make, shape, weight_bits, time_bits = _SHAPES[name]
+    torch.manual_seed(0)
+    x = np.random.default_rng(0).normal(size=(256, *shape)).clip(0).astype(np.float32)
+    network = sf.convert(make(), x, weight_bits=weight_bits, time_bits=time_bits)
+    design, x = measure.design(f"models-{name}", network, board), x[:_SAMPLES]
+    build, estimate, capacity = design.build(), design.manifest.estimate, design.manifest.capacity
+    yield from measure.build_figures(design, build)
+    sizes = "-".join(str(span.size) for span in network.spans.values())
+    label = f"{sizes}, {weight_bits} and {time_bits} bits, `{board}`"
+    yield from measure.run_on(design, network, Data(x, None)).figures(label)
+
+    error = round(100 * abs(estimate.luts / build.luts - 1), 1)
+    yield Figure("error of the estimated LUTs", error, "%", at_most=10)
+    yield Figure("error of the estimated RAMs", abs(estimate.rams - build.rams), at_most=0)
+    counted = []
+    with sf.connect(f"sim:{design.folder}") as device:
+        device.load(network)
+        for sample in x:
+            device.run(sample[np.newaxis])
+            counted.append(device.latency_cycles or 0)
+    assert isinstance(capacity, TtfsCapacity)
+    for what, cycles, most in (
+        ("the cycle model", modelled(capacity, network, x).latency.mean(), 2),
+        ("the planner's cycles, with no samples", capacity.typical_cycles(network), None),
+    ):
+        error = round(100 * abs(cycles / np.mean(counted) - 1), 1)
+        yield Figure(f"error of {what}", error, "%", at_most=most)
+
+
+ROWS = {f"models-{name}": partial(unseen, name) for name in _SHAPES}
