@@ -29,8 +29,9 @@ from spikefold.network.prototypes import (
 logger = logging.getLogger(__name__)
 
 # Chosen on held-out Fashion-MNIST training images.
-_FIRST_PASS_RATES = (1 / 8, 1 / 128)
-_LATER_RATE = 1 / 32
+_FALLING_RATES = (1 / 8, 1 / 128)
+_STEADY_RATE = 1 / 32
+_LONG_PASS = 1000
 
 _CHUNK = 256
 _LONGEST_RUN = 20  # Of one label, on average, in a stream that is mixed well enough.
@@ -41,8 +42,8 @@ class Options(TypedDict, total=False):
     """Unset, it is the one that the layer last learned by, and for a new layer competitive."""
     rate: float | tuple[float, float] | None
     """A power of two from 1 to 1/1024, or a first and a last one, with equal spells at each
-    between. Unset, a competitive law goes from 1/8 to 1/128 on a layer's first pass and later stays
-    at 1/32, and a Hebbian law takes about 1/k for the layer's k-th sample."""
+    between. Unset, a competitive law goes from 1/8 to 1/128, except that a later pass of under
+    1,000 samples stays at 1/32. A Hebbian law takes about 1/k for the layer's k-th sample."""
     signals: ArrayLike | None
     """For a Hebbian law, instead of labels: each neuron's signal in each sample, −1, 0 or 1."""
     prototypes: int | None
@@ -223,7 +224,7 @@ def _shifts(
     if rate is None and not law.competes:
         return np.log2(updates + 1).astype(np.int64).clip(gain, MOST_SHIFT)
     if rate is None:
-        rate = _LATER_RATE if updates[0] else _FIRST_PASS_RATES
+        rate = _STEADY_RATE if updates[0] and len(updates) < _LONG_PASS else _FALLING_RATES
     legal = {2.0**-shift: shift for shift in range(gain, MOST_SHIFT + 1)}
     ends = tuple(rate) if isinstance(rate, tuple | list) else (rate, rate)
     if len(ends) != 2 or not legal.keys() >= set(ends):

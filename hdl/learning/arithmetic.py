@@ -8,7 +8,12 @@ from amaranth import Cat, Module, Mux, Signal, Value
 
 from spikefold.hdl.pipeline import delayed
 
-_CHAIN_BITS = 32
+_CHAIN_BITS = 48
+
+
+def exceeds(a: Value, b: Value) -> Value:
+    """``a > b``. Synthesis gives a comparison a test for equality too, and a difference none."""
+    return (b - a)[-1]
 
 
 def one_of(m: Module, options: Sequence[Value], chosen: Value, *, lean: bool) -> Value:

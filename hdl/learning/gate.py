@@ -5,6 +5,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.learning import signatures
+from spikefold.hdl.learning.arithmetic import one_of
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
 from spikefold.program.learning.commands import LEARN
@@ -78,14 +79,17 @@ class Gate(wiring.Component):
             with m.If(sample.tlast):
                 m.d.sync += [unpacking.eq(0), self.taken.eq(1)]
 
-        code = delayed(m, sample.tdata.word_select(slot, shape.code_bits))
+        lean = bool(shape.lut_ram)
+        quarters = list(data.ArrayLayout(shape.port_bits // 4, 4)(sample.tdata))
+        quarter = one_of(m, quarters, 1 << slot[-2:], lean=lean)
+        codes = list(data.ArrayLayout(shape.code_bits, shape.codes_per_beat // 4)(quarter))
+        code = one_of(m, codes, delayed(m, 1 << slot[:-2]), lean=lean)
         pairs = shape.teacher_bits > shape.code_bits  # Two one-bit codes make a teacher's value.
+        wanted, whole = coming & ~self.stale, slot[0] if pairs else 1
         m.d.comb += [
             self.inputs.value.eq(code),
+            self.inputs.valid.eq(delayed(m, wanted & ~teaching, 2, init=0)),
             self.teacher.value.eq(Cat(delayed(m, code), code) if pairs else code),
-        ]
-        m.d.sync += [
-            self.inputs.valid.eq(coming & ~self.stale & ~teaching),
-            self.teacher.valid.eq(coming & ~self.stale & teaching & (slot[0] if pairs else 1)),
+            self.teacher.valid.eq(delayed(m, wanted & teaching & whole, 2, init=0)),
         ]
         return m

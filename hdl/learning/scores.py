@@ -6,6 +6,7 @@ from amaranth.lib.memory import ReadPort
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.learning import signatures
+from spikefold.hdl.learning.arithmetic import exceeds
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
@@ -62,9 +63,9 @@ class Scores(wiring.Component):
         ranks = valid & ranking.last_chunk
         right = delayed(m, self.right, shape.distance_cycles - 1)
         label, rivalled = Signal.like(self.winner, reset_less=True), Signal(reset_less=True)
-        with m.If(ranks & right & (restarts | (total > best))):
+        with m.If(ranks & right & (restarts | exceeds(total, best))):
             m.d.sync += [best.eq(total), self.winner.eq(ranking.prototype)]
-        with m.If(ranks & ~right & (total > second)):
+        with m.If(ranks & ~right & exceeds(total, second)):
             m.d.sync += [second.eq(total), self.rival.eq(ranking.prototype), rivalled.eq(1)]
         with m.If(ranks & restarts):
             m.d.sync += label.eq(label + 1)
@@ -82,9 +83,9 @@ class Scores(wiring.Component):
 
         margin = delayed(m, best + (best >> MARGIN_SHIFT))
         m.d.sync += [
-            self.rose.eq(best > partial),
-            self.fell.eq(best < partial),
-            self.close.eq((second > margin) & rivalled),
+            self.rose.eq(exceeds(best, partial)),
+            self.fell.eq(exceeds(partial, best)),
+            self.close.eq(exceeds(second, margin) & rivalled),
         ]
         index, sending = self._send(m, read)
         place = Mux(sending, index, Mux(self.judging, self.winner, fetching.prototype))

@@ -1,11 +1,13 @@
 """The plastic weights: their memory, their distance from a sample, and their update."""
 
+import operator
+
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.learning import signatures
-from spikefold.hdl.learning.arithmetic import city_block, one_of
+from spikefold.hdl.learning.arithmetic import city_block, one_of, side_by_side
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
@@ -66,8 +68,9 @@ class Synapses(wiring.Component):
         stored = Signal(layout, reset_less=True)
         shift = self.command.shift
         shifts = delayed(m, 1 << shift[:2]), delayed(m, 1 << shift[2:])[:3]
+        gaps = self._gaps(m, list(chosen.weights))
         for n, weight in enumerate(chosen.weights):
-            moved = self._moved(m, weight, [self.towards[n], self.against[n]], *shifts)
+            moved = self._moved(m, weight, gaps[n], *shifts)
             self._saturate(m, stored.weights[n], moved, loaded.weights[n])
         opens_class = Mux(loading, self.write.data[-1], delayed(m, chosen.opens_class, 4))
         m.d.sync += stored.opens_class.eq(delayed(m, opens_class))
@@ -84,16 +87,25 @@ class Synapses(wiring.Component):
     def _one_of(self, m: Module, options: list[Value], chosen: Value) -> Value:
         return one_of(m, options, chosen, lean=bool(self._shape.lut_ram))
 
-    def _moved(
-        self, m: Module, weight: Value, targets: list[Value], fine: Value, coarse: Value
-    ) -> Value:
-        """m ± (target − m) / 2^shift, which shows in t + 7."""
+    def _gaps(self, m: Module, weights: list[Value]) -> list[Value]:
+        """Each lane's target, with the dither, less its weight. They show in t + 4."""
         dither, (active, negative) = self.command.dither, self.post
         post = Cat(active & ~negative, negative, ~active)
-        ticks = self._one_of(m, [*targets, dither[GUARD_BITS:]], post)
-        target = Cat(dither[:GUARD_BITS], ticks).as_signed()
-        gap = Signal(target.shape(), reset_less=True)
-        m.d.sync += gap.eq(target - weight)
+        targets = [
+            Cat(dither[:GUARD_BITS], self._one_of(m, [*both, dither[GUARD_BITS:]], post))
+            for both in zip(self.towards, self.against, strict=True)
+        ]
+        extension = len(targets[0]) - len(weights[0])
+        zero = delayed(m, ~self.updating)
+        gaps = side_by_side(
+            operator.sub,
+            [Cat(target, 1) for target in targets],
+            [Cat(weight, weight[-1].replicate(extension), zero) for weight in weights],
+        )
+        return [delayed(m, gap[:-1].as_signed()) for gap in gaps]
+
+    def _moved(self, m: Module, weight: Value, gap: Value, fine: Value, coarse: Value) -> Value:
+        """m ± gap / 2^shift, which shows in t + 7."""
         gap = self._one_of(m, [gap >> n for n in range(4)], fine)
         # The shift is never below the gain, so two more bits than a weight's are enough.
         total = Signal(signed(len(weight) + 2), reset_less=True)

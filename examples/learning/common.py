@@ -1,0 +1,42 @@
+"""What the learning examples share: their options and their device."""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import spikefold as sf
+
+
+def parse_options(description: str, plot: str, argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("-o", "--out", type=Path, default=Path("build", plot), help="the plot")
+    parser.add_argument(
+        "--device",
+        default="virtual",
+        help="virtual (a design is generated beside the plot), golden, sim:DIR or a serial port",
+    )
+    return parser.parse_args(argv)
+
+
+@contextmanager
+def learner(
+    network: sf.Network, options: argparse.Namespace
+) -> Iterator[Callable[..., sf.Network]]:
+    """``learn`` of a device that holds the network. Each call goes on from the one before."""
+    if options.device == "golden":
+
+        def learn(*stream: object, **keywords: object) -> sf.Network:
+            nonlocal network
+            return (network := sf.learn(network, *stream, **keywords))
+
+        yield learn
+        return
+    address = options.device
+    if address == "virtual":
+        folder = options.out.parent / "learning-design"
+        sf.generate(network, board="ulx3s-25f", out=folder, learning=True)
+        address = f"sim:{folder}"
+    with sf.connect(address) as device:
+        device.load(network)
+        yield device.learn
