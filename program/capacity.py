@@ -97,9 +97,9 @@ class Capacity(ABC):
     def resources(self, family: Family) -> Resources:
         """An estimate of what the core takes, without the link."""
 
+    @abstractmethod
     def layer_cycles(self, network: Network) -> dict[str, float]:
-        """The part of :meth:`typical_cycles` that each layer takes, where the core can tell."""
-        return {}
+        """The part of :meth:`typical_cycles` that each layer takes."""
 
     def check(self, network: Network) -> None:
         """Refuse a network that this core cannot run."""

@@ -18,7 +18,8 @@ _LONGEST_TITLE = 22
 
 def draw_raster(network: Network, values: Values, *, outputs: bool) -> Markup:
     """A panel for each layer: its spikes, its states, or with ``outputs`` the results."""
-    spiking = {INPUT, *(node.name for node in network.nodes if node.spiking)}
+    spiking = {node.name for node in network.nodes if node.spiking}
+    spiking |= set() if network.core == "folded" else {INPUT}
     last = network.nodes[-1].name
     names = [name for name in network.spans if name in spiking or name != last or outputs]
     rows = -(-len(names) // _MOST_COLUMNS)
@@ -40,7 +41,8 @@ def draw_raster(network: Network, values: Values, *, outputs: bool) -> Markup:
                 axes.yaxis.set_major_locator(MaxNLocator(5))
             else:
                 _levels(axes, sample[-1])
-                axes.set(xlabel="time slot", ylabel="state")
+                x, y = ("input", "code") if name == INPUT else ("time slot", "state")
+                axes.set(xlabel=x, ylabel=y)
         return inline_svg(figure)
 
 

@@ -24,6 +24,7 @@ from spikefold.report.layers import describe_layers, traced
 from tests.conv_networks import random_conv_network
 from tests.folded_networks import random_folded
 from tests.networks import random_codes, random_network
+from tests.plastic_networks import plastic_network
 from tests.spikefold.user import shell, write_model
 from tests.stepping_networks import stepping
 
@@ -31,6 +32,7 @@ SMALL = {"board": "icebreaker", "goal": "area", "clock": 24}
 KINDS = [
     random_conv_network(1),
     random_folded([6, 5, 5, 2]),
+    plastic_network([20, 8], 6),
     stepping(random_network([9, 6, 3]), 4),
 ]
 
