@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
+from spikefold.nn.ttfs_neurons import Clip
 from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
 from spikefold.quantize.float_graph import FloatGraph, Reals
 from spikefold.quantize.torch_model import TorchModel, inference, summarise
@@ -38,6 +39,12 @@ def import_torch(model: TorchModel, x: Floats) -> FloatGraph:
     with np.errstate(invalid="ignore", divide="ignore"):  # The builder reports what comes of it.
         graph = _translate(_export(model), model)
     if difference := differs_by(graph, model, x):
+        if any(isinstance(module, Clip) for module in model.module.modules()):
+            raise ModelError(
+                "some of the TTFSNet's spikes are due before their window opens, which moves its "
+                f"outputs by up to {difference:.3g}. Call its calibrate(x) to size the windows. "
+                "To train for short ones, convert with --windows and --train."
+            )
         raise ModelError(
             f"the traced model differs from the model itself by up to {difference:.3g}. "
             "Remove from forward() whatever is random, keeps state between calls or bypasses torch."

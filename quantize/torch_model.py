@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 from spikefold.network import INPUT
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError, ModelError
+from spikefold.nn.ttfs import in_relu_form
 from spikefold.quantize.float_graph import Reals
 from spikefold.quantize.limits import check_model_weights, check_value_count
 
@@ -163,5 +164,6 @@ def private_copy(model: object) -> nn.Module:
             f"the model cannot be copied: {summarise(error)} "
             "Build a fresh one, load the state_dict into it, and pass that."
         ) from error
+    module = in_relu_form(module)
     module.eval()
     return module
