@@ -102,14 +102,15 @@ class Trainer:
                 self._optimizer.zero_grad()
                 self.twin.constrain(_PULL * tuning.rate * pace * max(2 * progress - 1, 0))
 
-    @torch.no_grad()
     def score(self) -> Score:
+        """Under the jitter that is trained for, the same each time."""
         task, held_out = self._lessons.task, self._lessons.held_out
         results, sums = [], []
-        for x, *goals in self._batches(held_out, augmented=False):
-            outputs, spikes, work = self.twin(x)
-            results.append(task.results(outputs))
-            sums.append(torch.stack([task.loss(outputs, *goals), spikes, work]) * len(x))
+        with self._seeded(self._tuning.epochs), torch.no_grad():
+            for x, *goals in self._batches(held_out, augmented=False):
+                outputs, spikes, work = self.twin(x, self._tuning.jitter)
+                results.append(task.results(outputs))
+                sums.append(torch.stack([task.loss(outputs, *goals), spikes, work]) * len(x))
         means = torch.stack(sums).sum(dim=0) / len(held_out)
         return Score(task.error(torch.cat(results).cpu().numpy(), held_out), *means.tolist())
 
