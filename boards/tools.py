@@ -13,6 +13,7 @@ import platformdirs
 from filelock import FileLock
 
 from spikefold.network.errors import ToolError
+from spikefold.network.files import cache_path
 
 logger = logging.getLogger(__name__)
 
@@ -21,9 +22,8 @@ _APYCULA = "gowin_"  # Its tools are plain Python, so YoWASP does not package th
 
 
 def cache_dir() -> Path:
-    """Where results that can be made again are kept. ``SPIKEFOLD_CACHE`` overrides it."""
-    folder = os.environ.get("SPIKEFOLD_CACHE") or platformdirs.user_cache_dir("spikefold", False)
-    return _made(Path(folder).expanduser().absolute(), "SPIKEFOLD_CACHE")
+    """The cache's folder, made if need be."""
+    return _made(cache_path(), "SPIKEFOLD_CACHE")
 
 
 def find_tool(name: str) -> str:
