@@ -40,7 +40,7 @@ def trained_accuracy(function: str, depth: int, x: Tensor, y: Tensor, epochs: in
     """On the training images themselves, since the question is whether depth hinders training."""
     torch.manual_seed(0)
     model = SEWResNet(1, 10, widths=[CHANNELS], blocks=[depth], function=function, stride=4)
-    batch = min(256, len(x) // 16)
+    batch = min(256, len(x) // 32)
     train(model.to(x.device), x, y, epochs=epochs, batch=batch, rate=1e-2, decay=0)
     return percent_right(model.eval(), x, y)
 
@@ -73,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, dict[int, float]]:
         same, starved = blocks(function, 50, level)(spikes).equal(spikes), (first < 0.01).double()
         rows.append((function, level, same, f"{first.mean():.3g}", f"{starved.mean():.0%}"))
     print_table(rows)
-    count, epochs, depths = (512, 2, DEPTHS[:2]) if options.quick else (20_000, 6, DEPTHS)
+    count, epochs, depths = (1024, 3, DEPTHS[:2]) if options.quick else (20_000, 6, DEPTHS)
     x, y = (t.to(options.device) for t in images(options.data, "fashion-mnist", "train", count))
     x = x.view(-1, 1, 28, 28)
     scores = {

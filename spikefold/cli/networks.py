@@ -94,6 +94,7 @@ def inspect(net: options.Net, as_json: options.AsJson = False) -> None:
     result = {
         "core": network.core,
         "input": source,
+        "steps": network.steps,
         "layers": layers,
         "weight_memory_bits": bits,
         "boards": boards,
@@ -101,10 +102,11 @@ def inspect(net: options.Net, as_json: options.AsJson = False) -> None:
     }
     rows = [{"name": "input", "kind": ""} | source, *layers]
     fitting = [{"board": name} | estimate for name, estimate in boards.items() if estimate]
+    steps = f", run for {network.steps} steps" * (network.steps > 1)
     missing = [name for name, estimate in boards.items() if not estimate]
     show(
         result,
-        f"{net}: {network!r}, with {bits / 1000:,.1f} kbit of weights\n",
+        f"{net}: {network!r}, with {bits / 1000:,.1f} kbit of weights{steps}\n",
         table([row | {"shape": "×".join(map(str, row["shape"]))} for row in rows]),
         *(["\nEstimates for the balanced goal:", table(fitting)] if fitting else []),
         *([f"\nIt does not fit {', '.join(missing)}."] if missing else []),

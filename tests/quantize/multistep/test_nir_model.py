@@ -1,0 +1,98 @@
+import nir
+import numpy as np
+import pytest
+import snntorch
+import torch
+from torch.nn import functional
+
+from spikefold.network.errors import ModelError
+from spikefold.quantize import convert
+from tests.spiking_models import imported, spikes
+
+
+def weights(*shape, seed=0):
+    return np.random.default_rng(seed).normal(0.1, 0.5, shape)
+
+
+def chain(shape, *nodes, **changes):
+    named = {f"n{i}": node for i, node in enumerate(nodes)}
+    named = {"input": nir.Input(np.array(shape)), **named, "output": nir.Output(np.array([1]))}
+    edges = list(zip(named, list(named)[1:], strict=False)) + changes.get("edges", [])
+    return nir.NIRGraph(nodes=named, edges=edges, type_check=False)
+
+
+def lif(*shape, tau=1e-3, r=10, v_leak=0, v_threshold=1, v_reset=0):
+    values = {"tau": tau, "r": r, "v_leak": v_leak, "v_threshold": v_threshold, "v_reset": v_reset}
+    return nir.LIF(**{name: np.full(shape, float(value)) for name, value in values.items()})
+
+
+def test_convolutions_pools_and_summed_edges_equal_snntorch(tmp_path):
+    first, second, last = weights(3, 2, 3, 3), weights(3, 3, 3, 3, seed=1), weights(4, 27, seed=2)
+    graph = chain(
+        (2, 6, 6),
+        nir.Conv2d((6, 6), first, 1, 1, 1, 1, np.zeros(3)),
+        lif(3, 6, 6),
+        nir.Conv2d((6, 6), second, 1, "same", 1, 1, np.zeros(3)),
+        lif(3, 6, 6),
+        nir.SumPool2d(np.array([2, 2]), np.array([2, 2]), np.array([0, 0])),
+        nir.Flatten({"input": np.array([3, 3, 3])}, start_dim=0),
+        nir.Linear(last),
+        edges=[("n1", "n4")],
+    )
+    nir.write(tmp_path / "sew.nir", graph)
+    x = spikes(6, 8, 2, 6, 6).double()
+    lifs = [snntorch.Leaky(0.9, reset_mechanism="zero", init_hidden=True) for _ in range(2)]
+    outputs = []
+    for frame in x.unbind(1):
+        s = lifs[0](functional.conv2d(frame, torch.tensor(first), padding=1)).double()
+        a = lifs[1](functional.conv2d(s, torch.tensor(second), padding=1))
+        outputs.append(4 * functional.avg_pool2d(a + s, 2).flatten(1) @ torch.tensor(last).T)
+    got = imported(tmp_path / "sew.nir", x, sequence=True).run(x.numpy())
+    assert np.allclose(got, torch.stack(outputs).mean(0))
+
+
+def test_a_leak_above_the_threshold_fires_at_the_rate_of_its_equation():
+    node = lif(2, tau=0.02, r=2, v_leak=1.5, v_threshold=1, v_reset=-0.5)
+    x = np.random.default_rng(0).random((16, 2), np.float32)
+    network = convert(
+        chain((2,), nir.Linear(np.eye(2)), node), x, steps=600, dt=5e-4, weight_bits=8
+    )
+    period = 0.02 * np.log((1.5 + 2 * x + 0.5) / (1.5 + 2 * x - 1))
+    assert np.allclose(network.run(x), 5e-4 / period, rtol=0.12)
+
+
+def test_integrators_in_a_graph_within_a_graph():
+    inner = chain((3,), nir.Scale(np.full(3, 0.25)), nir.IF(np.ones(3), np.full(3, 0.6)))
+    last = nir.LI(tau=np.full(1, 2.0), r=np.full(1, 2.0), v_leak=np.zeros(1))
+    graph = chain((3,), inner, nir.Affine(np.ones((1, 3)), np.zeros(1)), last)
+    x = np.array([[1, 1, 0], [0, 0, 0]] * 40, np.float32)
+    # Two spikes at the third step, and then half of that.
+    assert convert(graph, x, steps=4, dt=1).run(x[:2]).ravel() == pytest.approx(
+        [3 / 4, 0], abs=0.01
+    )
+
+
+def test_every_unsupported_node_is_named():
+    ones = np.ones(2)
+    nodes = (
+        nir.CubaLIF(ones, ones, ones, ones, ones),
+        nir.Delay(ones),
+        lif(2),
+        nir.Linear(np.eye(2)),
+    )
+    with pytest.raises(ModelError, match=r"'n0' \(CubaLIF\).*\n.*'n1' \(Delay\).*\n.*'n3'.*recurr"):
+        convert(chain((2,), *nodes, edges=[("n3", "n2")]), spikes(8, 2), steps=3)
+
+
+def test_only_the_last_layer_gives_its_membrane():
+    graph = chain((2,), nir.Linear(np.eye(2)), nir.I(np.ones(2)), nir.Linear(np.eye(2)), lif(2))
+    with pytest.raises(ModelError, match="after layer 'n0' is read by later layers"):
+        convert(graph, spikes(8, 2), steps=3)
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\x89HDF\r\n\x1a\n" + bytes(40)])
+def test_a_missing_or_damaged_file(content, tmp_path):
+    if content is not None:
+        (tmp_path / "net.nir").write_bytes(content)
+    with pytest.raises(ModelError, match=r"net\.nir cannot be read"):
+        convert(tmp_path / "net.nir", spikes(8, 2), steps=3)

@@ -1,0 +1,54 @@
+"""Spiking models, through the commands."""
+
+import nir
+import numpy as np
+import pytest
+import torch
+
+import spikefold as sf
+from spikefold.models import load_model
+from tests.quantize.multistep.test_nir_model import chain, lif, weights
+from tests.spikefold.user import shell
+from tests.spiking_models import on_grid, spikes
+
+MODEL = """
+import snntorch as snn
+from torch import nn
+
+
+def Model():
+    return nn.Sequential(
+        nn.Linear(12, 8), snn.Leaky(0.5, init_hidden=True),
+        nn.Linear(8, 3), snn.Leaky(0.5, init_hidden=True, output=True),
+    )
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return shell(capsys)
+
+
+def test_snntorch_from_its_files_to_verified_rtl(cli, tmp_path):
+    (tmp_path / "model.py").write_text(MODEL)
+    model, x = on_grid(load_model("model.py:Model")), spikes(120, 4, 12)
+    expected = torch.stack([model(frame)[0] for frame in x.unbind(1)]).mean(0).detach()
+    torch.save(model.state_dict(), "state.pt")
+    np.savez("frames.npz", x=x.numpy().astype(np.uint8))
+    convert = "convert model.py:Model --weights state.pt --calibrate frames.npz -o net.spk"
+    assert "Give --steps" in cli(convert).error
+    assert cli(f"{convert} --sequence").status == 0
+    assert cli("inspect net.spk --json").json["steps"] == 4
+    assert cli("infer net.spk --data frames.npz -o out.npy").status == 0
+    assert np.allclose(np.load("out.npy"), expected)
+    assert cli("generate net.spk --board icebreaker --lanes 2 -o design").status == 0
+    assert cli("verify design --data frames.npz --limit 3 --json").json["mismatches"] == 0
+
+
+def test_a_nir_file_with_its_steps_and_time_step(cli):
+    nir.write("net.nir", chain((12,), nir.Linear(weights(3, 12)), lif(3)))
+    np.savetxt("rows.csv", spikes(120, 12), "%d", ",")
+    assert cli("convert net.nir --calibrate rows.csv --steps 6 --dt 5e-4 -o net.spk").status == 0
+    network = sf.load("net.spk")
+    assert (network.steps, network.nodes[0].decays[0]) == (6, 2048)
