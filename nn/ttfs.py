@@ -138,7 +138,8 @@ def in_relu_form(module: nn.Module) -> nn.Module:
     if isinstance(module, TTFSNet):
         return module.to_relu()
     for name, child in module.named_children():
-        module.add_module(name, in_relu_form(child))
+        if (mapped := in_relu_form(child)) is not child:
+            module.add_module(name, mapped)
     return module
 
 
