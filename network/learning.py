@@ -113,6 +113,8 @@ class Lesson:
                 network = add_plastic_layer(network, min(size, inputs), over)
         layer = network.nodes[-1]
         assert isinstance(layer, Plastic)
+        if existing is None and chosen.competes:  # The sign bit then doubles the distances' detail.
+            network = with_layer(network, layer := replace(layer, bipolar=True))
         if prototypes not in (None, layer.prototypes) or over not in (None, *layer.inputs):
             raise OptionError(
                 f"the network already has {layer.prototypes:,} prototypes over {layer.inputs[0]}. "

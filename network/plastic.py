@@ -10,7 +10,7 @@ from spikefold.network.laws import MARGIN_SHIFT, Law
 from spikefold.network.node import Integers, Node, Span
 
 GUARD_BITS = 6
-"""A weight's bits below one tick."""
+"""A weight's bits below the unit of a signal."""
 MOST_PROTOTYPES = 4096
 MOST_INPUTS = 1 << 15
 MOST_SHIFT = 10
@@ -40,7 +40,7 @@ def dithers(updates: Integers, shifts: Integers) -> NDArray[np.int64]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plastic(Node):
-    """Each class's result is minus the city-block distance to its nearest prototype, in ticks."""
+    """Each class's result is minus the city-block distance to its nearest prototype."""
 
     kind: ClassVar[str] = "plastic"
     core: ClassVar[str] = "learning"
@@ -48,7 +48,7 @@ class Plastic(Node):
     steps: ClassVar[int] = 1
 
     weights: NDArray[np.int16]
-    """``[prototypes, fan_in]``, in units of 2⁻⁶ ticks."""
+    """``[prototypes, fan_in]``, in 64ths of a signal's unit."""
     classes: NDArray[np.int32]
     """Each prototype's class. They rise from 0, and skip none."""
     window: int
@@ -100,7 +100,7 @@ class Plastic(Node):
 
     @property
     def synapses(self) -> NDArray[np.float64]:
-        """The weights in ticks."""
+        """The weights, in the units of the signals."""
         return self.weights / (1 << GUARD_BITS)
 
     def span(self, *inputs: Span) -> Span:

@@ -90,7 +90,12 @@ def as_classes(labels: ArrayLike, samples: int) -> NDArray[np.int64]:
 
 def vacant(layer: Plastic) -> NDArray[np.bool_]:
     """The prototypes that only hold the place of a class with no sample yet, far from any."""
-    return (layer.weights == -weight_limit(layer.window)).all(axis=1)
+    return (layer.weights == _far_away(layer)).all(axis=1)
+
+
+def _far_away(layer: Plastic) -> int:
+    limit = weight_limit(layer.window)
+    return limit - 1 if layer.bipolar else -limit
 
 
 def seed_clusters(network: Network, layer: Plastic, codes: Integers) -> Plastic:
@@ -123,7 +128,8 @@ def seed_classes(
         signals = layer.signals(features(network, codes[first]))
         mean = signals.mean(axis=0)
         seeds = mean + _SEED_SPREAD * (signals[np.arange(len(share)) % len(signals)] - mean)
-        groups[label] = np.rint(seeds * (1 << GUARD_BITS)).astype(np.int16)
+        # Half a step up, so that a small move does not change a weight's whole part at once.
+        groups[label] = np.rint((seeds + 0.5) * (1 << GUARD_BITS)).astype(np.int16)
     return _regrouped(layer, groups, outputs)
 
 
@@ -170,7 +176,7 @@ def _thin(groups: dict[int, NDArray[np.int16]]) -> None:
 
 
 def _regrouped(layer: Plastic, groups: dict[int, NDArray[np.int16]], outputs: int) -> Plastic:
-    placeholder = np.full((1, layer.fan_in), -weight_limit(layer.window), np.int16)
+    placeholder = np.full((1, layer.fan_in), _far_away(layer), np.int16)
     rows = [groups.get(label, placeholder) for label in range(outputs)]
     classes = np.repeat(np.arange(outputs, dtype=np.int32), list(map(len, rows)))
     return replace(layer, weights=np.concatenate(rows), classes=classes, named=True)

@@ -33,8 +33,8 @@ def learned(law: Law = Law.COMPETITIVE) -> Network:
     return sf.learn(dense.network(DATA_SET), *training(0, FIRST_PASS), law=law)
 
 
-def design() -> sf.Design:
-    return measure.design("learning", dense.network(DATA_SET), BOARD, learning=True)
+def design(name: str) -> sf.Design:
+    return measure.design(name, dense.network(DATA_SET), BOARD, learning=True)
 
 
 def accuracy() -> Iterator[Figure]:
@@ -69,28 +69,28 @@ def drift() -> Iterator[Figure]:
 def board() -> Iterator[Figure]:
     """10,000 labelled updates by each law on the virtual board, and then every weight read back.
     A step runs from its first input beat to its answer; inference is of 1,000 test images."""
-    frozen, built, stream = dense.network(DATA_SET), design(), training(0, UPDATES)
-    test = measure.strided(measure.images(DATA_SET), 1000)
-    inference = measure.run_on(built, learned(), test)
-    yield from inference.figures("plastic inference")
-    yield Figure("ordinary inference", measure.run_on(built, frozen, test).latency_cycles, "cycles")
-    with sf.connect(f"sim:{built.folder}", simulator="verilator") as device:
+    frozen, stream = dense.network(DATA_SET), training(0, UPDATES)
+    test = measure.strided(measure.images(DATA_SET), 1000).x
+    with sf.connect(f"sim:{design('learning-board').folder}", simulator="verilator") as device:
+        for name, network in (("ordinary", frozen), ("plastic", learned())):
+            device.load(network)
+            wrong = int((device.run(test) != network.run(test)).any(axis=1).sum())
+            yield Figure(f"{name} inference: differences from golden", wrong, at_most=0)
+            yield Figure(f"{name} inference: latency", inference := device.latency_cycles, "cycles")
         for law in Law:
             device.load(frozen)
             ours = device.learn(*stream, law=law).nodes[-1].weights
             golden = sf.learn(frozen, *stream, law=law).nodes[-1].weights
             wrong, note = int(np.sum(ours != golden)), f"of {golden.size:,}"
             yield Figure(f"{law}: weights that differ from golden", wrong, at_most=0, note=note)
-            ratio, note = (
-                device.latency_cycles / inference.latency_cycles,
-                f"{device.latency_cycles:,.0f} cycles",
-            )
-            yield Figure(f"{law}: a step over an inference", round(ratio, 2), "×", None, 3, note)
+            step = device.latency_cycles
+            ratio, note = round(step / inference, 2), f"{step:,.0f} cycles"
+            yield Figure(f"{law}: a step over a plastic inference", ratio, "×", None, 3, note)
 
 
 def cost() -> Iterator[Figure]:
     """Whole `ulx3s-25f` designs with the same TTFS core, with and without `--learning`."""
-    learning = design()
+    learning = design("learning")
     shape = {name: getattr(learning.manifest.capacity, name) for name in ("lanes", "banks")}
     plain = measure.design("learning-without", dense.network(DATA_SET), BOARD, **shape).build()
     built = learning.build()

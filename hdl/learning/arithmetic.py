@@ -32,14 +32,19 @@ def one_of(m: Module, options: Sequence[Value], chosen: Value, *, lean: bool) ->
 
 
 def side_by_side(
-    operation: Callable[[Value, Value], Value], a: Sequence[Value], b: Sequence[Value]
+    operation: Callable[[Value, Value], Value],
+    a: Sequence[Value],
+    b: Sequence[Value],
+    *,
+    lean: bool,
 ) -> list[Value]:
     """Several sums or differences of one width, none of which carries or borrows out of it.
 
-    They share carry chains, since starting and ending one takes as many LUTs as four of its bits.
+    With ``lean`` they share carry chains, since starting and ending one takes as many LUTs as four
+    of its bits. That suits chips whose carries are quick.
     """
     width = len(a[0])
-    count = max(_CHAIN_BITS // width, 1)
+    count = max(_CHAIN_BITS * lean // width, 1)
     results = []
     for start in range(0, len(a), count):
         part = slice(start, start + count)
@@ -48,7 +53,9 @@ def side_by_side(
     return results
 
 
-def city_block(m: Module, a: Sequence[Value], b: Sequence[Value], *, zero: Value) -> Value:
+def city_block(
+    m: Module, a: Sequence[Value], b: Sequence[Value], *, zero: Value, lean: bool
+) -> Value:
     """Σ|a − b| of signed values, less one for each a below its b. It takes two cycles, and one for
     each halving.
 
@@ -60,10 +67,11 @@ def city_block(m: Module, a: Sequence[Value], b: Sequence[Value], *, zero: Value
         operator.sub,
         [Cat(x[:-1], y[-1], 1) for x, y in zip(a, b, strict=True)],
         [Cat(y[:-1], x[-1], zero) for x, y in zip(a, b, strict=True)],
+        lean=lean,
     )
     gaps = [delayed(m, gap) for gap in gaps]
     terms = [delayed(m, Mux(gap[-1], gap[:-1], ~gap[:-1])) for gap in gaps]
     while len(terms) > 1:
         evens, odds = [Cat(t, 0) for t in terms[::2]], [Cat(t, zero) for t in terms[1::2]]
-        terms = [delayed(m, total) for total in side_by_side(operator.add, evens, odds)]
+        terms = [delayed(m, total) for total in side_by_side(operator.add, evens, odds, lean=lean)]
     return terms[0]

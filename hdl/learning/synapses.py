@@ -24,7 +24,7 @@ class Synapses(wiring.Component):
     """
 
     def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+        self._shape, self._lean = shape, bool(shape.lut_ram)
         targets = data.ArrayLayout(signatures.target_shape(shape), UPDATE_LANES)
         super().__init__(
             signatures.context(shape)
@@ -58,7 +58,7 @@ class Synapses(wiring.Component):
         zero = delayed(m, self.updating)  # No distance is wanted during an update.
         ticks = [weight[GUARD_BITS:] for bank in row for weight in bank.weights]
         m.d.comb += [
-            self.distance.eq(city_block(m, ticks, list(self.signals), zero=zero)),
+            self.distance.eq(city_block(m, ticks, list(self.signals), zero=zero, lean=self._lean)),
             self.weight.eq(delayed(m, weight, shape.distance_cycles - 4)),
             self.opens_class.eq(delayed(m, row[0].opens_class, shape.distance_cycles - 2)),
         ]
@@ -85,7 +85,7 @@ class Synapses(wiring.Component):
         return m
 
     def _one_of(self, m: Module, options: list[Value], chosen: Value) -> Value:
-        return one_of(m, options, chosen, lean=bool(self._shape.lut_ram))
+        return one_of(m, options, chosen, lean=self._lean)
 
     def _gaps(self, m: Module, weights: list[Value]) -> list[Value]:
         """Each lane's target, with the dither, less its weight. They show in t + 4."""
@@ -101,6 +101,7 @@ class Synapses(wiring.Component):
             operator.sub,
             [Cat(target, 1) for target in targets],
             [Cat(weight, weight[-1].replicate(extension), zero) for weight in weights],
+            lean=self._lean,
         )
         return [delayed(m, gap[:-1].as_signed()) for gap in gaps]
 

@@ -1,5 +1,7 @@
 """The learning core's Verilog against the golden model: every weight, after each lesson."""
 
+from dataclasses import replace
+
 import cocotb
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ from tests.sim.cores import core_text, verify_text, with_collisions
 
 # The networks that share a core, the samples of each lesson, and the core's shape.
 CASES = {
-    "thousands of updates": ([plastic_network([7], 4, 2)], 200, (1, 32)),
+    "thousands of updates": ([plastic_network([7], 4, 2)], 210, (1, 32)),
     "hidden spikes, four banks": ([plastic_network([9, 37], 13, 3)], 5, (4, 64)),
     "wide and narrow, bipolar": (
         [
@@ -36,9 +38,10 @@ CASES = {
 def make_capacity(case):
     networks, _, (plastic_banks, port_bits) = CASES[case]
     banks = 4 if "bit" in case else 2
-    return LearningCapacity.holding(
+    capacity = LearningCapacity.holding(
         networks, lanes=8, banks=banks, plastic_banks=plastic_banks, port_bits=port_bits
     )
+    return replace(capacity, lut_ram=int(port_bits == 64))
 
 
 class Board:
