@@ -77,7 +77,7 @@ class MacCapacity(Capacity):
     def _unplanned(self, *args: Any, **options: Any) -> NoReturn:
         raise NotImplementedError("the rival is sized by hand, and the planner never sees it.")
 
-    candidates = typical_cycles = resources = _unplanned  # type: ignore[assignment]
+    candidates = typical_cycles = layer_cycles = resources = _unplanned  # type: ignore[assignment]
 
     @cached_property
     def borrowed(self) -> TtfsCapacity:

@@ -21,10 +21,10 @@ from spikefold.program.manifest import FILE_NAME, Manifest
 
 @contextmanager
 def rival_design(
-    capacity: MacCapacity, networks: Mapping[str, Network], board: str, mhz: float, folder: Path
+    capacity: MacCapacity, networks: Mapping[str, Network], board: str, folder: Path
 ) -> Iterator[Design]:
     """The product knows this core only within the block."""
-    setup = rtl.BoardSetup.checked(load_board(board), clock=mhz, baud=None)
+    setup = rtl.BoardSetup.checked(load_board(board), clock=None, baud=None)
     link = LinkCapacity.serving(capacity, list(networks.values()), setup.chip.family)
     files = {f"networks/{name}.spk": serialize(network) for name, network in networks.items()}
     manifest = Manifest(
@@ -38,6 +38,6 @@ def rival_design(
     )
     with patch.object(rtl, "make_core", Core):
         texts = setup.files(networks, capacity, link) | {FILE_NAME: manifest.to_json()}
-    replace_files(folder, files | {name: text.encode() for name, text in texts.items()})
+    replace_files(folder, files | {name: text.encode() for name, text in texts.items()}, remove=[])
     with patch.dict(CORES, {capacity.core: MacCapacity}):
         yield Design(folder)

@@ -11,14 +11,14 @@ from amaranth.lib.wiring import In, Out
 from bench.rival.capacity import BITS, FAN_IN, GROUP, LARGEST, MacCapacity
 from spikefold.hdl.pipeline import delayed
 
-READ_CYCLES = 4
+READ_CYCLES = 3
 """From ``group`` to its ``sums``."""
 
 _CHAIN_BITS = 30
 _SUM_BITS = (FAN_IN * LARGEST**2).bit_length()
 _SPACING = (2 * LARGEST**2).bit_length()
 _FLUSH_CYCLES = 8
-_LUT_INPUTS = 4
+_MERGED_GROUPS = 8
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class _Term:
     values: list[Value]
     most: int
     shift: int = 0
+
+
+def _gated(value: Value, condition: Value) -> Value:
+    """Not a ``Mux``, which becomes a register's reset: so many different resets place badly."""
+    return value & condition.replicate(len(value))
 
 
 def _added(m: Module, low: _Term, high: _Term, zero: Value) -> _Term:
@@ -57,7 +62,7 @@ def _summed(m: Module, terms: list[_Term], zero: Value) -> list[Value]:
 
 def product_cycles(capacity: MacCapacity) -> int:
     """From ``weights`` to the cycle in which their products join the accumulators."""
-    return (capacity.banks * BITS).bit_length()
+    return (capacity.banks * BITS // 2).bit_length()
 
 
 class Lanes(wiring.Component):
@@ -86,31 +91,38 @@ class Lanes(wiring.Component):
         products = self._in_dsps(m, range(on_dsps), zero)
         products += self._in_logic(m, range(on_dsps, capacity.lanes), zero)
 
-        # A register's own reset selects it, so reading takes a third of a LUT for each bit.
         flushing = delayed(m, zero, _FLUSH_CYCLES, init=1)
         words = []
         for group in range(capacity.groups):
             chosen = self.reading & (self.group == group)
-            clear, hidden = delayed(m, chosen | flushing), delayed(m, ~chosen)
+            clear, shown = delayed(m, chosen | flushing), delayed(m, chosen)
             totals = [Signal(_SUM_BITS, reset_less=True, name="total") for _ in range(GROUP)]
             for total, product in zip(totals, products[group * GROUP :], strict=False):
                 m.d.sync += total.eq(Mux(clear, 0, total + product))
-            words.append(delayed(m, Mux(hidden, 0, Cat(totals))))
+            words.append(_gated(Cat(totals), shown))
         merged = [
-            delayed(m, reduce(or_, words[first : first + _LUT_INPUTS]))
-            for first in range(0, len(words), _LUT_INPUTS)
+            delayed(m, reduce(or_, words[first : first + _MERGED_GROUPS]))
+            for first in range(0, len(words), _MERGED_GROUPS)
         ]
         m.d.comb += self.sums.eq(delayed(m, reduce(or_, merged)))
         return m
 
     def _in_logic(self, m: Module, lanes: range, zero: Value) -> list[Value]:
-        """Shift and add. A partial product is a register that an activation's bit resets."""
-        terms = []
-        for bit in range(BITS):
-            for value, weights in zip(self.values, self.weights, strict=True):
-                off = delayed(m, ~value[bit])
-                rows = [delayed(m, Mux(off, 0, weights[lane])) for lane in lanes]
-                terms.append(_Term(rows, LARGEST, bit))
+        """In radix 4: a weight's digit picks one of the multiples that all the lanes share."""
+        multiples = []
+        for value in self.values:
+            once = delayed(m, value)
+            multiples.append({1: once, 2: once << 1, 3: delayed(m, value + (value << 1))})
+
+        def times(digit: Value, multiple: dict[int, Value]) -> Value:
+            picked = reduce(or_, (_gated(value, digit == n) for n, value in multiple.items()))
+            return delayed(m, picked[: BITS + 2])
+
+        terms = [
+            _Term([times(row[n][bit : bit + 2], multiple) for n in lanes], 3 * LARGEST, bit)
+            for bit in range(0, BITS, 2)
+            for multiple, row in zip(multiples, self.weights, strict=True)
+        ]
         return _summed(m, terms, zero)
 
     def _in_dsps(self, m: Module, lanes: range, zero: Value) -> list[Value]:
@@ -124,5 +136,5 @@ class Lanes(wiring.Component):
             both = packed(values[bank + 1], values[bank])
             u, v = self.weights[bank], self.weights[bank + 1]
             digits = [(packed(u[n], v[n]) * both).word_select(1, _SPACING) for n in lanes]
-            terms.append(_Term([delayed(m, digit, 3) for digit in digits], 2 * LARGEST**2))
+            terms.append(_Term([delayed(m, digit, 2) for digit in digits], 2 * LARGEST**2))
         return _summed(m, terms, zero)
