@@ -5,6 +5,7 @@ from spikefold.program.chip import Family, Resources
 from spikefold.program.learning.shape import UPDATE_LANES, Shape
 
 _PIPELINE = 24
+_CELLS_A_LUT = 2.1  # On the iCE40, where each of the pipelines' flip-flops takes a cell too.
 _LUT_RAM_BITS = 4096  # About where synthesis turns to block RAM.
 
 
@@ -46,4 +47,4 @@ def resources(shape: Shape, family: Family) -> Resources:
             luts += rows * max(bits, 4) // 8
         else:
             rams += family.rams(rows, bits)
-    return Resources(luts=luts, rams=rams)
+    return Resources(luts=luts if family.has_lut_ram else round(luts * _CELLS_A_LUT), rams=rams)
