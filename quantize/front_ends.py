@@ -17,8 +17,8 @@ from spikefold.quantize.folded_graph import fold_relu, import_folded
 from spikefold.quantize.multistep.timing import Timing, is_spiking
 from spikefold.quantize.multistep.tracing import import_stepped
 from spikefold.quantize.samples import model_inputs
-from spikefold.quantize.torch_import import import_torch
-from spikefold.quantize.torch_model import TorchModel
+from spikefold.quantize.torch.importing import import_torch
+from spikefold.quantize.torch.model import TorchModel
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -38,8 +38,8 @@ def import_model(
         source = TorchModel.taking(model, raw.shape[1:])
         x = model_inputs(raw, source.shape, preprocessing)
         return import_folded(source, x) if core == "folded" else import_torch(source, x), x
-    from spikefold.quantize.onnx_import import check_import, import_onnx
-    from spikefold.quantize.onnx_model import OnnxModel
+    from spikefold.quantize.onnx.importing import check_import, import_onnx
+    from spikefold.quantize.onnx.model import OnnxModel
 
     feed, graph = import_onnx(OnnxModel.of(model), raw.shape[1:])
     x = model_inputs(raw, feed.shape, preprocessing)
@@ -53,7 +53,7 @@ def takes(model: Any, shape: tuple[int, ...], timing: Timing) -> bool:
         if is_spiking(model):
             timing.stepped(model, shape)
         elif _is_onnx(model):
-            from spikefold.quantize.onnx_model import OnnxModel
+            from spikefold.quantize.onnx.model import OnnxModel
 
             OnnxModel.of(model).feeds(shape)
         else:

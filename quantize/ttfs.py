@@ -28,6 +28,7 @@ from spikefold.quantize.float_graph import (
     Reals,
     chunks,
 )
+from spikefold.quantize.graph.simplify import narrow_biases
 from spikefold.quantize.grids import (
     Grid,
     activation_inputs,
@@ -38,7 +39,6 @@ from spikefold.quantize.grids import (
 )
 from spikefold.quantize.kernels import Kernel
 from spikefold.quantize.rounding import Inputs
-from spikefold.quantize.simplify import narrow_biases
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
 _log = logging.getLogger(__name__)

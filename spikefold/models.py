@@ -20,7 +20,7 @@ import torch
 from torch import nn
 
 from spikefold.network.errors import ModelError, OptionError
-from spikefold.quantize.torch_model import summarise
+from spikefold.quantize.torch.model import summarise
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -49,7 +49,7 @@ def open_model(
         raise OptionError(f"{spec} holds its own weights. Leave out --weights.")
     if suffix == ".nir":
         return Path(spec).expanduser()
-    from spikefold.quantize.onnx_file import read_onnx
+    from spikefold.quantize.onnx.file import read_onnx
 
     return read_onnx(Path(spec).expanduser())
 

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from spikefold.network.conv import Pool
 from spikefold.network.errors import ModelError
-from spikefold.quantize.builder import GraphBuilder
 from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.graph.builder import GraphBuilder
+from spikefold.quantize.graph.lowering import Lowering, Unsupported
+from spikefold.quantize.graph.sums import Sum
+from spikefold.quantize.graph.traced import Traced
 from spikefold.quantize.kernels import Kernel, Shape
-from spikefold.quantize.lowering import Lowering, Unsupported
 from spikefold.quantize.membranes import Dynamics, Membranes, SteppedGraph
-from spikefold.quantize.sums import Sum
-from spikefold.quantize.traced import Traced
 
 SUPPORTED = (
     "Supported: IF, LIF and PLIF neurons, and a leaky integrator as the last layer; between them, "

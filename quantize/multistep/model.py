@@ -20,7 +20,7 @@ from spikefold.quantize.float_graph import Reals
 from spikefold.quantize.limits import check_value_count
 from spikefold.quantize.multistep.builder import refusal
 from spikefold.quantize.multistep.frameworks import is_neurons, reader_of, rest, takes_all_steps
-from spikefold.quantize.torch_model import (
+from spikefold.quantize.torch.model import (
     batch_sizes,
     inference,
     private_copy,

@@ -18,7 +18,7 @@ from spikefold.network.errors import ModelError
 from spikefold.quantize.limits import check_model_weights
 from spikefold.quantize.multistep.builder import refusal
 from spikefold.quantize.multistep.nir_neurons import NirNeurons
-from spikefold.quantize.torch_model import summarise
+from spikefold.quantize.torch.model import summarise
 
 _NEURONS = ("IF", "LIF", "I", "LI")
 

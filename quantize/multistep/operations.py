@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
-from spikefold.quantize.lowering import Unsupported
+from spikefold.quantize.graph.lowering import Unsupported
+from spikefold.quantize.graph.sums import Sum
+from spikefold.quantize.graph.traced import Traced
 from spikefold.quantize.membranes import Dynamics
 from spikefold.quantize.multistep.builder import SpikingBuilder
 from spikefold.quantize.multistep.timeline import MIXES_STEPS, Timeline, renumbered
-from spikefold.quantize.sums import Sum
-from spikefold.quantize.torch_ops import HANDLERS, VIEWS
-from spikefold.quantize.traced import Traced
+from spikefold.quantize.torch.operations import HANDLERS, VIEWS
 
 _LINEAR = {
     *("add", "sub", "rsub", "neg", "mul", "div", "mm", "mv", "addmm", "convolution", "cat"),

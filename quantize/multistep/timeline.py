@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spikefold.quantize.graph.lowering import Unsupported
+from spikefold.quantize.graph.traced import Traced
 from spikefold.quantize.kernels import Indices
-from spikefold.quantize.lowering import Unsupported
-from spikefold.quantize.traced import Traced
 
 MIXES_STEPS = "combines different time steps, as a recurrent or delayed connection does"
 

@@ -20,8 +20,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
+from spikefold.quantize.graph.lowering import Unsupported
+from spikefold.quantize.graph.traced import MIXES_SAMPLES, Traced
 from spikefold.quantize.kernels import ABSENT, Indices
-from spikefold.quantize.lowering import Unsupported
 from spikefold.quantize.membranes import SteppedGraph
 from spikefold.quantize.multistep.builder import SpikingBuilder, refusal
 from spikefold.quantize.multistep.frameworks import membranes_of, reader_of, takes_all_steps
@@ -34,8 +35,7 @@ from spikefold.quantize.multistep.model import (
 )
 from spikefold.quantize.multistep.operations import Operations, is_known
 from spikefold.quantize.multistep.timeline import Timeline
-from spikefold.quantize.torch_import import differs_by
-from spikefold.quantize.traced import MIXES_SAMPLES, Traced
+from spikefold.quantize.torch.importing import differs_by
 
 Problems = tuple[str, ...]
 """Stands for a refused value. It is reported only if the output depends on it."""

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from spikefold.quantize.torch_import import import_torch
-from spikefold.quantize.torch_model import TorchModel
+from spikefold.quantize.torch.importing import import_torch
+from spikefold.quantize.torch.model import TorchModel
 
 
 class Net(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 
 from spikefold.network.conv import Pool
 from spikefold.quantize.float_graph import Reals
-from spikefold.quantize.lowering import Unsupported
+from spikefold.quantize.graph.lowering import Unsupported
 
 Sizes = int | Sequence[int]
 """One number for all spatial axes, or one for each."""

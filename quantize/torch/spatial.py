@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
+from spikefold.quantize.graph.builder import GraphBuilder, Traced, Unsupported
 
 _PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 

@@ -1,4 +1,4 @@
-"""The ONNX front end: a model becomes the same float graph as a torch module does."""
+"""Walking an ONNX model's nodes into a float graph, and checking the result."""
 
 import logging
 import math
@@ -12,15 +12,15 @@ from onnx import helper, numpy_helper
 
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError, ModelError, SpikefoldError
-from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
 from spikefold.quantize.float_graph import FloatGraph
+from spikefold.quantize.graph.builder import GraphBuilder, Traced, Unsupported
 from spikefold.quantize.limits import MAX_MODEL_WEIGHTS, MAX_WEIGHTS
-from spikefold.quantize.onnx_model import Feed, OnnxModel
-from spikefold.quantize.onnx_nodes import Node
-from spikefold.quantize.onnx_ops import HANDLERS, VIEWS
-from spikefold.quantize.onnx_reference import evaluate, walk
-from spikefold.quantize.torch_import import differs_by
-from spikefold.quantize.torch_model import summarise
+from spikefold.quantize.onnx.model import Feed, OnnxModel
+from spikefold.quantize.onnx.nodes import Node
+from spikefold.quantize.onnx.operations import HANDLERS, VIEWS
+from spikefold.quantize.onnx.reference import evaluate, walk
+from spikefold.quantize.torch.importing import differs_by
+from spikefold.quantize.torch.model import summarise
 
 _log = logging.getLogger(__name__)
 

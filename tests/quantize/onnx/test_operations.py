@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from spikefold.network.errors import DataError, ModelError
-from tests.quantize.onnx_models import Graph, check, imported, oracle, samples
+from tests.quantize.onnx.models import Graph, check, imported, oracle, samples
 
 OPSETS = [9, 11, 13, 18, 21]
 
@@ -268,7 +268,7 @@ def test_refusals(build, message):
 
 
 def test_a_wrong_import_is_caught(monkeypatch):
-    from spikefold.quantize.onnx_ops import HANDLERS
+    from spikefold.quantize.onnx.operations import HANDLERS
 
     g = Graph(5)
     monkeypatch.setitem(HANDLERS, "Sub", HANDLERS["Add"])

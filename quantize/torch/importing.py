@@ -1,4 +1,4 @@
-"""The torch front end: a module becomes a float graph through ``torch.export``."""
+"""Exporting a module, and walking its operations into a float graph."""
 
 import logging
 import operator
@@ -17,10 +17,10 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
 from spikefold.nn.ttfs_neurons import Clip
-from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
 from spikefold.quantize.float_graph import FloatGraph, Reals
-from spikefold.quantize.torch_model import TorchModel, inference, summarise
-from spikefold.quantize.torch_ops import HANDLERS, VIEWS
+from spikefold.quantize.graph.builder import GraphBuilder, Traced, Unsupported
+from spikefold.quantize.torch.model import TorchModel, inference, summarise
+from spikefold.quantize.torch.operations import HANDLERS, VIEWS
 
 _CHECKED_SAMPLES = 64
 

@@ -14,10 +14,10 @@ import torch
 from spikefold.network.encoding import Floats, same_layout
 from spikefold.network.errors import DataError, ModelError
 from spikefold.quantize.float_graph import Reals
-from spikefold.quantize.onnx_file import outside_tensors, read_onnx
-from spikefold.quantize.onnx_nodes import Node, constants, damaged, ordered, plain_domain
-from spikefold.quantize.onnx_reference import FLOAT_TYPES, Values, evaluate, walk
-from spikefold.quantize.torch_model import sample_forms
+from spikefold.quantize.onnx.file import outside_tensors, read_onnx
+from spikefold.quantize.onnx.nodes import Node, constants, damaged, ordered, plain_domain
+from spikefold.quantize.onnx.reference import FLOAT_TYPES, Values, evaluate, walk
+from spikefold.quantize.torch.model import sample_forms
 
 FIRST_OPSET = 9
 MAX_NODES = 100_000

@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 from spikefold.network import INPUT
 from spikefold.network.errors import ModelError
 from spikefold.quantize.float_graph import FloatGraph, Reals
+from spikefold.quantize.graph.lowering import Lowering, Unsupported
+from spikefold.quantize.graph.simplify import simplest_ops
+from spikefold.quantize.graph.stencils import Padding, Sizes, adaptive_taps, stencil, tap_counts
+from spikefold.quantize.graph.sums import Sum
+from spikefold.quantize.graph.traced import MIXES_SAMPLES, Traced
 from spikefold.quantize.kernels import ABSENT, Indices, Kernel, Shape
 from spikefold.quantize.limits import check_model_weights, check_value_count, check_weight_count
-from spikefold.quantize.lowering import Lowering, Unsupported
-from spikefold.quantize.simplify import simplest_ops
-from spikefold.quantize.stencils import Padding, Sizes, adaptive_taps, stencil, tap_counts
-from spikefold.quantize.sums import Sum
-from spikefold.quantize.traced import MIXES_SAMPLES, Traced
 
 __all__ = ["GraphBuilder", "Traced", "Unsupported"]
 

@@ -9,10 +9,10 @@ from torch import nn
 
 import spikefold as sf
 from spikefold.network.errors import DataError, ModelError
-from spikefold.quantize import onnx_file
-from spikefold.quantize.torch_import import import_torch
-from spikefold.quantize.torch_model import TorchModel
-from tests.quantize.onnx_models import Graph, check, export, imported, samples
+from spikefold.quantize.onnx import file
+from spikefold.quantize.torch.importing import import_torch
+from spikefold.quantize.torch.model import TorchModel
+from tests.quantize.onnx.models import Graph, check, export, imported, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding=")
 
@@ -152,7 +152,7 @@ def test_weights_elsewhere_are_not_read(split_model, tmp_path, route):
 
 
 def test_the_size_limit_counts_the_weights(split_model, monkeypatch):
-    monkeypatch.setattr(onnx_file, "MAX_BYTES", split_model.stat().st_size + 10)
+    monkeypatch.setattr(file, "MAX_BYTES", split_model.stat().st_size + 10)
     with pytest.raises(ModelError, match="the limit is"):
         imported(split_model, samples(5))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
-from spikefold.quantize.onnx_nodes import Node, constants, ordered, widened
+from spikefold.quantize.onnx.nodes import Node, constants, ordered, widened
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 

@@ -8,8 +8,8 @@ import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from spikefold.quantize.onnx_import import check_import, import_onnx
-from spikefold.quantize.onnx_model import OnnxModel
+from spikefold.quantize.onnx.importing import check_import, import_onnx
+from spikefold.quantize.onnx.model import OnnxModel
 
 onnxruntime.set_default_logger_severity(3)
 

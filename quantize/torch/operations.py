@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
-from spikefold.quantize.torch_spatial import SPATIAL_HANDLERS
+from spikefold.quantize.graph.builder import GraphBuilder, Traced, Unsupported
+from spikefold.quantize.torch.spatial import SPATIAL_HANDLERS
 
 VIEWS = frozenset(
     {

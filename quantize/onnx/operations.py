@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from spikefold.quantize.builder import GraphBuilder, Traced, Unsupported
-from spikefold.quantize.onnx_nodes import Node
-from spikefold.quantize.onnx_reference import FLOAT_TYPES, padding, softmax_rows
-from spikefold.quantize.torch_ops import HANDLERS as ATEN
+from spikefold.quantize.graph.builder import GraphBuilder, Traced, Unsupported
+from spikefold.quantize.onnx.nodes import Node
+from spikefold.quantize.onnx.reference import FLOAT_TYPES, padding, softmax_rows
+from spikefold.quantize.torch.operations import HANDLERS as ATEN
 
 Handler = Callable[..., Traced]
 

@@ -11,10 +11,10 @@ import numpy as np
 from spikefold.network import INPUT
 from spikefold.network.conv import Pair, Pool
 from spikefold.quantize.float_graph import Convolution, Reals
+from spikefold.quantize.graph.simplify import Layer, View, narrow_biases
+from spikefold.quantize.graph.sums import Sum, Term
 from spikefold.quantize.kernels import ABSENT, Kernel, Shape, compose, pick
 from spikefold.quantize.limits import check_weight_count
-from spikefold.quantize.simplify import Layer, View, narrow_biases
-from spikefold.quantize.sums import Sum, Term
 
 _log = logging.getLogger(__name__)
 
