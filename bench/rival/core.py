@@ -94,6 +94,7 @@ class Core(wiring.Component):
             m.d.sync += [running.eq(0), draining.eq(1), group.eq(0)]
             m.d.sync += [tile_activity.eq(activity), activity.eq(0)]
 
+        # The cycles from a group's turn to its accumulators, its charges and its activations.
         to_read = product_cycles(capacity) - 1
         to_charge = to_read + READ_CYCLES + 1
         to_time = to_charge + BITS
@@ -105,6 +106,7 @@ class Core(wiring.Component):
         def flag(value: Value, cycles: int) -> Value:
             return delayed(m, value, cycles, init=0)
 
+        # Every stored weight is OFFSET too large, and the activations' sum says what that added.
         fields = capacity.neuron_fields
         neuron = data.StructLayout(fields | {"bias": signed(fields["bias"])})
         m.submodules.neurons = memory = ram(data.ArrayLayout(neuron, GROUP), capacity.neuron_rows)
@@ -143,14 +145,32 @@ class Core(wiring.Component):
             results.last.eq(ended.last),
         ]
 
-        sample, index = self.sample, Signal.like(skippers[0].index)
-        inner = flag(draining & ~ended.emit, to_time + 1)
+        self._feed(
+            m,
+            skippers,
+            times=times,
+            inner=flag(draining & ~ended.emit, to_time + 1),
+            last_inner=flag(final & ended.close & ~ended.emit, to_time + 1),
+            admit=delayed(m, C(0), init=1) | output.release & ended.last,
+        )
+
+    def _feed(
+        self,
+        m: Module,
+        skippers: list[Skipper],
+        *,
+        times: data.View,
+        inner: Value,
+        last_inner: Value,
+        admit: Value,
+    ) -> None:
+        """Deal out the sample's beats or, while ``inner``, a hidden layer's ``times``."""
+        capacity, sample, index = self._capacity, self.sample, Signal.like(skippers[0].index)
         taking = sample.tvalid & sample.tready
-        close = flag(final & ended.close & ~ended.emit, to_time + 1) | taking & sample.tlast
+        close = last_inner | taking & sample.tlast
         with m.If(inner | taking):
             step = Mux(inner, GROUP // capacity.banks, capacity.slots)
             m.d.sync += index.eq(Mux(close, 0, index + step))
-        admit = delayed(m, C(0), init=1) | output.release & ended.last
         m.d.sync += sample.tready.eq(admit | sample.tready & ~(sample.tvalid & sample.tlast))
         codes = data.ArrayLayout(BITS, capacity.port_bits // BITS)(Mux(inner, times, sample.tdata))
         for bank, skipper in enumerate(skippers):

@@ -7,11 +7,12 @@ from spikefold.sim.verification import verify
 from tests.networks import random_codes, random_network
 
 
+# 40 lanes make a tile wait for the one before, and 8 send the outputs as two tiles.
 @pytest.mark.parametrize(
-    ("lanes", "banks", "sizes"), [(40, 2, (37, 83, 6)), (8, 4, (20, 9, 5, 11))]
+    ("lanes", "banks", "dsps", "sizes"), [(40, 2, 6, (37, 83, 6)), (8, 4, 0, (20, 9, 5, 11))]
 )
-def test_the_rival_equals_the_golden_model(tmp_path, lanes, banks, sizes):
-    capacity = MacCapacity(lanes=lanes, banks=banks, dsps=6, weight_rows=256)
+def test_the_rival_equals_the_golden_model(tmp_path, lanes, banks, dsps, sizes):
+    capacity = MacCapacity(lanes=lanes, banks=banks, dsps=dsps, weight_rows=256)
     network, verilog = random_network(sizes), tmp_path / "core.v"
     verilog.write_text(to_verilog(Core(capacity), "spikefold_core"))
     x = random_codes(network, 3).astype(float)
