@@ -82,8 +82,9 @@ class FiringLayer(Layer):
         return Response(times.flatten(1), sent, fired)
 
     def export(self) -> Node:
-        slopes = exported(self.slopes(), np.int32).ravel()
-        return replace(self.node, **self.charges.fields() | {"slopes": slopes})
+        fields = self.charges.fields()
+        fields["slopes"] = exported(self.slopes(), np.int32).ravel()
+        return replace(self.node, **fields)
 
 
 LAYERS: dict[type[Node], type[Layer]] = {

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +47,12 @@ class Trainer:
         self.twin = Twin(network).to(self._device)
         self.plain = self.score()
         self._steps = math.ceil(len(lessons.trained) / tuning.batch)
-        common = {"steps": self._steps * tuning.epochs, "unit": max(self.plain.loss, 1e-6)}
-        work = {"target": (tuning.work or _USUAL_WORK) * self.plain.work}
+        budget = partial(Budget, steps=self._steps * tuning.epochs, unit=max(self.plain.loss, 1e-6))
+        self._spikes = budget(start=self.plain.spikes, target=tuning.spikes)
         if tuning.work is None:
-            work["dearest"] = _USUAL_PRICE
-        self._spikes = Budget(start=self.plain.spikes, target=tuning.spikes, **common)
-        self._work = Budget(start=self.plain.work, **work, **common)
+            budget = partial(budget, dearest=_USUAL_PRICE)
+        work = self.plain.work
+        self._work = budget(start=work, target=(tuning.work or _USUAL_WORK) * work)
         self._state = nn.ModuleList([self.twin, self._spikes, self._work]).to(self._device)
         trained = [each for each in self.twin.parameters() if each.requires_grad]
         # Gradients are in the units of integers that may be in the thousands, so eps is tiny.
@@ -153,7 +154,7 @@ class Trainer:
 
 @contextmanager
 def _no_denormals() -> Iterator[None]:
-    """Adam's moments for a silent neuron decay to denormal numbers, which slow a CPU greatly."""
+    """Adam's moments for a silent neuron decay to denormal numbers, which slow a CPU."""
     flushing = not torch.tensor(1e-20).square()  # torch has no getter for it.
     torch.set_flush_denormal(True)
     try:

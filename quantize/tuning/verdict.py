@@ -27,7 +27,7 @@ class Verdict:
 
     def warning_after(self, plain: str | None) -> str | None:
         """Plain conversion's warning stands only if its network does."""
-        return " ".join(filter(None, (self.warning, not self.tuned and plain))) or None
+        return " ".join(filter(None, (self.warning, None if self.tuned else plain))) or None
 
 
 def fine_tune(network: Network, lessons: Lessons, tuning: Tuning) -> Verdict:

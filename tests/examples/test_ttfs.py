@@ -1,0 +1,42 @@
+"""Each TTFS example at its quick setting, and the committed networks against their recipes."""
+
+import pytest
+from matplotlib.image import imread
+
+from bench.recipes.ttfs import RECIPES, path
+from examples.ttfs import depth, robustness
+from spikefold import load
+
+
+@pytest.fixture
+def run_quickly(data_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path))
+
+    def run(example):
+        results = example.main(["--quick", "-o", str(tmp_path / "plot.png")])
+        assert imread(tmp_path / "plot.png").std() > 0.05
+        return results
+
+    return run
+
+
+@pytest.mark.reference
+def test_depth(run_quickly):
+    results = run_quickly(depth)
+    steady, exploding, vanishing = (sizes[-1] for sizes in results.growth.values())
+    assert results.gap < 1e-10 and vanishing < 1e-2 * steady < 1e-6 * exploding
+
+
+@pytest.mark.reference
+def test_robustness(run_quickly):
+    (scores,) = run_quickly(robustness).values()
+    assert 70 < scores["time_bits"][1][0] < scores["weight_bits"][2][0]
+    assert 50 < scores["jitter"][4][0] < 88
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_committed_network_was_tuned_as_its_recipe_says(name):
+    report, recipe = load(path(name)).report, RECIPES[name]
+    assert (report["weight_bits"], report["time_bits"]) == recipe.bits
+    assert report["tuning"]["kept"] == "tuned"
+    assert report["tuning"]["epochs"] == recipe.options.get("epochs", 10)
