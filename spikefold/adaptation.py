@@ -1,7 +1,6 @@
 """One pass of learning over a data set, on the golden model or a device, and its figures."""
 
 import logging
-from fractions import Fraction
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,25 +8,11 @@ import numpy as np
 from spikefold.data import Data, accuracy
 from spikefold.devices import connect, design_folder
 from spikefold.network import Network
-from spikefold.network.errors import OptionError
 from spikefold.network.learning import Lesson, Options
 from spikefold.network.prototypes import name_prototypes, plastic_layer
 from spikefold.program.manifest import Manifest
 
 logger = logging.getLogger(__name__)
-
-
-def parse_rate(text: str) -> tuple[float, float]:
-    """``1/32``, ``0.125`` or ``1/8,1/128`` as a first and a last rate."""
-    first, comma, last = text.partition(",")
-    try:
-        return _number(first), _number(last if comma else first)
-    except (ValueError, ZeroDivisionError, OverflowError):
-        raise OptionError(f"--rate takes a number such as 1/32, or two, not {text!r}.") from None
-
-
-def _number(text: str) -> float:
-    return float(Fraction(text) if "/" in text else text)
 
 
 def adapt(

@@ -57,8 +57,9 @@ def generate(
         clock=clock,
         baud=baud,
         prefix=prefix,
+        learning=learning,
     )
-    return target.generate(networks, learning=learning)
+    return target.generate(networks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,7 @@ class Target:
     goal: str
     lanes: int | None
     banks: int | None
+    learning: bool
 
     @classmethod
     def checked(
@@ -83,6 +85,7 @@ class Target:
         clock: float | None = None,
         baud: int | None = None,
         prefix: str | None = None,
+        learning: bool = False,
     ) -> Self:
         setup: BoardSetup | Export
         if isinstance(board, str) and board.lower() == GENERIC:
@@ -94,11 +97,13 @@ class Target:
         if goal not in GOALS:
             raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
         _earlier_digests(Path(out))
-        return cls(setup=setup, folder=Path(out), goal=goal, lanes=lanes, banks=banks)
+        return cls(
+            setup=setup, folder=Path(out), goal=goal, lanes=lanes, banks=banks, learning=learning
+        )
 
-    def generate(self, sources: Source | Sequence[Source], *, learning: bool = False) -> Design:
+    def generate(self, sources: Source | Sequence[Source]) -> Design:
         networks, setup = _by_file_name(sources), self.setup
-        fixed = [net for net in networks.values() if learning and plastic_layer(net) is None]
+        fixed = [net for net in networks.values() if self.learning and plastic_layer(net) is None]
         chosen = self._plan([*networks.values(), *map(add_plastic_layer, fixed)])
         logger.info("Generating the %s core for %s", chosen.capacity.core, setup.chip.name)
         texts = setup.files(networks, chosen.capacity, chosen.link)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from spikefold.cli import designs, inference, learning, networks, pipeline, ports, sweeps
+from spikefold.cli.groups import with_groups_spread
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (
@@ -27,7 +28,7 @@ for _command in (
     ports.serve,
     sweeps.explore,
 ):
-    app.command()(_command)
+    app.command()(with_groups_spread(_command))
 
 _INTERRUPTED = 128 + signal.SIGINT
 

@@ -1,50 +1,102 @@
 """From the conversion options, as they are typed, to a network."""
 
-import logging
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from spikefold.data import Data, Wanted, load_data
-from spikefold.network import Network
-from spikefold.network.errors import OptionError
+from typer import Argument, Option
 
-logger = logging.getLogger(__name__)
+import spikefold
+from spikefold.cli.options import number, option, words
+
+if TYPE_CHECKING:
+    from spikefold.data import Data
+    from spikefold.network import Network
 
 _CALIBRATION_IMAGES = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conversion:
-    model: str
-    calibrate: Path
-    weights: Path | None = None
-    core: str | None = None
-    steps: int | None = None
-    sequence: bool = False
-    dt: float | None = None
-    weight_bits: int | None = None
-    time_bits: int | None = None
-    windows: str | None = None
-    layer_bits: str | None = None
-    test: Path | None = None
-    scale: str | None = None
-    mean: list[str] | None = None
-    std: list[str] | None = None
-    train: Path | None = None
-    spikes: float | None = None
-    work: float | None = None
-    jitter: float | None = None
-    epochs: int | None = None
-    rate: float | None = None
-    train_seed: int | None = None
-    max_loss: float | None = None
+class ModelOptions:
+    """A model, and how it takes its data."""
 
-    def run(self) -> tuple[Network, Data]:
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL",
+            help="An .onnx or .nir file, or path/to/file.py:name, where name is a PyTorch module, "
+            "or a class or function that makes one.",
+        ),
+    ]
+    calibrate: Annotated[Path, option("DATA", "Typical inputs: a few hundred are enough.")]
+    weights: Annotated[Path | None, option("FILE", "A state_dict to load into the model.")] = None
+    core: Annotated[
+        str | None,
+        option("C", "ttfs or folded. Unset, it is folded only for a FoldedNet.", "--core"),
+    ] = None
+    steps: Annotated[
+        int | None, option("T", "The time steps for which a spiking model sees each sample.")
+    ] = None
+    sequence: Annotated[
+        bool, Option("--sequence", help="Each sample holds a frame for each step.")
+    ] = False
+    dt: Annotated[
+        float | None, option("S", "A NIR file's time step. Unset, it is 0.0001.", "--dt")
+    ] = None
+    scale: Annotated[
+        str | None, option("X", "Multiplies raw data. Unset, 1/255 for uint8 and otherwise 1.")
+    ] = None
+    mean: Annotated[
+        list[str] | None,
+        option("X[,X...]", "Subtracted after scaling: one value, or one a channel."),
+    ] = None
+    std: Annotated[
+        list[str] | None, option("X[,X...]", "Divides last: one value, or one a channel.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion(ModelOptions):
+    test: Annotated[
+        Path | None, option("DATA", "Data to measure accuracy on. It tunes nothing.")
+    ] = None
+    weight_bits: Annotated[
+        int | None, option("N", "2 to 8. Unset, it is 4 (folded: 6), raised if need be.")
+    ] = None
+    time_bits: Annotated[
+        int | None, option("N", "1 to 8. Unset, it is 4 (folded: 8), raised if need be.")
+    ] = None
+    windows: Annotated[
+        str | None,
+        option("[LAYER=]N,...", "Shorter windows, in ticks, such as 7 or input=3,fc1=7."),
+    ] = None
+    layer_bits: Annotated[
+        str | None, option("LAYER=N,...", "Fewer weight bits for some layers, such as fc1=2.")
+    ] = None
+    train: Annotated[Path | None, option("DATA", "Fine-tune on this, best with labels.")] = None
+    spikes: Annotated[float | None, option("X", "The most spikes a neuron. Unset, 0.3.")] = None
+    work: Annotated[
+        float | None,
+        option("X", "The share to keep of the cycles that spikes cost. Unset, 0.6 if it is cheap."),
+    ] = None
+    jitter: Annotated[
+        float | None, option("TICKS", "Gaussian noise on spike times in training.")
+    ] = None
+    epochs: Annotated[int | None, option("N", "Passes over --train. Unset, 10.")] = None
+    rate: Annotated[float | None, option("X", "The peak learning rate. Unset, 0.01.")] = None
+    train_seed: Annotated[int | None, option("N", "Seeds fine-tuning. Unset, 0.")] = None
+    max_loss: Annotated[
+        float | None, option("POINTS", "What a faster network may lose and be kept. Unset, 0.3.")
+    ] = None
+
+    def run(self) -> "tuple[Network, Data]":
         """The network, and the data to try it on: the test set, or else the calibration set."""
-        scale = None if self.scale is None else _number("--scale", self.scale)
+        import logging
+
+        from spikefold.data import Wanted, load_data
+
+        scale = None if self.scale is None else number("--scale", self.scale)
         mean, std = _numbers("--mean", self.mean), _numbers("--std", self.std)
         windows = _each_layer("--windows", self.windows)
         layer_bits = _each_layer("--layer-bits", self.layer_bits)
@@ -55,10 +107,8 @@ class Conversion:
         test = load_data(self.test, None, Wanted.like(calibration)) if self.test else None
         train = load_data(self.train, None, Wanted.like(calibration)) if self.train else None
 
-        logger.info("Converting %s", self.model)
-        from spikefold.quantize import convert
-
-        network = convert(
+        logging.getLogger(__name__).info("Converting %s", self.model)
+        network = spikefold.convert(
             self._source,
             calibration.x,
             core=self.core,
@@ -99,29 +149,17 @@ class Conversion:
         return takes(self._source, shape, Timing(self.steps, self.sequence, self.dt))
 
 
-def _each_layer(option: str, text: str | None) -> int | dict[str, int] | None:
+def _each_layer(name: str, text: str | None) -> int | dict[str, int] | None:
     if text is None:
         return None
     pairs = [part.split("=") for part in text.strip(", ").split(",")]
     try:
         return {name.strip(): int(n) for name, n in pairs} if "=" in text else int(text)
     except ValueError:
-        raise OptionError(
-            f"{option} takes a whole number, or pairs such as fc1=3,fc2=4, not {text!r}."
+        raise spikefold.OptionError(
+            f"{name} takes a whole number, or pairs such as fc1=3,fc2=4, not {text!r}."
         ) from None
 
 
-def _number(option: str, text: str) -> float:
-    parts = text.split("/", 1)
-    try:
-        return float(parts[0]) / (float(parts[1]) if parts[1:] else 1)
-    except (ValueError, ZeroDivisionError):
-        raise OptionError(f"{option} takes numbers such as 0.5 or 1/255, not {text!r}.") from None
-
-
-def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
-    """Values with commas or spaces between, as a list or a tuple pasted from Python has them."""
-    if not texts:
-        return None
-    words = [word for text in texts for word in re.split(r"[\s,]+", text.strip("[](), "))]
-    return [_number(option, word) for word in words]
+def _numbers(name: str, texts: list[str] | None) -> list[float] | None:
+    return [number(name, word) for word in words(texts)] or None

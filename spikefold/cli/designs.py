@@ -18,35 +18,15 @@ if TYPE_CHECKING:
 
 def generate(
     nets: Annotated[list[Path], Argument(metavar="NET...", help="The .spk files to run on it.")],
-    board: options.Board,
-    out: options.NewFolder,
-    goal: options.Goal = "balanced",
-    lanes: options.Lanes = None,
-    banks: options.Banks = None,
-    clock: options.Clock = None,
-    baud: options.Baud = None,
+    chosen: options.DesignOptions,
     prefix: Annotated[
         str | None, Option(metavar="NAME", help="With --board generic, begins each module's name.")
     ] = None,
-    learning: Annotated[
-        bool, Option("--learning", help="Add a plastic last layer, for `spikefold learn`.")
-    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Plan a core for these networks, and write its Verilog."""
     with progress():
-        design = spikefold.generate(
-            nets,
-            board=board,
-            out=out,
-            goal=goal,
-            lanes=lanes,
-            banks=banks,
-            clock=clock,
-            baud=baud,
-            prefix=prefix,
-            learning=learning,
-        )
+        design = spikefold.generate(nets, **asdict(chosen), prefix=prefix)
     manifest = design.manifest
     mhz = manifest.clock_hz / 1e6
     cycles = {name: manifest.capacity.typical_cycles(net) for name, net in design.networks.items()}
@@ -62,13 +42,13 @@ def generate(
     }
     show(
         result,
-        f"Wrote {out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz",
+        f"Wrote {chosen.out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz",
         f"Estimated area{' on an ECP5' * manifest.is_generic}: {_area(manifest.estimate)}",
         *(
             f"Estimated latency of {name}: {estimate:,.0f} cycles, {estimate / mhz:,.2f} µs"
             for name, estimate in cycles.items()
         ),
-        *([f"{out / 'interface.md'} describes its ports"] if manifest.is_generic else []),
+        *([f"{chosen.out / 'interface.md'} describes its ports"] if manifest.is_generic else []),
         as_json=as_json,
     )
 

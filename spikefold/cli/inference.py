@@ -8,14 +8,13 @@ from typing import Annotated, Any
 from typer import Option
 
 from spikefold.cli import options
-from spikefold.cli.terminal import progress, show
+from spikefold.cli.terminal import filled, progress, show
 
 
 def infer(
     net: options.Net,
     data: options.Data,
-    device: options.Device = options.GOLDEN,
-    baud: options.PortBaud = None,
+    on: options.DeviceOptions,
     simulator: Annotated[
         str | None, Option(metavar="S", help="For sim:DIR: cxxrtl, or verilator for long runs.")
     ] = None,
@@ -32,20 +31,18 @@ def infer(
     from spikefold.network.errors import OptionError
     from spikefold.outputs import check_array_path, save_array
 
-    if baud and device == options.GOLDEN:
-        raise OptionError("--baud is for a serial port. Name the port with --device.")
-    if simulator and device == options.GOLDEN:
+    if simulator and on.address is None:
         raise OptionError("--simulator is for a virtual board. Add --device sim:DIR.")
     with progress():
         if out:
             check_array_path(out, reading=data)
         network = load(net)
         samples = load_data(data, limit, Wanted.by(network))
-        if device == options.GOLDEN:
+        if on.address is None:
             inference = on_golden(network, samples)
         else:
             with _keeping_partial_results(out, data):
-                inference = on_device(network, samples, device, baud, simulator=simulator)
+                inference = on_device(network, samples, on.address, on.baud, simulator=simulator)
         if out:
             save_array(out, inference.outputs)
     lines = inference_lines(inference.figures) + ([f"Wrote {out}"] if out else [])
@@ -84,6 +81,4 @@ def inference_lines(figures: dict[str, Any]) -> list[str]:
         "interval_us": "Interval: {interval_cycles:,.1f} cycles, {interval_us:,.2f} µs",
         "link_us": "The serial link's own time: {link_us:,.0f} µs a sample",
     }
-    return [
-        line.format(**figures) for key, line in templates.items() if figures.get(key) is not None
-    ]
+    return filled(templates, figures)

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 from typer import Option
 
 from spikefold.cli import options
-from spikefold.cli.terminal import progress, show
+from spikefold.cli.terminal import filled, progress, show
 
 
 def learn(
     net: options.Net,
     data: options.Data,
     out: Annotated[Path, Option("--out", "-o", metavar="NET2", help="The .spk file to write.")],
+    on: options.DeviceOptions,
     law: Annotated[
         str | None,
         Option(
@@ -39,21 +40,16 @@ def learn(
     shuffle: Annotated[
         bool, Option("--shuffle", help="Mix the samples first, always in the same way.")
     ] = False,
-    device: options.Device = options.GOLDEN,
-    baud: options.PortBaud = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help=options.LIMIT)] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Learn from data in a plastic last layer, on the golden model or a board."""
-    from spikefold.adaptation import adapt, parse_rate
+    """Learn in a plastic last layer, on the golden model or a board."""
+    from spikefold.adaptation import adapt
     from spikefold.data import Wanted, load_data
     from spikefold.network import load
-    from spikefold.network.errors import OptionError
     from spikefold.network.spk import check_replaceable
     from spikefold.outputs import check_writable
 
-    if baud and device == options.GOLDEN:
-        raise OptionError("--baud is for a serial port. Name the port with --device.")
     with progress():
         check_writable(out.parent)
         check_replaceable(out)
@@ -61,12 +57,12 @@ def learn(
         learned, figures = adapt(
             network,
             load_data(data, limit, Wanted.by(network)),
-            address=None if device == options.GOLDEN else device,
-            baud=baud,
+            address=on.address,
+            baud=on.baud,
             unsupervised=unsupervised,
             shuffle=shuffle,
             law=law,
-            rate=None if rate is None else parse_rate(rate),
+            rate=None if rate is None else _rates(rate),
             prototypes=prototypes,
             over=over,
         )
@@ -76,6 +72,12 @@ def learn(
     )
 
 
+def _rates(text: str) -> tuple[float, float]:
+    """``1/32``, ``0.125`` or ``1/8,1/128`` as a first and a last rate."""
+    first, comma, last = text.partition(",")
+    return options.number("--rate", first), options.number("--rate", last if comma else first)
+
+
 def _lines(figures: dict[str, Any]) -> list[str]:
     templates = {
         "samples": "Learned from {samples:,} samples by the {law} law ({prototypes:,} prototypes)",
@@ -83,4 +85,4 @@ def _lines(figures: dict[str, Any]) -> list[str]:
         "accuracy": "Accuracy on them now: {accuracy:.2%}. Test on other data with `infer`.",
         "step_cycles": "A learning step: {step_cycles:,.1f} cycles",
     }
-    return [line.format(**figures) for key, line in templates.items() if figures[key] is not None]
+    return filled(templates, figures)

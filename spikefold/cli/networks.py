@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from spikefold.cli import options
+from spikefold.cli.conversion import Conversion
 from spikefold.cli.terminal import progress, show, table
 
 if TYPE_CHECKING:
@@ -14,65 +15,18 @@ if TYPE_CHECKING:
 
 
 def convert(
-    model: options.Model,
-    calibrate: options.Calibrate,
+    conversion: Conversion,
     out: Annotated[Path, Option("--out", "-o", metavar="NET", help="The .spk file to write.")],
-    weights: options.Weights = None,
-    core: options.Core = None,
-    steps: options.Steps = None,
-    sequence: options.Frames = False,
-    dt: options.Dt = None,
-    weight_bits: options.WeightBits = None,
-    time_bits: options.TimeBits = None,
-    windows: options.Windows = None,
-    layer_bits: options.LayerBits = None,
-    test: options.Test = None,
-    scale: options.Scale = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    train: options.Train = None,
-    spikes: options.Spikes = None,
-    work: options.Work = None,
-    jitter: options.Jitter = None,
-    epochs: options.Epochs = None,
-    rate: options.Rate = None,
-    train_seed: options.TrainSeed = None,
-    max_loss: options.MaxLoss = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Turn a trained model into an integer spiking network."""
-    from spikefold.cli.conversion import Conversion
     from spikefold.network.spk import check_replaceable
     from spikefold.outputs import check_writable
 
     with progress():
         check_writable(out.parent)
         check_replaceable(out)
-        network, _ = Conversion(
-            model=model,
-            calibrate=calibrate,
-            weights=weights,
-            core=core,
-            steps=steps,
-            sequence=sequence,
-            dt=dt,
-            weight_bits=weight_bits,
-            time_bits=time_bits,
-            windows=windows,
-            layer_bits=layer_bits,
-            test=test,
-            scale=scale,
-            mean=mean,
-            std=std,
-            train=train,
-            spikes=spikes,
-            work=work,
-            jitter=jitter,
-            epochs=epochs,
-            rate=rate,
-            train_seed=train_seed,
-            max_loss=max_loss,
-        ).run()
+        network, _ = conversion.run()
         network.save(out)
     show({"network": out, **network.report}, f"Wrote {out}: {network!r}", as_json=as_json)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spikefold.cli import options
+from spikefold.cli.conversion import Conversion
 from spikefold.cli.designs import build_lines, verification_result
 from spikefold.cli.inference import inference_lines
 from spikefold.cli.terminal import progress, show
 
 if TYPE_CHECKING:
-    from spikefold.cli.conversion import Conversion
     from spikefold.generation import Target
 
 _BUNDLED = Path(__file__).parent.parent / "bundled"
@@ -18,7 +18,6 @@ _BUNDLED = Path(__file__).parent.parent / "bundled"
 
 def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False) -> None:
     """Deploy a bundled Fashion-MNIST model for ulx3s-25f."""
-    from spikefold.cli.conversion import Conversion
     from spikefold.generation import Target
     from spikefold.network.errors import ToolError
     from spikefold.sim.simulator import require_simulator
@@ -40,77 +39,21 @@ def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False)
 
 
 def deploy(
-    model: options.Model,
-    calibrate: options.Calibrate,
-    board: options.Board,
-    out: options.NewFolder,
-    weights: options.Weights = None,
-    core: options.Core = None,
-    steps: options.Steps = None,
-    sequence: options.Frames = False,
-    dt: options.Dt = None,
-    weight_bits: options.WeightBits = None,
-    time_bits: options.TimeBits = None,
-    windows: options.Windows = None,
-    layer_bits: options.LayerBits = None,
-    test: options.Test = None,
-    scale: options.Scale = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    train: options.Train = None,
-    spikes: options.Spikes = None,
-    work: options.Work = None,
-    jitter: options.Jitter = None,
-    epochs: options.Epochs = None,
-    rate: options.Rate = None,
-    train_seed: options.TrainSeed = None,
-    max_loss: options.MaxLoss = None,
-    goal: options.Goal = "balanced",
-    lanes: options.Lanes = None,
-    banks: options.Banks = None,
-    clock: options.Clock = None,
-    baud: options.Baud = None,
+    conversion: Conversion,
+    design: options.DesignOptions,
     simulator: options.Simulator = "icarus",
     seed: options.Seed = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Convert, generate, verify, build, and run on the virtual board."""
-    from spikefold.cli.conversion import Conversion
     from spikefold.generation import Target
 
-    target = Target.checked(
-        board=board, out=out, goal=goal, lanes=lanes, banks=banks, clock=clock, baud=baud
-    )
-    conversion = Conversion(
-        model=model,
-        calibrate=calibrate,
-        weights=weights,
-        core=core,
-        steps=steps,
-        sequence=sequence,
-        dt=dt,
-        weight_bits=weight_bits,
-        time_bits=time_bits,
-        windows=windows,
-        layer_bits=layer_bits,
-        test=test,
-        scale=scale,
-        mean=mean,
-        std=std,
-        train=train,
-        spikes=spikes,
-        work=work,
-        jitter=jitter,
-        epochs=epochs,
-        rate=rate,
-        train_seed=train_seed,
-        max_loss=max_loss,
-    )
+    target = Target.checked(**asdict(design))
     _run(conversion, target, simulator=simulator, seed=seed, as_json=as_json)
 
 
 def _run(
-    conversion: "Conversion",
+    conversion: Conversion,
     target: "Target",
     *,
     simulator: str | None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from spikefold.cli import options
+from spikefold.cli.conversion import Conversion, ModelOptions
 from spikefold.cli.terminal import progress, show, table
 
 if TYPE_CHECKING:
@@ -16,33 +17,21 @@ if TYPE_CHECKING:
 
 
 def _list(text: str) -> Any:
-    return Option(metavar="N[,N...]", help=text)
+    return options.option("N[,N...]", text)
 
 
 def explore(
-    model: options.Model,
-    calibrate: options.Calibrate,
-    board: options.Board,
+    model: ModelOptions,
+    board: options.BoardOptions,
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="New, empty or a sweep.")],
     weight_bits: Annotated[list[str] | None, _list("Unset, convert's choice.")] = None,
     time_bits: Annotated[list[str] | None, _list("Unset, convert's choice.")] = None,
     lanes: Annotated[list[str] | None, _list("Unset, the planner's choice.")] = None,
     banks: Annotated[list[str] | None, _list("Unset, the planner's choice.")] = None,
     seeds: Annotated[list[str] | None, _list("Placement seeds. Unset, 1.")] = None,
-    weights: options.Weights = None,
-    core: options.Core = None,
-    steps: options.Steps = None,
-    sequence: options.Frames = False,
-    dt: options.Dt = None,
     test: Annotated[
         Path | None, Option(metavar="DATA", help="Data to score on: a validation set.")
     ] = None,
-    scale: options.Scale = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
-    goal: options.Goal = "balanced",
-    clock: options.Clock = None,
-    baud: options.Baud = None,
     jobs: Annotated[
         int | None, Option(metavar="N", min=1, help="Local processes. Unset, one a processor.")
     ] = None,
@@ -54,7 +43,6 @@ def explore(
     """Sweep widths, lanes, banks and seeds, and plot the front."""
     from tempfile import TemporaryDirectory
 
-    from spikefold.cli.conversion import Conversion
     from spikefold.generation import Target
     from spikefold.network.errors import OptionError, ToolError
     from spikefold.network.ttfs import TIME_BITS, WEIGHT_BITS
@@ -71,7 +59,7 @@ def explore(
         )
     )
     with TemporaryDirectory() as empty:  # Each job moves it to a folder of its own.
-        target = Target.checked(board=board, out=empty, goal=goal, clock=clock, baud=baud)
+        target = Target.checked(**asdict(board), out=empty)
     sweep = Sweep(
         target=target,
         folder=out,
@@ -82,19 +70,7 @@ def explore(
     sweep.check(len(widths))
     if not scheduler:
         find_compiler()
-    conversion = Conversion(
-        model=model,
-        calibrate=calibrate,
-        weights=weights,
-        core=core,
-        steps=steps,
-        sequence=sequence,
-        dt=dt,
-        test=test,
-        scale=scale,
-        mean=mean,
-        std=std,
-    )
+    conversion = Conversion(**asdict(model), test=test)
     pool = workers.dask_cluster(scheduler) if scheduler else workers.local_processes(jobs)
     with progress(), pool as runner:
         networks = []
@@ -120,7 +96,7 @@ def explore(
 def _numbers(option: str, texts: list[str] | None, legal: range) -> list[int]:
     from spikefold.network.errors import OptionError
 
-    words = [word for text in texts or () for word in re.split(r"[\s,]+", text.strip("[](), "))]
+    words = options.words(texts)
     for word in words:
         if not (re.fullmatch(r"[0-9]{1,10}", word) and int(word) in legal):
             raise OptionError(

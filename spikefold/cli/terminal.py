@@ -60,6 +60,12 @@ def show(result: Mapping[str, Any], *lines: str, as_json: bool) -> None:
     print(json.dumps(result, default=_plain) if as_json else "\n".join(lines))
 
 
+def filled(templates: Mapping[str, str], figures: Mapping[str, Any]) -> list[str]:
+    """A line for each template whose own figure is known."""
+    known = (line for key, line in templates.items() if figures.get(key) is not None)
+    return [line.format(**figures) for line in known]
+
+
 def _plain(value: Any) -> object:
     """A NumPy number or a path, as JSON can hold it."""
     return value.item() if hasattr(value, "item") else str(value)

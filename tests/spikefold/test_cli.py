@@ -196,6 +196,18 @@ def test_deploy(cli):
     assert result["infer"]["accuracy"] == golden["accuracy"] > 0.8
 
 
+def test_deploy_generates_what_generate_does(cli, monkeypatch):
+    def stop(*_, **__):
+        raise sf.ToolError("stopped before the slow steps.")
+
+    monkeypatch.setattr(sf.Design, "verify", stop)
+    options = "--board ulx3s-25f --goal area --lanes 4 --banks 2 --baud 115200 --learning"
+    assert "stopped" in cli(f"deploy model.py:Model --calibrate data.npz {options} -o one").error
+    assert cli(f"generate one/networks/network.spk {options} -o two --json").json["baud"] == 115200
+    assert sf.Design("one").manifest == sf.Design("two").manifest
+    assert sf.Design("one").manifest.capacity.core == "learning"
+
+
 def test_the_demo_runs_twice_and_says_what_it_left_out(cli, tmp_path, monkeypatch):
     """With a small model in place of the bundled one, whose build takes minutes."""
     for name in ("calibration.npz", "test.npz"):
