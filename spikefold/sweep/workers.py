@@ -64,7 +64,7 @@ def dask_cluster(address: str) -> Iterator[Runner]:
     try:
         import distributed
     except ModuleNotFoundError as error:
-        raise ToolError("--scheduler needs Dask: pip install 'spikefold[cluster]'.") from error
+        raise ToolError("--scheduler needs Dask: pip install distributed.") from error
 
     def run(jobs: Sequence[Job]) -> Iterator[tuple[int, Point]]:
         futures = {client.submit(Job.run, job, pure=False): n for n, job in enumerate(jobs)}

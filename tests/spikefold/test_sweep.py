@@ -134,6 +134,6 @@ def test_bad_input_is_refused_before_any_work(cli, monkeypatch, options, message
     assert contents(Path()) == before
 
 
-def test_a_cluster_without_dask_names_the_extra(cli, monkeypatch):
+def test_a_cluster_without_dask_names_the_package(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "spikefold[cluster]" in cli(f"{EXPLORE} -o new --scheduler unused").error
+    assert "pip install distributed" in cli(f"{EXPLORE} -o new --scheduler unused").error
