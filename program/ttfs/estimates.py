@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
+from spikefold.network.activity import code_shares, draw_codes
 from spikefold.network.node import Integers
 from spikefold.program.ttfs.cycles import TICKS, timeline
 from spikefold.program.ttfs.routine import Routine
@@ -45,24 +45,16 @@ def layer_latencies(network: Network, schedule: Schedule, shape: Shape) -> dict[
 
 
 def _gathered(network: Network, routine: Routine, shape: Shape) -> float:
-    densities = [1 - _shares(network, name)[0] for name in routine.layer.node.inputs]
+    densities = [1 - code_shares(network, name)[0] for name in routine.layer.node.inputs]
     return routine.cycles(shape, densities)
-
-
-def _shares(network: Network, name: str) -> NDArray[np.float64]:
-    """Where no activity is recorded, half of a layer fires."""
-    window = network.spans[name].high
-    shares = np.array(network.activity.get(name, [window] + [1] * window), float)
-    return shares / shares.sum()
 
 
 @lru_cache(maxsize=8)
 def _typical_spikes(network: Network) -> dict[str, Integers]:
     spikes: dict[str, Integers] = {}
     for (name,) in (node.inputs for node in network.nodes):
-        shares, size = _shares(network, name), network.spans[name].size
-        times = np.random.default_rng(size).choice(len(shares), (_TYPICAL_SAMPLES, size), p=shares)
-        spikes[name] = times.astype(np.uint8)
+        rng = np.random.default_rng(network.spans[name].size)
+        spikes[name] = draw_codes(network, name, _TYPICAL_SAMPLES, rng)
     return spikes
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
+from spikefold.network.activity import draw_codes
 from spikefold.network.conv import ConvSynapses
 from spikefold.network.folded import TABLE_ROWS, TABLE_SHIFT, LoopLayer, Slots, Weighted
 from spikefold.network.node import Integers, Node
@@ -48,18 +49,12 @@ def drawn(network: Network) -> Values:
     """Each layer's values at random, as often as calibration saw them. One with no record follows
     from the layers before it, and an input with none is half silent."""
     rng, rows = np.random.default_rng(0), max(_DRAWN_STEPS // network.steps, 1) * network.steps
-    window = network.encoding.window
-
-    def draw(name: str) -> Integers:
-        shares = np.array(network.activity.get(name, [window] + [1] * window), float)
-        size = (rows, network.spans[name].size)
-        return rng.choice(len(shares), size, p=shares / shares.sum()).astype(np.uint8)
-
-    values: Values = {INPUT: draw(INPUT)}
+    values: Values = {INPUT: draw_codes(network, INPUT, rows, rng)}
     for node in network.nodes:
-        inputs = (values[name] for name in node.inputs)
-        recorded = node.name in network.activity
-        values[node.name] = draw(node.name) if recorded else node.evaluate(*inputs)
+        if node.name in network.activity:
+            values[node.name] = draw_codes(network, node.name, rows, rng)
+        else:
+            values[node.name] = node.evaluate(*(values[name] for name in node.inputs))
     return values
 
 
