@@ -28,7 +28,6 @@ ECP5 = Family("ecp5", ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (
 ICE40 = Family("ice40", ((256, 16), (512, 8), (1024, 4), (2048, 2)), False)
 # Only six LUTs in eight have a flip-flop, and the cores take more flip-flops than LUTs.
 GOWIN = Family("gowin", ECP5.ram_shapes, True, usable_luts=0.6)
-FAMILIES = {family.name: family for family in (ECP5, ICE40, GOWIN)}
 
 SPRAM_ROWS, SPRAM_BITS = 16384, 16
 

@@ -15,9 +15,7 @@ from spikefold.network import INPUT
 from spikefold.network.conv import Pool
 from spikefold.network.encoding import Floats
 from spikefold.network.graph import FINAL_FUNCTIONS
-from spikefold.quantize.kernels import Kernel, Shape
-
-Reals = NDArray[np.float64]
+from spikefold.quantize.kernels import Kernel, Reals, Shape
 
 _CHUNK_VALUES = 1 << 20
 

@@ -12,7 +12,7 @@ from spikefold.network.graph import FINAL_FUNCTIONS
 from spikefold.network.labels import class_labels, decision_level, predicted_classes
 from spikefold.quantize.float_graph import Reals
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 MAX_LOSS = 0.01
 MIN_AGREEMENT = 0.97
@@ -155,7 +155,7 @@ def choose_standard(x: Floats, outputs: Reals, function: str, y: NDArray[Any] | 
 def _predicts(predicted: NDArray[np.int64], labels: NDArray[np.int64] | None) -> bool:
     """Whether the float model is far enough above chance for lost accuracy to mean anything."""
     if labels is None:
-        _log.warning(
+        logger.warning(
             "The labels are neither class numbers from 0, one-hot rows nor targets for the "
             "model's outputs, so they are not used."
         )
@@ -167,7 +167,7 @@ def _predicts(predicted: NDArray[np.int64], labels: NDArray[np.int64] | None) ->
     chance, accuracy = shares[0] @ shares[1], np.mean(predicted == labels)
     if accuracy > chance + 0.15 * (1 - chance):
         return True
-    _log.warning(
+    logger.warning(
         "The float model's accuracy, %.1f%%, is no better than chance on these labels, so the "
         "widths do not rest on it. Check its weights, and the data's scale, mean and std.",
         100 * accuracy,

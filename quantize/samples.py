@@ -14,7 +14,7 @@ from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
 from spikefold.quantize.quality import ENOUGH_SAMPLES
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 MAX_SAMPLES = 4096
 MAX_VALUES = 1 << 25
@@ -85,9 +85,11 @@ def model_inputs(raw: NDArray[Any], shape: tuple[int, ...], preprocessing: Prepr
     if (x == x[0]).all():
         raise DataError("the calibration samples are all the same. Pass a few hundred real ones.")
     if raw.dtype == np.uint8 and preprocessing.scale is None:
-        _log.warning("uint8 data is scaled by 1/255. If the model takes 0 to 255, pass --scale 1.")
+        logger.warning(
+            "uint8 data is scaled by 1/255. If the model takes 0 to 255, pass --scale 1."
+        )
     if len(x) < ENOUGH_SAMPLES:
-        _log.warning(
+        logger.warning(
             "%d calibration samples are too few to measure accuracy to a point. "
             "A few hundred give a better network, often at narrower widths.",
             len(x),

@@ -13,7 +13,7 @@ from spikefold.quantize.float_graph import Reals
 from spikefold.quantize.quality import ENOUGH_SAMPLES, Quality, Standard
 from spikefold.quantize.widths import WIDEST, Widths, cheapest_widths
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Quantizer = Callable[[Floats, Widths], Network]
 """Fits an integer network to these model inputs."""
@@ -84,7 +84,7 @@ class Trials:
                 + self._remedy(narrowest)
             )
         if widths != narrowest:
-            _log.warning("Raised to %s, to reach %s.", widths, limits)
+            logger.warning("Raised to %s, to reach %s.", widths, limits)
         return widths, None
 
     def _judge_next_fold(self, widths: Widths) -> None:
@@ -99,7 +99,7 @@ class Trials:
         quality = self._qualities[widths] = self._measure(judged, np.concatenate(outputs))
         outcome = self.standard.outcome(quality)
         level = logging.INFO if len(outputs) == 1 else logging.DEBUG
-        _log.log(level, "With %s, on %d samples, it %s.", widths, len(judged), outcome)
+        logger.log(level, "With %s, on %d samples, it %s.", widths, len(judged), outcome)
 
     def _remedy(self, narrowest: Widths) -> str:
         wider = cheapest_widths(self.shortfall, narrowest, WIDEST)

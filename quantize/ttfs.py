@@ -41,7 +41,7 @@ from spikefold.quantize.kernels import Kernel
 from spikefold.quantize.rounding import Inputs
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
 """What a neuron's window may cover, as multiples of its range in calibration."""
@@ -237,7 +237,7 @@ class Rounding:
                     nodes[done.name] = done.node
 
         for op in hidden:
-            _log.debug("Rounding layer %r.", op.name)
+            logger.debug("Rounding layer %r.", op.name)
             inputs, bits = [sources[name] for name in op.inputs], layers.bits(op.name, widths)
             sources[self._result(op).name] = self._hidden(op, inputs, bits)
             release(op)

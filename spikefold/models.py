@@ -25,7 +25,7 @@ from spikefold.quantize.torch.model import summarise
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _WEIGHT_SUFFIXES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar"}
 _PICKLE_SUFFIXES = {".pt2", ".pkl", ".pickle", ".joblib"}
@@ -68,7 +68,7 @@ def load_model(spec: str | PathLike[str], weights: str | PathLike[str] | None = 
     state = None if weights is None else _read_state(Path(weights))
     model = _build(path, name)
     if state is None:
-        _log.warning(
+        logger.warning(
             "No --weights were given. Unless %s loads or trains its own, they are random.", spec
         )
     else:

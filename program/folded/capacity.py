@@ -17,6 +17,7 @@ from spikefold.program.folded.images import make_images
 from spikefold.program.folded.schedule import layer_chain, make_passes, probe
 from spikefold.program.folded.shape import LUT_RAM_DEPTH, MOST_LANES, SHORTEST_LINE, Memory, Shape
 from spikefold.program.image import Image, pack_fields, pad_columns
+from spikefold.program.widths import power_of_two
 
 _NEEDS = {
     "weight_bits": "bits a weight",
@@ -57,10 +58,6 @@ def _needs(network: Network, shape: Shape) -> dict[str, int]:
     }
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
 @dataclass(frozen=True, kw_only=True)
 class FoldedCapacity(Shape):
     """A :class:`Shape` that can be sized, checked and compiled for."""
@@ -80,8 +77,8 @@ class FoldedCapacity(Shape):
         )
         needs = [_needs(network, least) for network in networks]
         most = {name: max(getattr(least, name), *(n[name] for n in needs)) for name in _NEEDS}
-        rows = _power_of_two(most["weight_rows"])
-        most |= {"line_rows": _power_of_two(most["line_rows"]), "weight_rows": rows}
+        rows = power_of_two(most["weight_rows"])
+        most |= {"line_rows": power_of_two(most["line_rows"]), "weight_rows": rows}
         return replace(least, **most, section_rows=rows)
 
     @classmethod
@@ -119,15 +116,15 @@ class FoldedCapacity(Shape):
         """Rows that cost nothing are room for other networks."""
         shape = replace(self, lut_ram=int(family.has_lut_ram))
         tap_bits, tap_rows = shape.memories[Memory.TAPS]
-        tap_rows = max(_power_of_two(tap_rows), LUT_RAM_DEPTH)
+        tap_rows = max(power_of_two(tap_rows), LUT_RAM_DEPTH)
         if not shape.in_lut_ram(tap_rows):
             tap_rows = family.round_rows(self.tap_rows, tap_bits)
         return replace(
             shape,
             # These set the width of counters, so they fill their bits rather than their RAMs.
-            inputs=_power_of_two(self.inputs),
-            width=_power_of_two(self.width),
-            layers=max(_power_of_two(self.layers), LUT_RAM_DEPTH),
+            inputs=power_of_two(self.inputs),
+            width=power_of_two(self.width),
+            layers=max(power_of_two(self.layers), LUT_RAM_DEPTH),
             tap_rows=tap_rows,
             node_rows=family.round_rows(self.node_rows, shape.memories[Memory.NODES][0]),
         )

@@ -16,7 +16,7 @@ from spikefold.quantize.graph.sums import Sum, Term
 from spikefold.quantize.kernels import ABSENT, Kernel, Shape, compose, pick
 from spikefold.quantize.limits import check_weight_count
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _Sized = TypeVar("_Sized", Kernel, Pool)
 
@@ -260,7 +260,7 @@ class Lowering:
     def _check_expansion(self, outputs: int, inputs: int) -> None:
         if outputs * inputs > _MAX_EXPANDED:
             raise Unsupported(_IRREGULAR)
-        _log.warning(
+        logger.warning(
             "Layer %r %s. It becomes a dense layer of %d weights.",
             *(self.name, _IRREGULAR, outputs * inputs),
         )

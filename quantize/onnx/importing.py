@@ -22,7 +22,7 @@ from spikefold.quantize.onnx.reference import evaluate, walk
 from spikefold.quantize.torch.importing import differs_by
 from spikefold.quantize.torch.model import summarise
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _CHECKED_VALUES = 1 << 16  # The reference evaluator is slow, so few large samples are checked.
 _SHAPE_VALUES = 64  # Constants no larger than this may say what shape a result has.
@@ -42,7 +42,7 @@ class _Shapeless(Enum):
 def import_onnx(model: OnnxModel, shape: tuple[int, ...]) -> tuple[Feed, FloatGraph]:
     """The folded graph for samples stored as ``shape``, and how the model takes them."""
     for note in model.notes:
-        _log.warning("%s", note)
+        logger.warning("%s", note)
     misfits = []
     for feed in model.feeds(shape):
         try:

@@ -11,7 +11,7 @@ from spikefold.data.cells import Row, number
 from spikefold.data.reading import Wanted
 from spikefold.network.errors import DataError
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 IMAGE_PIXELS = 64
 """Fewer columns than this are not taken for an image."""
@@ -52,18 +52,18 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted) -> Columns:
     for i, key in enumerate(keys):
         # A first column with no name is the index that pandas and R write.
         if _INDEX_NAMES.fullmatch(key) and (key or i == 0) and width > 1:
-            _log.warning("%s: %s is taken to name the rows, and is left out.", path, titles[i])
+            logger.warning("%s: %s is taken to name the rows, and is left out.", path, titles[i])
             del cells[i]
     label = _named_label(path, keys, cells, wanted)
     if label is None:
         label = _unnamed_label(path, titles, cells, wanted)
         if label is not None:
-            _log.warning("%s: %s is taken as the label.", path, titles[label])
+            logger.warning("%s: %s is taken as the label.", path, titles[label])
     inputs = [i for i in cells if i != label]
     remarks = [i for i in inputs if _is_text(cells[i]) or not "".join(cells[i]).strip()]
     if remarks and wanted.takes((len(inputs) - len(remarks),)):
         for i in remarks:
-            _log.warning("%s: %s holds no numbers, and is left out.", path, titles[i])
+            logger.warning("%s: %s holds no numbers, and is left out.", path, titles[i])
             inputs.remove(i)
     if not inputs:
         raise DataError(f"{path} has no columns of numbers to use as inputs. Save it as CSV.")
@@ -98,7 +98,7 @@ def _header(path: Path, head: list[Row]) -> tuple[list[str], int, int]:
     ]
     worded = [name for name in over_numbers if name and number(name) is None]
     if len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]:
-        _log.warning("%s: line %d counts from 0, so it is the header.", path, head[start].line)
+        logger.warning("%s: line %d counts from 0, so it is the header.", path, head[start].line)
     elif 2 * len(worded) <= len(over_numbers) and not any(n.lower() in _LABEL_NAMES for n in names):
         return [], start, width  # A word or two among numbers is a fault in a sample.
     return names, start + 1, len(names)

@@ -14,7 +14,7 @@ from spikefold.data.reading import Data, Wanted, number_classes
 from spikefold.network.batches import check_size
 from spikefold.network.errors import DataError
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 1 << 24
 """In one image."""
@@ -84,7 +84,7 @@ def _list_images(folder: Path) -> tuple[list[str], list[Path]]:
             "Name a folder with a subfolder of them for each class, or one data file."
         )
     if strays:
-        _log.warning("Left out, as not images in a class's folder: %s.", _some(strays))
+        logger.warning("Left out, as not images in a class's folder: %s.", _some(strays))
     return classes, files
 
 
@@ -188,9 +188,9 @@ class _Stack:
                 "so their scale is in doubt. Save the values themselves in an .npz file."
             )
         if self._deep:
-            _log.warning("16-bit pixels are reduced to 8 bits in %s.", _some(self._deep))
+            logger.warning("16-bit pixels are reduced to 8 bits in %s.", _some(self._deep))
         if self._transparent:
-            _log.warning(
+            logger.warning(
                 "Transparency is dropped, leaving the colours beneath it, in %s.",
                 _some(self._transparent),
             )
@@ -198,7 +198,7 @@ class _Stack:
             fewer, kind = min(
                 (self._grey, "grey"), (self._colour, "colour"), key=lambda p: len(p[0])
             )
-            _log.warning("Unlike the other images, these are in %s: %s.", kind, _some(fewer))
+            logger.warning("Unlike the other images, these are in %s: %s.", kind, _some(fewer))
 
 
 def _arrange(folder: Path, x: Pixels, wanted: Wanted) -> Pixels:
@@ -211,12 +211,14 @@ def _arrange(folder: Path, x: Pixels, wanted: Wanted) -> Pixels:
     else:
         channels, first = options[0]  # What is given the data says what it takes instead.
     if channels < stored:
-        _log.warning("The colour images in %s are made grey, for a network of one channel.", folder)
+        logger.warning(
+            "The colour images in %s are made grey, for a network of one channel.", folder
+        )
         rows = Image.fromarray(x.reshape(count * height, width, 3))
         x = np.array(rows.convert("L")).reshape(count, height, width, 1)
     elif channels > stored:
         check_size(str(folder), 3 * x.size)
         x = x.repeat(3, axis=3)
     if channels > 1:
-        _log.info("Reading %s as RGB, channels %s", folder, "first" if first else "last")
+        logger.info("Reading %s as RGB, channels %s", folder, "first" if first else "last")
     return np.moveaxis(x, 3, 1) if first else x

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spikefold.network import Network
 from spikefold.network.encoding import same_layout
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _CLASSES_SHOWN = 20
 
@@ -83,11 +83,11 @@ def number_classes(
     listed = ", ".join(f"{n} = {name!r}" for name, n in list(numbers.items())[:_CLASSES_SHOWN])
     listed += f" and {len(names) - _CLASSES_SHOWN:,} more" * (len(names) > _CLASSES_SHOWN)
     if wanted.classes is not None and len(names) < wanted.classes:
-        _log.warning(
+        logger.warning(
             "%s has %d of the %d classes (%s), so their numbers are unknown and its labels are "
             "not used. %s",
             *(path, len(names), wanted.classes, ", ".join(map(repr, list(numbers)[:5])), remedy),
         )
         return None
-    _log.warning("The classes of %s are numbered in the order of their names: %s.", path, listed)
+    logger.warning("The classes of %s are numbered in the order of their names: %s.", path, listed)
     return np.array([numbers[label] for label in labels], np.int64)

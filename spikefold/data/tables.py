@@ -16,7 +16,7 @@ from spikefold.data.reading import Data, Wanted, number_classes
 from spikefold.network.batches import check_size
 from spikefold.network.errors import DataError
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _HEAD_ROWS = 200  # The columns are judged by these, whatever the limit.
 _HEAD_CELLS = 1 << 21
@@ -96,10 +96,10 @@ def _are_pixels(path: Path, x: NDArray[Any], wanted: Wanted) -> bool:
         return False
     wide = x.shape[1] >= IMAGE_PIXELS
     if wide and (greatest > 127 if wanted.unit_range is None else wanted.unit_range):
-        _log.warning("%s holds whole numbers to 255, which are read as uint8 pixels.", path)
+        logger.warning("%s holds whole numbers to 255, which are read as uint8 pixels.", path)
         return True
     if wanted.unit_range is None:
-        _log.warning(
+        logger.warning(
             "%s holds whole numbers to %d, which are read as they stand. "
             "If they are 8-bit pixels, convert with --scale 1/255.",
             *(path, greatest),
