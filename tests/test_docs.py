@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 from bench import records
+from spikefold.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,6 +36,15 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_cli_page_names_every_command_and_option():
+    page = (ROOT / "docs/cli.md").read_text()
+    for name, command in get_command(app).commands.items():
+        assert f"| `{name} " in page
+        options = {option for parameter in command.params for option in parameter.opts}
+        unnamed = options - set(re.findall(r"-[-a-z]+", page))
+        assert not [option for option in unnamed if option.startswith("-")], name
 
 
 def test_the_figures_page_shows_the_recorded_figures():
