@@ -25,7 +25,9 @@ def limit(capacity: Capacity, network: Network, x: NDArray[Any]) -> float:
 
 
 def modelled(capacity: TtfsCapacity, network: Network, x: NDArray[Any]) -> Timeline:
-    return timeline(capacity.schedule(network), capacity, steps_of(network, network.trace(_some(x))))
+    return timeline(
+        capacity.schedule(network), capacity, steps_of(network, network.trace(_some(x)))
+    )
 
 
 def where_cycles_go(capacity: Capacity, network: Network, x: NDArray[Any]) -> str:

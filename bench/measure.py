@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import spikefold as sf
-from bench.figure import Figure
 from bench.cycles import where_cycles_go
+from bench.figure import Figure
 from spikefold.boards.bitstream import Build
 from spikefold.data import Data, accuracy, load_data
 from spikefold.inference import on_device

@@ -14,6 +14,7 @@ GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
 """The planner minimises cycles^a · LUTs^b. So 1% more area must buy 0.5% of time to be balanced."""
 
 _ROUTABLE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
+_LARGEST_AT_FULL_CLOCK = 14_000  # LUTs. A larger core spans too much of a chip for one cycle.
 _FOR_WEIGHTS = 0.75  # Of a chip's memory, roughly, after the rest of a design and unfilled rows.
 
 
@@ -62,6 +63,7 @@ def plan(
             misses.append(resources)
     if plans:
         time, area = GOALS[goal]
+        plans = [p for p in plans if p.resources.luts <= _LARGEST_AT_FULL_CLOCK] or plans
         return min(
             plans, key=lambda p: (sum(p.cycles) ** time * p.resources.luts**area, p.resources.rams)
         )

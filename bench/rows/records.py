@@ -1,0 +1,96 @@
+"""Speed records
+
+Networks fine-tuned for the core's real cycles (`bench/recipes/ttfs.py`), each on a design of its
+own. Accuracy is in fixed point, on the whole test set. Peers' figures are their own.
+"""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import spikefold as sf
+from bench import measure
+from bench.cycles import limit
+from bench.figure import Figure
+from bench.measure import TITLES, Run
+from bench.rows import conv
+
+_CONV_IMAGES = 500
+
+
+def _record(
+    name: str, board: str, accuracy: float, us: float | None, **options: Any
+) -> Generator[Figure, None, tuple[Run, int]]:
+    network = sf.load(measure.NETWORKS / f"record-{name}.spk")
+    data_set = "fashion-mnist" if name == "fashion-mnist" else "mnist"
+    data = measure.images(data_set)
+    design = measure.design(f"record-{name}-{board}", network, board, **options)
+    capacity = vars(design.manifest.capacity)
+    widths = "{weight_bits}-bit weights, {time_bits}-bit times".format(**capacity)
+    yield Figure("accuracy", measure.percent_right(network, data), "%", accuracy, note=widths)
+    build = design.build()
+    yield from measure.build_figures(design, build)
+    run = measure.run_on(
+        design,
+        network,
+        measure.strided(data, _CONV_IMAGES if capacity["input_rows"] else len(data.x)),
+    )
+    yield from run.figures(TITLES[data_set], us=us)
+    return run, build.luts
+
+
+def fashion() -> Iterator[Figure]:
+    """784-128-10. Spiker+ takes 438 µs for 86.0% on the same chip family, with the same tools."""
+    yield from _record("fashion-mnist", "ulx3s-25f", 88.5, 3.0)
+
+
+def mnist() -> Iterator[Figure]:
+    """784-128-10."""
+    run, _ = yield from _record("mnist", "ulx3s-85f", 97.8, 1.4)
+    rate = 1e6 * run.clock_mhz / run.interval_cycles
+    yield Figure("back to back", rate, "images/s", at_least=1_000_000)
+
+
+def area_time() -> Iterator[Figure]:
+    """A small dense network. FINN's SFC-max takes 28,000 LUT·µs for 95.8%, with fixed weights and
+    six-input LUTs."""
+    run, luts = yield from _record("small-mnist", "ulx3s-25f", 97.0, None)
+    yield Figure("area × latency", luts * run.latency_us, "LUT·µs", at_most=14_000)
+
+
+def icebreaker() -> Iterator[Figure]:
+    """784-128-10, `--goal latency`. With int8 multipliers that skip zeros, at 24 MHz, the SPRAM's
+    bandwidth would allow 107 µs; much of the gain is from narrower weights and a faster clock."""
+    yield from _record("mnist", "icebreaker", 97.8, 20, goal="latency")
+
+
+def lenet_small() -> Iterator[Figure]:
+    """LeNet-5, `--clock 110`. SyncNN is reported at 76 µs a sample for 99.6%."""
+    yield from _record("lenet5-mnist", "ulx3s-25f", 99.2, 30, clock=110)
+
+
+def lenet_large() -> Iterator[Figure]:
+    """LeNet-5, `--lanes 96 --banks 16`. Cerebron is reported at 26 µs for 99.4%."""
+    yield from _record("lenet5-mnist", "ulx3s-85f", 99.2, 13, lanes=96, banks=16)
+
+
+def resnet() -> Iterator[Figure]:
+    """ResNet-8 as converted, on `ulx3s-85f`, in RTL. The share is the limit over the latency."""
+    network = conv.network("resnet8-fashion-mnist")
+    data = measure.strided(measure.images("fashion-mnist"), 20)
+    for label, options in (("the default", {}), ("a narrow core", {"lanes": 16, "banks": 1})):
+        design = measure.design("record-resnet", network, "ulx3s-85f", **options)
+        run = measure.run_on(design, network, data)
+        busy = 100 * limit(design.manifest.capacity, network, data.x) / run.latency_cycles
+        yield Figure(f"{label}: lanes busy", round(busy, 1), "%", 50, note=measure.shape_of(design))
+        yield from run.figures(label)
+
+
+ROWS = {
+    "record-fashion-mnist": fashion,
+    "record-mnist": mnist,
+    "record-area-time": area_time,
+    "record-icebreaker": icebreaker,
+    "record-lenet-ulx3s-25f": lenet_small,
+    "record-lenet-ulx3s-85f": lenet_large,
+    "record-resnet": resnet,
+}
