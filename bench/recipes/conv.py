@@ -19,8 +19,7 @@ from torch import Tensor, nn
 from bench.recipes.augment import SIDE, warp
 from bench.recipes.conv_models import LeNet5, ResNet8
 from bench.recipes.dense import HELD_OUT
-from bench.recipes.folded import images
-from bench.recipes.training import train
+from bench.recipes.training import images, train
 from spikefold.network.files import write_atomically
 
 

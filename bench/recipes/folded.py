@@ -22,8 +22,7 @@ from torch.nn import functional
 from bench.recipes.augment import add_noise, warp
 from bench.recipes.dense import HELD_OUT
 from bench.recipes.folded_models import PIXELS, classifier, denoiser
-from bench.recipes.training import train
-from spikefold.data import load_data
+from bench.recipes.training import images, train
 from spikefold.network.files import write_atomically
 from spikefold.nn import FoldedNet
 
@@ -76,14 +75,6 @@ def trained(name: str) -> FoldedNet:
     model = RECIPES[name].model()
     model.load_state_dict(load_file(WEIGHTS[name]))
     return model
-
-
-def images(
-    folder: Path, data_set: str, split: str, limit: int | None = None
-) -> tuple[Tensor, Tensor]:
-    """Flat images in [0, 1], and their labels. ``split`` is ``train`` or ``t10k``."""
-    x, y = load_data(folder / data_set / f"{split}-images-idx3-ubyte.gz", limit)
-    return torch.tensor(x).flatten(1) / 255, torch.tensor(y).long()
 
 
 def noisy_images(folder: Path, split: str, limit: int | None = None) -> tuple[Tensor, Tensor]:

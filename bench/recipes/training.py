@@ -1,10 +1,21 @@
-"""One training loop, for the folded recipes and examples. It runs wherever the tensors are."""
+"""What the recipes and examples share: images as tensors, and a loop that runs where they are."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from spikefold.data import load_data
+
+
+def images(
+    folder: Path, data_set: str, split: str, limit: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Flat images in [0, 1], and their labels. ``split`` is ``train`` or ``t10k``."""
+    x, y = load_data(folder / data_set / f"{split}-images-idx3-ubyte.gz", limit)
+    return torch.tensor(x).flatten(1) / 255, torch.tensor(y).long()
 
 
 def train(

@@ -10,8 +10,9 @@ from torch.nn.functional import mse_loss
 
 from bench.recipes.augment import SIDE
 from bench.recipes.dense import HELD_OUT
-from bench.recipes.folded import RECIPES, fit, images, noisy_images
-from examples.folded.common import parse_options, print_table, save_plot
+from bench.recipes.folded import RECIPES, fit, noisy_images
+from bench.recipes.training import images
+from examples.common import parse_options, print_table, save_plot
 
 SHOWN = 12
 

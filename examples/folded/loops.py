@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from examples.folded.common import parse_options
+from examples.common import parse_options
 from examples.folded.sweep import DATA_SETS, Curves, Task, report
 
 LOOPS = (1, 2, 5, 10, 20, 50, 100, 199)

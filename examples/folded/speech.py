@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from bench.recipes.training import train
-from examples.folded.common import parse_options, percent_right, print_table, save_plot, summary
+from examples.common import parse_options, percent_right, print_table, save_plot, summary
 from examples.folded.fsdd import read_recordings
 from spikefold.nn import DelayReservoir, FoldedNet
 

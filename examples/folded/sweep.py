@@ -10,10 +10,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from bench.recipes.folded import images
 from bench.recipes.folded_models import PIXELS
-from bench.recipes.training import train
-from examples.folded.common import percent_right, print_table, save_plot, summary
+from bench.recipes.training import images, train
+from examples.common import percent_right, print_table, save_plot, summary
 from spikefold.nn import FoldedNet
 
 DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from examples.folded.common import parse_options
+from examples.common import parse_options
 from examples.folded.sweep import DATA_SETS, Curves, Task, report
 
 THETAS = (0.03, 0.06, 0.125, 0.25, 0.5, 1, 2, 4, 8)

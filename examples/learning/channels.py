@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 import spikefold as sf
-from examples.folded.common import save_plot
+from examples.common import save_plot
 from examples.learning.common import learner, parse_options
 from spikefold.network import INPUT, Encoding
 from spikefold.network.plastic import Plastic

@@ -8,7 +8,7 @@ import spikefold as sf
 from bench.measure import images, percent_right
 from bench.recipes.drift import drifted
 from bench.rows.dense import network
-from examples.folded.common import save_plot
+from examples.common import save_plot
 from examples.learning.common import learner, parse_options
 from spikefold.data import Data
 

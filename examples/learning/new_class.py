@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import spikefold as sf
 from bench.measure import images
 from bench.rows.dense import network
-from examples.folded.common import save_plot
+from examples.common import save_plot
 from examples.learning.common import learner, parse_options
 
 FIRST_PASS, ANKLE_BOOT = 20_000, 9

@@ -7,9 +7,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from bench.recipes.folded import images
-from bench.recipes.training import train
-from examples.folded.common import parse_options, percent_right, print_table, save_plot
+from bench.recipes.training import images, train
+from examples.common import parse_options, percent_right, print_table, save_plot
 from spikefold.nn import IF, SEWResNet
 
 FUNCTIONS = ("add", "and", "iand", "plain")

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bench.recipes.folded import images
-from examples.folded.common import parse_options, print_table, save_plot
+from bench.recipes.training import images
+from examples.common import parse_options, print_table, save_plot
 from spikefold.nn import TTFSLinear, TTFSNet, TTFSReadout
 
 WIDTH = 100

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from bench.measure import TITLES, images
 from bench.recipes.ttfs import RECIPES, reference_dense
-from examples.folded.common import parse_options, print_table, save_plot
+from examples.common import parse_options, print_table, save_plot
 from spikefold import Network, convert
 from spikefold.data import Data
 from spikefold.quantize.tuning import Twin

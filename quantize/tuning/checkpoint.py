@@ -11,7 +11,7 @@ from torch import nn
 from spikefold.network.errors import OutputError
 from spikefold.network.files import cache_path, write_atomically
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
@@ -37,7 +37,7 @@ class Checkpoint:
                 write_atomically(self._path, safetensors.torch.save(tensors))
         except OutputError:
             self._writable = False
-            _log.warning(
+            logger.warning(
                 "Cannot write in %s, so this run cannot be resumed. Set SPIKEFOLD_CACHE.",
                 self._path.parent,
             )
@@ -56,7 +56,7 @@ class Checkpoint:
         self._module.load_state_dict(groups.pop("module"))
         state = {int(number): values for number, values in groups.items()}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
-        _log.info("Resuming an interrupted run after epoch %d.", epochs)
+        logger.info("Resuming an interrupted run after epoch %d.", epochs)
         return epochs
 
     def remove(self) -> None:

@@ -21,7 +21,7 @@ from spikefold.quantize.tuning.lessons import Indices, Lessons
 from spikefold.quantize.tuning.options import Tuning
 from spikefold.quantize.tuning.twin import Twin
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _USUAL_WORK, _USUAL_PRICE = 0.6, 5.0
 _WARM_UP = 0.05
@@ -62,7 +62,7 @@ class Trainer:
         """Train, from where an interrupted run stopped. None if it diverges."""
         tuning, task = self._tuning, self._lessons.task
         checkpoint = Checkpoint(self._state, self._optimizer, self._identity())
-        _log.info(
+        logger.info(
             "Fine-tuning on %s samples on %s, with %s held out.",
             *(f"{len(self._lessons.trained):,}", self._device, f"{len(self._lessons.held_out):,}"),
         )
@@ -76,7 +76,7 @@ class Trainer:
                 break
             if epoch + 1 < tuning.epochs:
                 checkpoint.save(epoch + 1)
-            _log.info(
+            logger.info(
                 "Epoch %d of %d: %s %.2f%%, %.3f spikes a neuron, %.0f%% of the work.",
                 *(epoch + 1, tuning.epochs, task.measure, 100 * score.error, score.spikes),
                 100 * score.work / max(self.plain.work, 1e-9),

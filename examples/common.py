@@ -1,4 +1,4 @@
-"""What the folded examples share: their options, scoring, and the output of results."""
+"""What the examples share: their options, scoring, and the output of results."""
 
 import argparse
 import io
