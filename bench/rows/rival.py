@@ -102,13 +102,13 @@ def _against(dsps: int) -> Iterator[Figure]:
 
 
 def logic() -> Iterator[Figure]:
-    """The rival at its fastest, with every product in LUTs. Like the TTFS core, it has 64 lanes
+    """The rival with every one of its products in LUTs. Like the TTFS core, it has 64 lanes
     and 4 banks, so both read 256 weights a cycle from as many RAMs. Each whole board design is
     placed once, with the same seed and constraint, and its clock is the highest that the PLL makes
     within nextpnr's limit. Cycles are from the cores' counters, over both whole test sets. A ratio
     above 1 favours the rival.
 
-    The rival answers sooner, because it multiplies while the sample arrives and never waits for a
+    The rival takes fewer cycles: it multiplies while the sample arrives, and never waits for a
     tick's fullest bank. The TTFS core is smaller, because its lanes only add.
     """
     return _against(dsps=0)
