@@ -4,19 +4,8 @@ import math
 
 import pytest
 import torch
-from matplotlib.image import imread
 
 from examples.folded import denoise, fsdd, loops, speech, theta
-
-
-@pytest.fixture
-def run_quickly(data_dir, tmp_path):
-    def run(example):
-        results = example.main(["--quick", "-o", str(tmp_path / "plot.png")])
-        assert imread(tmp_path / "plot.png").std() > 0.05
-        return results
-
-    return run
 
 
 @pytest.mark.reference

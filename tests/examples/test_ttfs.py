@@ -1,23 +1,10 @@
 """Each TTFS example at its quick setting, and the committed networks against their recipes."""
 
 import pytest
-from matplotlib.image import imread
 
 from bench.recipes.ttfs import RECIPES, path
 from examples.ttfs import depth, robustness
 from spikefold import load
-
-
-@pytest.fixture
-def run_quickly(data_dir, tmp_path, monkeypatch):
-    monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path))
-
-    def run(example):
-        results = example.main(["--quick", "-o", str(tmp_path / "plot.png")])
-        assert imread(tmp_path / "plot.png").std() > 0.05
-        return results
-
-    return run
 
 
 @pytest.mark.reference
