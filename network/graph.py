@@ -61,7 +61,8 @@ class Output:
         samples, size = len(integers), integers.shape[1] // steps
         values = integers.reshape(samples * steps, size) * np.float64(self.scale)
         values = FINAL_FUNCTIONS[self.function](values).reshape(samples, steps, size).mean(axis=1)
-        return values.astype(np.float32).reshape(samples, *self.shape or [size])
+        shape = (size,) if self.shape is None else self.shape
+        return values.astype(np.float32).reshape(samples, *shape)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -156,3 +156,14 @@ def test_preprocessing_is_stored_and_applied():
 def test_bad_data(x, options, message):
     with pytest.raises(DataError, match=message):
         convert(mlp(6, 3), x, **options)
+
+
+@pytest.mark.parametrize("core", ["ttfs", "folded"])
+def test_a_lone_output_with_no_axis_of_its_own(core, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 1), nn.Flatten(0))
+    x = np.random.default_rng(0).random((200, 6), np.float32)
+    convert(model, x, core=core).save(tmp_path / "net.spk")
+    got, expected = load(tmp_path / "net.spk").run(x), model(torch.tensor(x)).detach().numpy()
+    assert got.shape == expected.shape == (200,)
+    assert np.std(got - expected) < 0.06 * expected.std()
