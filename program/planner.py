@@ -16,6 +16,10 @@ GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
 _ROUTABLE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
 _LARGEST_AT_FULL_CLOCK = 14_000  # LUTs. A larger core spans too much of a chip for one cycle.
 _FOR_WEIGHTS = 0.75  # Of a chip's memory, roughly, after the rest of a design and unfilled rows.
+_NOT_THE_WEIGHTS = (
+    "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
+    "input, narrower layers, fewer --time-bits or --weight-bits, or a larger board."
+)
 
 
 @dataclass(frozen=True)
@@ -68,17 +72,20 @@ def plan(
             plans, key=lambda p: (sum(p.cycles) ** time * p.resources.luts**area, p.resources.rams)
         )
 
-    way_out = _room(networks, chip)
+    nearest = min(misses, key=lambda resources: _fullness(resources, chip, usable))
+    # SPRAM holds nothing but weights, so if there is enough of it they are not what is too large.
+    way_out = _NOT_THE_WEIGHTS if 0 < nearest.sprams <= chip.resources.sprams else None
     if lanes is not None or banks is not None:
         plan(networks, chip)  # Raises the error that matters if no shape at all fits.
         way_out = "Lower --lanes or --banks, or leave them to the planner."
-    nearest = min(misses, key=lambda resources: _fullness(resources, chip, usable))
     lacks = " and ".join(
         f"{need:,} {name} where it can use {has:,}"
         for name, (need, has) in _budget(nearest, chip, usable).items()
         if need > has
     )
-    raise CapacityError(f"the design does not fit {chip.name}: it needs {lacks}. {way_out}")
+    raise CapacityError(
+        f"the design does not fit {chip.name}: it needs {lacks}. {way_out or _room(networks, chip)}"
+    )
 
 
 def _budget(needed: Resources, chip: Chip, usable: float) -> dict[str, tuple[int, int]]:
@@ -117,13 +124,11 @@ def _room(networks: Sequence[Network], chip: Chip) -> str:
     weights, bits = max(map(_weights, networks), key=lambda sizes: sizes[1])
     room = _memory_bits(chip) * _FOR_WEIGHTS
     if bits <= room:
-        return (
-            "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
-            "input, narrower layers, fewer --weight-bits or --time-bits, or a larger board."
-        )
+        return _NOT_THE_WEIGHTS
     narrower = f", as would these at --weight-bits {int(room / weights)}" * (room >= 2 * weights)
     return (
         f"Its {weights:,} weights take {bits / 1e6:,.2f} Mbit, {bits / room:,.1f} times the "
         f"{room / 1e6:,.2f} Mbit that the chip can usually spare. About "
-        f"{round(room * weights / bits, -3):,.0f} weights would go into that{narrower}."
+        f"{round(room * weights / bits, -3):,.0f} weights would go into that{narrower}. "
+        "Wide layers, or many --time-bits, may still leave too little memory for the spikes."
     )

@@ -57,6 +57,12 @@ def test_what_a_refusal_says_would_fit_does():
     plan([random_network([784, 256, 10], weight_bits=3)], ULX3S)
 
 
+def test_weights_that_fit_the_spram_are_not_blamed():
+    with pytest.raises(CapacityError, match=r"block RAMs.*weights would fit.*--time-bits"):
+        plan([random_network([784, 128, 10], weight_bits=8, time_bits=8)], ICEBREAKER)
+    plan([random_network([784, 128, 10], weight_bits=8, time_bits=4)], ICEBREAKER)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "problem"),
     [
