@@ -28,7 +28,7 @@ from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
 from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, Widths, allowed_widths
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _CORES: dict[str, tuple[Callable[..., Network], Widths]] = {
     # Each one's quantizer, and the widths to try first.
@@ -97,7 +97,7 @@ def convert(
     raw, y = draw_calibration(calibration, labels)
     preprocessing = timing.adapted(preprocessing, raw)
 
-    _log.info("Tracing the model.")
+    logger.info("Tracing the model.")
     graph, x = import_model(model, raw, preprocessing, core, timing)
 
     expected = graph.run(x)
@@ -116,7 +116,8 @@ def convert(
     )
     network, verdict = replace(network, encoding=encoding), None
     if options and train is not None:
-        verdict = fine_tune(network, Lessons(train, network, standard, graph.run), options)
+        lessons = Lessons(train, network, standard, graph.run, options.distill)
+        verdict = fine_tune(network, lessons, options)
         network, warning = verdict.network, verdict.warning_after(warning)
     network = replace(network, activity=measure_activity(network, raw))
     tested = None if test is None else _test(graph, network, standard, test)
@@ -125,7 +126,7 @@ def convert(
         report |= verdict.report
     print(format_report(report), file=sys.stderr)
     if warning:
-        _log.warning("%s", warning)
+        logger.warning("%s", warning)
     return replace(network, report={**report, **network.report})
 
 
