@@ -33,9 +33,13 @@ def predicted_classes(outputs: NDArray[Any], level: float) -> NDArray[np.int64]:
     return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > level).astype(np.int64)
 
 
-def accuracy(outputs: ArrayLike, y: ArrayLike | None) -> float | None:
-    """The share of samples put in their labelled class, or None if ``y`` holds no classes."""
+def accuracy(outputs: ArrayLike, y: ArrayLike | None, level: float | None = None) -> float | None:
+    """The share of samples put in their labelled class, or None if ``y`` holds no classes.
+
+    ``level`` is where a lone output changes class. Unset, it is told from these outputs.
+    """
     scores = as_array(outputs)
     if y is None or not len(scores) or (labels := class_labels(y, scores[0].size)) is None:
         return None
-    return float(np.mean(predicted_classes(scores, decision_level(scores)) == labels))
+    level = decision_level(scores) if level is None else level
+    return float(np.mean(predicted_classes(scores, level) == labels))

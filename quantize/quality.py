@@ -124,7 +124,7 @@ def choose_standard(x: Floats, outputs: Reals, function: str, y: NDArray[Any] | 
     samples, size = outputs.shape
     level = 0.5 if function == "sigmoid" else decision_level(outputs)
     each_output = size <= _MOST_QUANTITIES
-    regression = Standard("regression", max_error=MAX_ERROR, each_output=each_output)
+    regression = Standard("regression", max_error=MAX_ERROR, each_output=each_output, level=level)
     labels = None if y is None else class_labels(y, size)
     if _reproduces(x, outputs):
         return regression

@@ -39,8 +39,10 @@ def make_report(
     test: Quality | None,
     warning: str | None,
 ) -> dict[str, Any]:
+    lone = {"decision_level": standard.level} if network.outputs == network.steps else {}
     return widths._asdict() | {
         "task": standard.task,
+        **lone,
         "aim": standard.limits(calibration),
         "warning": warning,
         "calibration": asdict(calibration),

@@ -36,7 +36,7 @@ def on_golden(network: Network, data: Data) -> Inference:
         "spikes_by_layer": {name: n / possible for name, (n, possible) in counts.items()},
         "input_spikes": input_spikes / len(outputs),
     }
-    return Inference(outputs, _scores(outputs, data) | figures)
+    return Inference(outputs, _scores(network, outputs, data) | figures)
 
 
 def on_device(
@@ -73,7 +73,7 @@ def on_device(
         "interval_us": interval / mhz,
         "link_us": seconds * 1e6 / len(outputs),
     }
-    return Inference(outputs, _scores(outputs, data) | figures)
+    return Inference(outputs, _scores(network, outputs, data) | figures)
 
 
 def _run_virtual(
@@ -97,8 +97,9 @@ def _load(device: Device, network: Network, x: NDArray[Any]) -> None:
     logger.info("Running %s samples", f"{len(network.encoding.batch(x)):,}")
 
 
-def _scores(outputs: Floats, data: Data) -> dict[str, Any]:
-    score = accuracy(outputs, data.y)
+def _scores(network: Network, outputs: Floats, data: Data) -> dict[str, Any]:
+    # A few logits near 0 look like probabilities, so the level is the one found in calibration.
+    score = accuracy(outputs, data.y, network.report.get("decision_level"))
     if score is None and data.y is not None:
         logger.warning("y does not hold this network's classes, so there is no accuracy")
     return {"samples": len(outputs), "accuracy": score}
