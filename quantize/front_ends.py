@@ -37,7 +37,9 @@ def import_model(
     if not _is_onnx(model):
         source = TorchModel.taking(model, raw.shape[1:])
         x = model_inputs(raw, source.shape, preprocessing)
-        return import_folded(source, x) if core == "folded" else import_torch(source, x), x
+        graph = import_folded(source, x) if core == "folded" else import_torch(source, x)
+        source.check_batch_free(x)
+        return graph, x
     from spikefold.quantize.onnx.importing import check_import, import_onnx
     from spikefold.quantize.onnx.model import OnnxModel
 

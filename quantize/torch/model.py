@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,21 @@ class TorchModel:
         return (
             torch.stack(outputs).reshape(len(batches) * self.batch, -1)[: len(x)].double().numpy()
         )
+
+    def check_batch_free(self, x: Floats) -> None:
+        """Export bakes in the batch size, so a result that depends on it would pass unnoticed."""
+        some = x[: self.batch]
+        try:
+            other = replace(self, batch=2 * self.batch).run(some)
+        except (ModelError, RuntimeError):
+            return  # It takes batches of one size only.
+        usual = self.run(some)
+        slack = 0.02 * np.abs(usual).max()  # Half-precision sums differ from batch to batch.
+        if other.shape == usual.shape and np.abs(other - usual).max() > slack:
+            raise ModelError(
+                "the model's result for a sample changes with the size of the batch, and a core "
+                "takes one sample at a time. Remove that from forward()."
+            )
 
     def _call(self, x: torch.Tensor) -> torch.Tensor:
         with inference():
