@@ -45,4 +45,6 @@ def page() -> str:
                 lines += [f"### `{name}`\n", *[f"{method}\n"] * bool(method)]
                 lines += ["| Figure | Measured | Goal | Note |", "|---|--:|---|---|"]
                 lines += [f"| {' | '.join(figure.cells())} |" for figure in figures] + [""]
+            else:
+                lines += [f"### `{name}`\n", "No figures are recorded for this row.\n"]
     return "\n".join(lines)

@@ -19,6 +19,9 @@ from spikefold.program.chip import Chip
 
 PARTS: dict[str, Part] = {**ecp5.PARTS, **gowin.PARTS, **ice40.PARTS}
 
+LARGE_RAMS = 100
+"""More lie so far apart that a RAM's answer can miss its register at the usual clock."""
+
 
 def _package_pin(name: str) -> str:
     if not (name.isascii() and name.isalnum()):
@@ -90,6 +93,8 @@ class Board(_Entries):
     oscillator_mhz: float
     clock_mhz: float
     """The core's clock, unless ``generate`` is given another; ``baud`` likewise."""
+    large_clock_mhz: float | None = None
+    """In its place for a design of more than ``LARGE_RAMS`` block RAMs."""
     baud: int = Field(gt=0, lt=2**32)
     openfpgaloader: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     pins: Pins
@@ -101,6 +106,10 @@ class Board(_Entries):
     @property
     def chip(self) -> Chip:
         return Chip(self.name, self.part.family, self.part.resources)
+
+    def default_clock_mhz(self, rams: int) -> float:
+        large = self.large_clock_mhz if rams > LARGE_RAMS else None
+        return large or self.clock_mhz
 
     def entries(self) -> dict[str, Any]:
         """JSON values that ``model_validate`` turns back into this board."""
@@ -134,10 +143,10 @@ class Board(_Entries):
             raise ValueError(f"the PLL takes {part.pll.INPUT_MHZ} MHz, not {mhz:g} MHz")
         return mhz
 
-    @field_validator("clock_mhz")
+    @field_validator("clock_mhz", "large_clock_mhz")
     @classmethod
-    def _reachable_clock(cls, mhz: float, info: ValidationInfo) -> float:
-        if (part := _part(info)) and "oscillator_mhz" in info.data:
+    def _reachable_clock(cls, mhz: float | None, info: ValidationInfo) -> float | None:
+        if mhz is not None and (part := _part(info)) and "oscillator_mhz" in info.data:
             part.pll.solve(info.data["oscillator_mhz"], mhz)
         return mhz
 

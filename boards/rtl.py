@@ -41,6 +41,8 @@ class BoardSetup:
     board: Board
     pll: Pll
     baud: int
+    clock_chosen: bool
+    """By the user."""
 
     @classmethod
     def checked(cls, board: Board, *, clock: float | None, baud: int | None) -> Self:
@@ -48,7 +50,13 @@ class BoardSetup:
         pll = board.part.pll.solve(board.oscillator_mhz, mhz)
         baud = board.baud if baud is None else baud
         Uart(clock_hz=pll.output_hz, baud=baud)
-        return cls(board=board, pll=pll, baud=baud)
+        return cls(board=board, pll=pll, baud=baud, clock_chosen=clock is not None)
+
+    def clocked_for(self, rams: int) -> Self:
+        """With the board's default clock for a design of this size, unless the user chose one."""
+        if self.clock_chosen:
+            return self
+        return self.checked(self.board, clock=self.board.default_clock_mhz(rams), baud=self.baud)
 
     @property
     def chip(self) -> Chip:

@@ -4,6 +4,7 @@ package: CABGA381
 speed_grade: 6
 oscillator_mhz: 25
 clock_mhz: 100
+large_clock_mhz: 80
 baud: 3000000
 openfpgaloader: ulx3s
 pins:

@@ -105,6 +105,8 @@ class Target:
         networks, setup = _by_file_name(sources), self.setup
         fixed = [net for net in networks.values() if self.learning and plastic_layer(net) is None]
         chosen = self._plan([*networks.values(), *map(add_plastic_layer, fixed)])
+        if isinstance(setup, BoardSetup):
+            setup = setup.clocked_for(chosen.resources.rams)
         logger.info("Generating the %s core for %s", chosen.capacity.core, setup.chip.name)
         texts = setup.files(networks, chosen.capacity, chosen.link)
         files = {name: serialize(network) for name, network in networks.items()}

@@ -136,7 +136,7 @@ def functions() -> Iterator[Figure]:
 
 
 def resnet_ulx3s() -> Iterator[Figure]:
-    """The SEW-ResNet, with the default goal."""
+    """The SEW-ResNet, with the default goal, and the board's default clock for a large design."""
     net = network("sew-resnet")
     design = measure.design("sew-ulx3s-85f", net, "ulx3s-85f")
     yield from measure.build_figures(design, design.build(), mhz=80)

@@ -1,7 +1,8 @@
 """Speed records
 
 Networks fine-tuned for the core's real cycles (`bench/recipes/ttfs.py`), each on a design of its
-own. Accuracy is in fixed point, on the whole test set. Peers' figures are their own.
+own. Accuracy is in fixed point, on the whole test set. The dense ones also learn a level for each
+input under which it is silent, and the host's encoding applies it. Peers' figures are their own.
 """
 
 from collections.abc import Generator, Iterator
@@ -64,8 +65,8 @@ def icebreaker() -> Iterator[Figure]:
 
 
 def lenet_small() -> Iterator[Figure]:
-    """LeNet-5, `--clock 110`. SyncNN is reported at 76 µs a sample for 99.6%."""
-    yield from _record("lenet5-mnist", "ulx3s-25f", 99.2, 30, clock=110)
+    """LeNet-5, `--clock 105`. SyncNN is reported at 76 µs a sample for 99.6%."""
+    yield from _record("lenet5-mnist", "ulx3s-25f", 99.2, 30, clock=105)
 
 
 def lenet_large() -> Iterator[Figure]:

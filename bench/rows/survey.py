@@ -53,7 +53,12 @@ def survey(kind: str) -> Iterator[Figure]:
             cycles = modelled(capacity, network, x).latency.mean()
         spent = f"{cycles:,.0f} cycles: {where_cycles_go(capacity, network, x)}"
         note = f"{chosen.resources.luts:,} LUTs; {spent}"
-        yield Figure(f"`{board.name}`", cycles / board.clock_mhz, "µs", note=note)
+        yield Figure(
+            f"`{board.name}`",
+            cycles / board.default_clock_mhz(chosen.resources.rams),
+            "µs",
+            note=note,
+        )
 
 
 ROWS = {f"survey-{kind}": partial(survey, kind) for kind in _KINDS}

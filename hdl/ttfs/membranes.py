@@ -90,18 +90,19 @@ class Membranes(wiring.Component):
         shape, tile = self._shape, self.tile
         rows = max(shape.membrane_rows, 2)
         layout = data.ArrayLayout(signed(MEMBRANE_BITS), shape.banks)
-        m.submodules.memory = memory = ram(layout, rows)
-        write, read = memory.write_port(), memory.read_port()
-
         row, leaking = Signal(range(rows)), self.valid & tile.leaks
         m.d.sync += row.eq(Mux(self.rewind, 0, row + leaking))
-        m.d.comb += [
-            read.addr.eq(row),
-            write.addr.eq(delayed(m, row, _TO_CHARGES + _TO_KEPT)),
-            write.en.eq(delayed(m, leaking, _TO_CHARGES + _TO_KEPT, init=0)),
-        ]
+        written = delayed(m, row, _TO_CHARGES + _TO_KEPT)
+        writing = delayed(m, leaking, _TO_CHARGES + _TO_KEPT, init=0)
+        kept, stored = Signal(layout), []
+        for low in range(0, layout.size, shape.membrane_row_bits):
+            m.submodules[f"memory{low}"] = memory = ram(shape.membrane_row_bits, rows)
+            write, read = memory.write_port(), memory.read_port()
+            m.d.comb += [read.addr.eq(row), write.addr.eq(written), write.en.eq(writing)]
+            m.d.comb += write.data.eq(kept.as_value()[low:])
+            stored.append(read.data)
         remembers = delayed(m, leaking & ~self.fresh, init=0)
-        before = layout(delayed(m, Mux(remembers, read.data, 0)))
+        before = layout(delayed(m, Mux(remembers, Cat(stored), 0)))
 
         reset, strict = (delayed(m, field, _TO_CHARGES) for field in (tile.reset, tile.strict))
         wait = MEMBRANE_CYCLES - 1
@@ -119,7 +120,7 @@ class Membranes(wiring.Component):
                 membrane.decay.eq(neuron.decay),
                 membrane.reset.eq(reset),
                 membrane.strict.eq(strict),
-                write.data[bank].eq(membrane.kept),
+                kept[bank].eq(membrane.kept),
                 self.next_charges[bank].eq(delayed(m, charge)),
                 self.next_slopes[bank].eq(delayed(m, slope)),
             ]

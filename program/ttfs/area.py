@@ -112,7 +112,8 @@ def _block_rams(shape: Shape) -> list[tuple[int, int]]:
     if shape.gathers:
         memories.append((shape.banks * shape.time_bits, shape.spike_rows))
     if shape.membrane_rows:
-        memories.append((shape.banks * MEMBRANE_BITS, shape.membrane_rows))
+        count = shape.banks * MEMBRANE_BITS // shape.membrane_row_bits
+        memories += count * [(shape.membrane_row_bits, shape.membrane_rows)]
     return memories
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
 from spikefold.network.errors import CapacityError
-from spikefold.network.membrane import MEMBRANE_BITS
 from spikefold.program.capacity import Arrangement
 from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Chip, Family, Resources
 from spikefold.program.image import Image, pack_fields, pad_columns
@@ -78,11 +77,17 @@ class TtfsCapacity(Shape):
 
     @classmethod
     def holding(
-        cls, networks: Sequence[Network], *, lanes: int, banks: int, port_bits: int = 64
+        cls,
+        networks: Sequence[Network],
+        *,
+        lanes: int,
+        banks: int,
+        port_bits: int = 64,
+        lut_ram: int = 1,
     ) -> Self:
         """The smallest core of these lanes and banks that runs all of the networks at its best."""
         empty = cls._empty(networks, lanes=lanes, banks=banks, port_bits=port_bits)
-        return next(empty._grown(networks))
+        return next(replace(empty, lut_ram=lut_ram)._grown(networks))
 
     @classmethod
     def candidates(
@@ -105,7 +110,11 @@ class TtfsCapacity(Shape):
                 # One shape that cannot fit is enough to tell the user how far off it is.
                 for spram in homes or ([0] if lane_count == lane_counts[0] else []):
                     grown = replace(empty, spram=spram)._grown(networks)
-                    yield from dict.fromkeys(shape._in_whole_rams(family) for shape in grown)
+                    yield from dict.fromkeys(
+                        roomy._in_whole_rams(family)
+                        for shape in grown
+                        for roomy in (shape, shape._unstacked() if family.has_lut_ram else shape)
+                    )
 
     @classmethod
     def _empty(cls, networks: Sequence[Network], *, lanes: int, banks: int, port_bits: int) -> Self:
@@ -142,6 +151,16 @@ class TtfsCapacity(Shape):
     def _needs(self) -> dict[str, str]:
         return _GATHER_NEEDS if self.gathers else _NEEDS
 
+    def _unstacked(self) -> Self:
+        """With rows in powers of two, each bit of the large memories comes from one RAM. That takes
+        more RAMs, and saves a multiplexer just where the clock can least afford one."""
+        shape = replace(self, weight_rows=power_of_two(self.weight_rows))
+        if self.gathers:
+            shape = replace(shape, hidden_rows=power_of_two(self.spike_rows) - self.input_rows)
+        if self.membrane_rows:
+            shape = replace(shape, membrane_rows=power_of_two(self.membrane_rows))
+        return shape
+
     def _in_whole_rams(self, family: Family) -> Self:
         """Rows that cost nothing are room for other networks."""
         shape = self
@@ -149,7 +168,7 @@ class TtfsCapacity(Shape):
             rows = family.round_rows(self.spike_rows, self.banks * self.time_bits)
             shape = replace(shape, hidden_rows=rows - self.input_rows)
         if self.membrane_rows:
-            rows = family.round_rows(self.membrane_rows, self.banks * MEMBRANE_BITS)
+            rows = family.round_rows(self.membrane_rows, self.membrane_row_bits)
             shape = replace(shape, membrane_rows=rows)
         for name, memory in _ROWS.items():
             if memory in shape.memories:

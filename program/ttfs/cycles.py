@@ -125,7 +125,9 @@ class _Stages(ABC):
 
     def _play(self, window: Window, cycles: Cycles, rows: Cycles) -> None:
         self.playing, self.rows = self.playing + cycles, self.rows + rows
-        self.played = self.played + 1 + cycles
+        # Descriptors come at most every third cycle, which a run of blank patches outpaces.
+        paced = self.shape.gathers and not window.repeats
+        self.played = self.played + 1 + np.maximum(cycles, 2 if paced else 1)
         if window.fire:
             self.played = np.maximum(self.played, self.may_fire)
 

@@ -188,6 +188,11 @@ class Shape(Capacity):
         return self.groups > (64 if self.lut_ram else 4)
 
     @property
+    def membrane_row_bits(self) -> int:
+        """Of one memory. Deep ones hold a single bank, which keeps each near its arithmetic."""
+        return membrane.MEMBRANE_BITS * (self.banks if self.membrane_rows <= 512 else 1)
+
+    @property
     def tree_levels(self) -> int:
         return self.banks.bit_length() - 1
 

@@ -83,6 +83,8 @@ def _fits(network: "Network") -> dict[str, dict[str, Any] | None]:
         else:
             boards[board.name] = asdict(planned.resources) | {
                 "latency_cycles": round(planned.cycles[0]),
-                "latency_us": round(planned.cycles[0] / board.clock_mhz, 2),
+                "latency_us": round(
+                    planned.cycles[0] / board.default_clock_mhz(planned.resources.rams), 2
+                ),
             }
     return boards

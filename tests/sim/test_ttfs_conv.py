@@ -1,7 +1,6 @@
 """The TTFS core with spike memory against the golden model."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,8 +26,9 @@ def test_random_networks_on_random_cores(seed, tmp_path):
         lanes=banks * rng.randint(1, max(16 // banks, 3)),
         banks=banks,
         port_bits=64 if banks == 8 else rng.choice((32, 64)),
+        lut_ram=seed // 4 % 2,
     )
-    check(replace(capacity, lut_ram=seed // 4 % 2), network, tmp_path)
+    check(capacity, network, tmp_path)
 
 
 def test_other_networks_run_on_the_same_core(tmp_path):

@@ -99,7 +99,7 @@ def test_inspect(cli):
     random_network([784, 480, 10]).save("[red]big.spk")
     text = cli("inspect [red]big.spk").out
     assert "[red]big.spk" in text and "376,320" in text
-    assert "ulx3s-45f" in text and "does not fit icebreaker, ulx3s-25f." in text
+    assert "ulx3s-45f" in text and "does not fit icebreaker, tang-nano-9k, ulx3s-25f." in text
 
 
 def test_infer_on_the_golden_model(cli):

@@ -157,3 +157,13 @@ def test_verify_covers_each_network_that_takes_the_data(caplog):
         design.verify(np.zeros((3, 7)))
     with pytest.raises(sf.DataError, match="no samples"):
         design.verify(np.zeros((0, 6)))
+
+
+def test_a_design_that_spans_the_chip_gets_the_boards_lower_clock(tmp_path):
+    def mhz(sizes, **options):
+        design = sf.generate(
+            random_network(sizes), board="ulx3s-85f", out=tmp_path, lanes=8, banks=1, **options
+        )
+        return design.manifest.clock_hz / 1e6
+
+    assert (mhz([20, 8, 3]), mhz([900, 600, 3]), mhz([900, 600, 3], clock=90)) == (100, 80, 90)
