@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@sh scripts/get-tools.sh iverilog c++
-	$(WITH_TOOLS) $(BIN)/python -m bench $(ONLY)
+	$(WITH_TOOLS) OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench $(ONLY)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
