@@ -1,7 +1,7 @@
 """Each kind of network on each board
 
 The planner's default design. These are estimates, not builds: cycles are from the cycle model on
-test samples (from the planner, for the folded core), at the board's default clock.
+20 test samples, at the board's default clock.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ from bench.rows import conv, dense, folded, multi_step
 from spikefold.boards.catalog import known_boards
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError
+from spikefold.program.folded.cycles import latency
 from spikefold.program.planner import plan
 from spikefold.program.ttfs import TtfsCapacity
 
@@ -48,9 +49,11 @@ def survey(kind: str) -> Iterator[Figure]:
             chosen = plan([network], board.chip)
         except CapacityError:
             continue
-        capacity, (cycles,) = chosen.capacity, chosen.cycles
+        capacity = chosen.capacity
         if isinstance(capacity, TtfsCapacity):
             cycles = modelled(capacity, network, x).latency.mean()
+        else:
+            cycles = latency(network, capacity, network.encoding.encode(x)).mean()
         spent = f"{cycles:,.0f} cycles: {where_cycles_go(capacity, network, x)}"
         note = f"{chosen.resources.luts:,} LUTs; {spent}"
         yield Figure(
