@@ -16,14 +16,18 @@ from spikefold.network.batches import Labelled, Samples
 from spikefold.network.errors import DataError, OptionError
 from spikefold.quantize.float_graph import FloatGraph, chunks
 from spikefold.quantize.folded import quantize_folded
-from spikefold.quantize.folded_graph import folded_part
-from spikefold.quantize.front_ends import Model, import_model
+from spikefold.quantize.front_ends import Model, choose_front_end
 from spikefold.quantize.membranes import SteppedGraph
 from spikefold.quantize.multistep.fixed_point import quantize_stepped
-from spikefold.quantize.multistep.timing import Timing, is_spiking
+from spikefold.quantize.multistep.timing import Timing
 from spikefold.quantize.quality import Quality, Standard, choose_standard
 from spikefold.quantize.report import format_report, make_report
-from spikefold.quantize.samples import checked_samples, draw_calibration, labelled_samples
+from spikefold.quantize.samples import (
+    checked_samples,
+    draw_calibration,
+    labelled_samples,
+    model_inputs,
+)
 from spikefold.quantize.trials import Quantizer, Trials
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
@@ -46,6 +50,7 @@ def convert(
     steps: int | None = None,
     sequence: bool = False,
     dt: float | None = None,
+    output: int | None = None,
     weight_bits: int | None = None,
     time_bits: int | None = None,
     windows: EachLayer = None,
@@ -69,7 +74,8 @@ def convert(
         core: ``"ttfs"`` or ``"folded"``. Unset, it is the model's own: TTFS for a ReLU network.
         steps: The time steps for which a spiking model sees each sample.
         sequence: Whether a sample's first axis holds a frame for each of those steps.
-        dt: The time step of a NIR graph, in seconds. Unset, it is 0.0001.
+        dt: The time step of a NIR graph, in seconds.
+        output: Which of the model's several results to convert, counted from 0.
         weight_bits: 2 to 8. Unset, it is the core's default, or more if the result would be poor.
         time_bits: 1 to 8, and likewise.
         windows, layer_bits: Fewer ticks, and fewer weight bits, for the layers named in a mapping
@@ -82,7 +88,9 @@ def convert(
             model's answers.
         tuning: Fields of :class:`~spikefold.quantize.tuning.Tuning`, such as ``spikes=0.2``.
     """
-    core = _chosen_core(model, core)
+    timing = Timing(steps, sequence, dt)
+    front_end = choose_front_end(model, core, timing, output)
+    core = front_end.core
     narrowest, widest = allowed_widths(weight_bits, time_bits, _FIRST_WIDTHS[core])
     options = chosen_tuning(tuning, training=train is not None)
     layers = LayerWidths(windows, layer_bits)
@@ -91,14 +99,14 @@ def convert(
             "--train, --windows and --layer-bits are for the TTFS core. Leave them out, and train "
             "a FoldedNet in torch."
         )
-    timing = Timing(steps, sequence, dt)
-    timing.check(model)
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
     raw, y = draw_calibration(calibration, labels)
     preprocessing = timing.adapted(preprocessing, raw)
 
     logger.info("Tracing the model.")
-    graph, x = import_model(model, raw, preprocessing, core, timing)
+    source = front_end.source(raw.shape)
+    x = model_inputs(raw, source.shape, preprocessing)
+    graph = source.float_graph(x)
 
     expected = graph.run(x)
     standard = choose_standard(x, expected, graph.function, y)
@@ -124,25 +132,14 @@ def convert(
         network, warning = verdict.network, verdict.warning_after(warning)
     network = replace(network, activity=measure_activity(network, raw))
     tested = None if test_set is None else _test(graph, network, standard, test_set)
-    report = make_report(network, widths, standard, trials.quality(widths), tested, warning)
+    quality = trials.quality(widths)
+    report = make_report(network, widths, standard, quality, tested, warning, source.result)
     if verdict:
         report |= verdict.report
     print(format_report(report), file=sys.stderr)
     if warning:
         logger.warning("%s", warning)
     return replace(network, report={**report, **network.report})
-
-
-def _chosen_core(model: Model, core: str | None) -> str:
-    if core not in (None, *_FIRST_WIDTHS):
-        raise OptionError(f"the core must be {' or '.join(_FIRST_WIDTHS)}, not {core!r}.")
-    if core == "folded" and is_spiking(model):
-        raise OptionError("a spiking model runs only on the TTFS core. Leave out --core.")
-    if folded_part(model) is None:
-        return core or "ttfs"
-    if core == "ttfs":
-        raise OptionError("a FoldedNet runs only on the folded core. Leave out --core.")
-    return "folded"
 
 
 def _quantizer(graph: FloatGraph, core: str, layers: LayerWidths) -> Quantizer:

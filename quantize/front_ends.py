@@ -1,22 +1,24 @@
-"""Choosing between the torch, spiking and ONNX front ends.
+"""Choosing a model's front end. That is asked here once, and every later stage is the same.
 
-onnx is imported only for its own models.
+onnx and nir are slow to import, so each is imported only for its own models.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from numpy.typing import NDArray
 from torch import nn
 
-from spikefold.network import Preprocessing
 from spikefold.network.encoding import Floats
-from spikefold.network.errors import DataError
+from spikefold.network.errors import DataError, OptionError
 from spikefold.quantize.float_graph import FloatGraph
-from spikefold.quantize.folded_graph import fold_relu, import_folded
+from spikefold.quantize.folded_graph import fold_relu, folded_part, import_folded
 from spikefold.quantize.multistep.timing import Timing, is_spiking
 from spikefold.quantize.multistep.tracing import import_stepped
-from spikefold.quantize.samples import model_inputs
+from spikefold.quantize.results import ResultChoice
 from spikefold.quantize.torch.importing import import_torch
 from spikefold.quantize.torch.model import TorchModel
 
@@ -25,45 +27,80 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "nn.Module | ModelProto | str | PathLike[str]"
 
+CORES = ("ttfs", "folded")
 
-def import_model(
-    model: Any, raw: NDArray[Any], preprocessing: Preprocessing, core: str, timing: Timing
-) -> tuple[FloatGraph, Floats]:
-    """The checked float graph for ``core``'s quantizer, and the samples as the model takes them."""
+
+@dataclass(frozen=True)
+class Source:
+    """A model that is ready to run on the user's samples."""
+
+    shape: tuple[int, ...]
+    """The shape in which the model takes one sample."""
+    result: ResultChoice
+    float_graph: Callable[[Floats], FloatGraph]
+    """Builds the graph, and checks it against the model's own outputs on the given samples."""
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """The way in for one model."""
+
+    core: str
+    source: Callable[[tuple[int, ...]], Source]
+    """Prepares the model for data of the given shape, whose first axis counts the samples."""
+
+    def takes(self, shape: tuple[int, ...]) -> bool:
+        """Whether the model runs on a sample that is stored as ``shape``."""
+        try:
+            self.source((0, *shape))
+        except DataError:
+            return False
+        return True
+
+
+def choose_front_end(model: Any, core: str | None, timing: Timing, output: int | None) -> FrontEnd:
+    """The front end for ``model``. Options that do not suit the model are refused."""
+    if core not in (None, *CORES):
+        raise OptionError(f"the core must be {' or '.join(CORES)}, not {core!r}.")
+    if output is not None and not (isinstance(output, Integral) and output >= 0):
+        raise OptionError(f"--output is a result's number, counted from 0, and not {output!r}.")
+    timing.check(model)
     if is_spiking(model):
-        stepped = timing.stepped(model, raw.shape[1:])
-        x = model_inputs(raw, stepped.shape, preprocessing)
-        return import_stepped(stepped, x), x
-    if not _is_onnx(model):
-        source = TorchModel.taking(model, raw.shape[1:])
-        x = model_inputs(raw, source.shape, preprocessing)
-        graph = import_folded(source, x) if core == "folded" else import_torch(source, x)
-        source.check_batch_free(x)
-        return graph, x
+        if core == "folded":
+            raise OptionError("a spiking model runs only on the TTFS core. Leave out --core.")
+        return FrontEnd("ttfs", partial(_spiking, model, timing, output))
+    if folded_part(model) is not None:
+        if core == "ttfs":
+            raise OptionError("a FoldedNet runs only on the folded core. Leave out --core.")
+        core = "folded"
+    is_onnx = isinstance(model, str | PathLike) or type(model).__name__ == "ModelProto"
+    return FrontEnd(core or "ttfs", partial(_onnx if is_onnx else _torch, model, core, output))
+
+
+def _spiking(model: Any, timing: Timing, output: int | None, shape: tuple[int, ...]) -> Source:
+    stepped = timing.stepped(model, shape[1:], output)
+    return Source(stepped.shape, stepped.result, partial(import_stepped, stepped))
+
+
+def _torch(model: Any, core: str | None, output: int | None, shape: tuple[int, ...]) -> Source:
+    module = TorchModel.taking(model, shape[1:], output)
+
+    def float_graph(x: Floats) -> FloatGraph:
+        graph = import_folded(module, x) if core == "folded" else import_torch(module, x)
+        module.check_batch_free(x)
+        return graph
+
+    return Source(module.shape, module.result, float_graph)
+
+
+def _onnx(model: Any, core: str | None, output: int | None, shape: tuple[int, ...]) -> Source:
     from spikefold.quantize.onnx.importing import check_import, import_onnx
     from spikefold.quantize.onnx.model import OnnxModel
 
-    feed, graph = import_onnx(OnnxModel.of(model), raw.shape[1:])
-    x = model_inputs(raw, feed.shape, preprocessing)
-    check_import(feed, graph, x)
-    return (fold_relu(graph, x) if core == "folded" else graph), x
+    feed, graph = import_onnx(OnnxModel.of(model, output), shape[1:])
 
+    def float_graph(x: Floats) -> FloatGraph:
+        check_import(feed, graph, x)
+        return fold_relu(graph, x) if core == "folded" else graph
 
-def takes(model: Any, shape: tuple[int, ...], timing: Timing) -> bool:
-    """Whether samples stored as ``shape`` suit the model."""
-    try:
-        if is_spiking(model):
-            timing.stepped(model, shape)
-        elif _is_onnx(model):
-            from spikefold.quantize.onnx.model import OnnxModel
-
-            OnnxModel.of(model).feeds(shape)
-        else:
-            TorchModel.taking(model, shape)
-    except DataError:
-        return False
-    return True
-
-
-def _is_onnx(model: object) -> bool:
-    return isinstance(model, str | PathLike) or type(model).__name__ == "ModelProto"
+    return Source(feed.shape, feed.model.result, float_graph)

@@ -6,6 +6,7 @@ from typing import Any
 
 from spikefold.network import Network
 from spikefold.quantize.quality import Quality, Standard
+from spikefold.quantize.results import ResultChoice
 from spikefold.quantize.widths import Widths
 
 _ROWS = {"calibration": "calibration, held out", "test": "test"}
@@ -25,11 +26,15 @@ def make_report(
     calibration: Quality,
     test: Quality | None,
     warning: str | None,
+    result: ResultChoice,
 ) -> dict[str, Any]:
     lone = {"decision_level": standard.level} if network.outputs == network.steps else {}
     return widths._asdict() | {
         "task": standard.task,
         **lone,
+        "output": {"index": result.index, "results": list(result.results)}
+        if result.several
+        else None,
         "aim": standard.limits(calibration),
         "warning": warning,
         "calibration": asdict(calibration),
@@ -47,6 +52,11 @@ def format_report(report: Mapping[str, Any]) -> str:
     rows = {title: report[key] for key, title in _ROWS.items() if report[key]}
     columns = [key for key in _COLUMNS if any(row[key] is not None for row in rows.values())]
     lines = [f"{widths}, for a {report['task']}; the aim is {report['aim']}"]
+    if output := report.get("output"):
+        index, results = output["index"], output["results"]
+        lines.append(
+            f"took --output {index} of the model's {len(results)} results: {results[index]}"
+        )
     if rows:
         lines.append(f"{'':21}{'samples':>9}" + "".join(f"{_COLUMNS[key]:>12}" for key in columns))
     for title, row in rows.items():

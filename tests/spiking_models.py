@@ -4,13 +4,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from spikefold.network import Preprocessing
-from spikefold.quantize.front_ends import import_model
+from spikefold.quantize.front_ends import choose_front_end
 from spikefold.quantize.multistep.timing import Timing
 
 
-def imported(model, x, **timing):
-    return import_model(model, np.asarray(x), Preprocessing(), "ttfs", Timing(**timing))[0]
+def imported(model, x, output=None, **timing):
+    x = np.asarray(x, np.float32)
+    source = choose_front_end(model, None, Timing(**timing), output).source(x.shape)
+    return source.float_graph(x.reshape(len(x), *source.shape))
 
 
 def pixels(*shape, seed=0):

@@ -16,9 +16,9 @@ from bench.figure import Figure
 from bench.recipes.sew import samples, trained
 from bench.recipes.sew_models import small_resnet
 from spikefold.data import Data
-from spikefold.network import Network, Preprocessing
+from spikefold.network import Network
 from spikefold.nn import IF, LIF, PLIF
-from spikefold.quantize.front_ends import import_model
+from spikefold.quantize.front_ends import choose_front_end
 from spikefold.quantize.multistep.frameworks import rest
 from spikefold.quantize.multistep.timing import Timing
 
@@ -66,7 +66,8 @@ def neurons() -> Iterator[Figure]:
     def imported(module: nn.Module) -> tuple[np.ndarray, torch.Tensor]:
         model, x = nn.Sequential(nn.Linear(64, 64), module).double(), 4 * currents.float()
         frames = x.transpose(0, 1).numpy()
-        graph, _ = import_model(model, frames, Preprocessing(), "ttfs", Timing(sequence=True))
+        source = choose_front_end(model, None, Timing(sequence=True), None).source(frames.shape)
+        graph = source.float_graph(frames)
         rest(model)
         return graph.evaluate(frames)[graph.ops[-1].name], _in_turn(model, x.double()).transpose(
             0, 1

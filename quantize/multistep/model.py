@@ -21,6 +21,7 @@ from spikefold.quantize.limits import check_value_count
 from spikefold.quantize.multistep.builder import SUPPORTED
 from spikefold.quantize.multistep.frameworks import is_neurons, reader_of, rest, takes_all_steps
 from spikefold.quantize.probing import run_in_batches, sample_forms
+from spikefold.quantize.results import UNCHOSEN, ResultChoice, choose_result, named_results
 from spikefold.quantize.torch.model import (
     batch_sizes,
     inference,
@@ -78,13 +79,16 @@ class SteppedModel:
     batch: int
     frame: tuple[int, ...]
     call: str
+    result: ResultChoice = UNCHOSEN
     time_axis: int | None = None
     """Of the output, if the model does not sum over it."""
 
     dtype = torch.float64
 
     @classmethod
-    def taking(cls, model: object, shape: tuple[int, ...], steps: int, sequence: bool) -> Self:
+    def taking(
+        cls, model: object, shape: tuple[int, ...], steps: int, sequence: bool, output: int | None
+    ) -> Self:
         """Copy ``model``, and find the call in which each neuron runs for ``steps`` steps."""
         check_value_count(INPUT, math.prod(shape) * (1 if sequence else steps))
         module, frame = private_copy(model).double(), shape[1:] if sequence else shape
@@ -98,14 +102,15 @@ class SteppedModel:
                     # One call is enough to see a model that runs a step at a time.
                     probe = replace(candidate, steps=1) if call == "in turn" else candidate
                     try:
-                        ran = probe._steps_run()
+                        ran, results = probe._steps_run()
                     except ModelError:
                         raise
                     except Exception as error:
                         failures.append(summarise(error))
                         continue
                     if ran == {probe.steps}:
-                        return candidate
+                        result = choose_result(results, batch, output, first_by_default=True)
+                        return replace(candidate, result=result)
                     counts |= ran
             if counts:
                 raise _unsupported(module) or _other_steps(counts, steps, sequence)
@@ -125,10 +130,19 @@ class SteppedModel:
 
     def outputs(self, x: Tensor) -> Tensor:
         """What the model gives for a batch, from rest."""
+
+        def chosen(results: list[tuple[str, Any]]) -> Tensor:
+            value = results[self.result.index][1]
+            return torch.stack(value) if isinstance(value, list) else value
+
+        return self._called(x, chosen)
+
+    def _called(self, x: Tensor, choose: Callable[[list[tuple[str, Any]]], Tensor]) -> Tensor:
         frames = x if self.sequence else x[:, None].expand(-1, self.steps, *self.frame)
+        steps = None if self.call == "in turn" else self.steps
         with inference(), _Doubles():
             rest(self.module)
-            return _CALLS[self.call](lambda x: _first_output(self.module(x)), frames)
+            return _CALLS[self.call](lambda x: choose(named_results(self.module(x), steps)), frames)
 
     def run(self, x: Floats) -> Reals:
         """The model's own outputs, as ``[samples, size]``."""
@@ -139,8 +153,13 @@ class SteppedModel:
 
         return run_in_batches(mean_outputs, x.reshape(len(x), *self.shape), self.batch)
 
-    def _steps_run(self) -> set[int]:
+    def _steps_run(self) -> tuple[set[int], list[tuple[str, Any]]]:
         counts: Counter[Hashable] = Counter()
+        returned: list[tuple[str, Any]] = []
+
+        def keep(results: list[tuple[str, Any]]) -> Tensor:
+            returned[:] = results
+            return torch.zeros(())
 
         def count(module: nn.Module, args: Any, kwargs: Any) -> None:
             shape, whole = first_input(args, kwargs).shape, takes_all_steps(module)
@@ -149,27 +168,14 @@ class SteppedModel:
             counts[layer_key(module)] += shape[0] if whole else 1
 
         with neuron_hooks(self.module, count):
-            self.outputs(self.example())
+            self._called(self.example(), keep)
         if not counts:
             raise ModelError("the model never calls its neurons. Call each as neurons(x).")
-        return set(counts.values())
+        return set(counts.values()), returned
 
 
 def describe(path: str, module: nn.Module) -> str:
     return f"layer {path!r} ({type(module).__name__})"
-
-
-def _first_output(result: Any) -> Tensor:
-    """Of spikes and membranes, the spikes. A list of like tensors is a record of the steps."""
-    if isinstance(result, Tensor):
-        return result
-    parts = list(result.values()) if isinstance(result, dict) else result
-    if not isinstance(parts, list | tuple) or not parts:
-        raise ModelError(f"the model returns {type(result).__name__}, and must return a tensor.")
-    shapes = {getattr(part, "shape", None) for part in parts}
-    if isinstance(result, list) and len(shapes) == 1 and None not in shapes:
-        return torch.stack(result)
-    return _first_output(parts[0])
 
 
 def _unsupported(model: nn.Module) -> ModelError | None:

@@ -61,9 +61,8 @@ class Timing:
         unset = self.sequence and preprocessing.scale is None
         return replace(preprocessing, scale=1) if unset and spikes else preprocessing
 
-    def stepped(self, model: Any, shape: tuple[int, ...]) -> SteppedModel:
+    def stepped(self, model: Any, shape: tuple[int, ...], output: int | None) -> SteppedModel:
         """The model, ready to run on samples stored as ``shape``."""
-        self.check(model)
         steps = int(self.steps or (shape[0] if shape else 0))
         if self.sequence and (shape[:1] != (steps,) or steps > MOST_STEPS):
             raise DataError(
@@ -74,4 +73,4 @@ class Timing:
             from spikefold.quantize.multistep.nir_model import NirModel
 
             model = NirModel(model, self.dt or NIR_DT)
-        return SteppedModel.taking(model, shape, steps, self.sequence)
+        return SteppedModel.taking(model, shape, steps, self.sequence, output)

@@ -18,6 +18,7 @@ from spikefold.quantize.onnx.file import outside_tensors, read_onnx
 from spikefold.quantize.onnx.nodes import Node, constants, damaged, ordered, plain_domain
 from spikefold.quantize.onnx.reference import FLOAT_TYPES, Values, evaluate, walk
 from spikefold.quantize.probing import run_in_batches, sample_forms
+from spikefold.quantize.results import ResultChoice
 
 FIRST_OPSET = 9
 MAX_NODES = 100_000
@@ -34,6 +35,7 @@ class OnnxModel:
     constants: Values
     input: str
     output: str
+    result: ResultChoice
     declared: tuple[int | None, ...] | None
     """The input's shape, with None for each length that is free."""
     takes_integers: bool
@@ -41,7 +43,9 @@ class OnnxModel:
     """What the user must be told, if the model is converted."""
 
     @classmethod
-    def of(cls, model: "onnx.ModelProto | str | PathLike[str]") -> "OnnxModel":
+    def of(
+        cls, model: "onnx.ModelProto | str | PathLike[str]", index: int | None = None
+    ) -> "OnnxModel":
         if not isinstance(model, onnx.ModelProto):
             model = read_onnx(Path(model).expanduser())
         if outside_tensors(model):
@@ -51,7 +55,8 @@ class OnnxModel:
         if len(graph.node) > MAX_NODES:
             raise ModelError(f"the ONNX model has over {MAX_NODES:,} nodes, which is the limit.")
         notes: list[str] = []
-        values, output = constants(graph), _output(graph, notes)
+        result = _chosen_result(graph, index)
+        values, output = constants(graph), _output(graph, graph.output[result.index].name, notes)
         nodes = ordered(graph, [output], opsets)
         made = {name for node in nodes for name in node.proto.output} | values.keys()
         needed = {output, *(name for node in nodes for name in node.reads)} - made
@@ -67,7 +72,7 @@ class OnnxModel:
         tensor = inputs[0].type.tensor_type
         lengths = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
         integers = tensor.elem_type not in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
-        return cls(nodes, values, inputs[0].name, output, lengths or None, integers, notes)
+        return cls(nodes, values, inputs[0].name, output, result, lengths or None, integers, notes)
 
     def feeds(self, shape: Shape) -> list["Feed"]:
         """The ways in which the input may take samples stored as ``shape``, the likeliest first."""
@@ -148,24 +153,22 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         raise damaged(f"its functions cannot be expanded ({error})") from error
 
 
-def _output(graph: onnx.GraphProto, notes: list[str]) -> str:
-    """The one output, or the scores of a classifier that also gives the class it chose."""
-    makers = {name: node for node in graph.node for name in node.output}
-    names = [output.name for output in graph.output]
+def _chosen_result(graph: onnx.GraphProto, index: int | None) -> ResultChoice:
+    """Unset, the one output, or the scores of a classifier that also gives the class it chose."""
+    if not graph.output:
+        raise damaged("it has no output")
     scores = [
-        output.name
-        for output in graph.output
+        place
+        for place, output in enumerate(graph.output)
         if output.type.tensor_type.elem_type in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
     ]
-    if len(names) > 1 and len(scores) == 1:
-        notes.append(f"Of the model's outputs, only the scores in {scores[0]!r} are converted.")
-        names = scores
-    if len(names) != 1:
-        raise ModelError(
-            f"the ONNX model has the outputs {', '.join(map(repr, names)) or 'none'}, and a "
-            "network has one. Keep the one to deploy, as onnx.utils.extract_model does."
-        )
-    name = names[0]
+    default = scores[0] if len(scores) == 1 else 0 if len(graph.output) == 1 else None
+    return ResultChoice.of([repr(output.name) for output in graph.output], index, default)
+
+
+def _output(graph: onnx.GraphProto, name: str, notes: list[str]) -> str:
+    """The tensor to convert for the output called ``name``."""
+    makers = {made: node for node in graph.node for made in node.output}
     for _ in graph.node:  # skl2onnx wraps the scores in a dictionary.
         if name in makers and makers[name].op_type in ("ZipMap", "Identity") and makers[name].input:
             name = makers[name].input[0]

@@ -20,6 +20,7 @@ from spikefold.nn.ttfs import in_relu_form
 from spikefold.quantize.float_graph import Reals
 from spikefold.quantize.limits import check_model_weights, check_value_count
 from spikefold.quantize.probing import run_in_batches, sample_forms
+from spikefold.quantize.results import UNCHOSEN, ResultChoice, choose_result, named_results
 
 # The first shows whether samples are kept apart. The rest are sizes that code often spells out.
 _BATCHES = (3, 1, 2, 4, 8, 10, 16, 20, 32, 50, 64, 100, 128, 256)
@@ -50,9 +51,12 @@ class TorchModel:
     module: nn.Module
     batch: int
     shape: tuple[int, ...]
+    result: ResultChoice = UNCHOSEN
 
     @classmethod
-    def taking(cls, model: object, shape: tuple[int, ...]) -> "TorchModel":
+    def taking(
+        cls, model: object, shape: tuple[int, ...], output: int | None = None
+    ) -> "TorchModel":
         """Copy ``model``, and find the form in which it takes samples stored as ``shape``."""
         check_value_count(INPUT, math.prod(shape))
         module = private_copy(model)
@@ -61,15 +65,20 @@ class TorchModel:
             for form in sample_forms(shape):
                 candidate = cls(module, batch, form)
                 try:
-                    output = candidate._call(candidate.example())
+                    with inference():
+                        results = named_results(module(candidate.example()))
                 except ModelError:
                     raise
                 except Exception as error:
                     failures.append(summarise(error))
                     continue
-                if batch == 1 or output.shape[:1] == (batch,):
-                    return candidate
-                failures.append(f"{batch} samples give an output shaped {tuple(output.shape)}.")
+                result = choose_result(results, batch, output, first_by_default=False)
+                given = tuple(results[result.index][1].shape)
+                if batch == 1 or given[:1] == (batch,):
+                    index = result.index
+                    module.register_forward_hook(lambda _, __, y, at=index: named_results(y)[at][1])
+                    return replace(candidate, result=result)
+                failures.append(f"{batch} samples give an output shaped {given}.")
         raise DataError(
             f"the model does not run on samples shaped {shape}: {failures[0]}{shape_hint(module)} "
             "Pass the data as (samples, ...), each sample shaped as in training."
@@ -108,14 +117,7 @@ class TorchModel:
 
     def _call(self, x: torch.Tensor) -> torch.Tensor:
         with inference():
-            results = [leaf for leaf in tree_leaves(self.module(x)) if leaf is not None]
-        if len(results) != 1 or not isinstance(results[0], torch.Tensor):
-            kinds = ", ".join(type(result).__name__ for result in results) or "nothing"
-            raise ModelError(
-                f"the model returns {kinds}, and a network has one tensor as its output. "
-                "Wrap it in a module that returns the one to deploy."
-            )
-        return results[0]
+            return self.module(x)
 
 
 def batch_sizes(size: int) -> list[int]:

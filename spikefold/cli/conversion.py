@@ -41,8 +41,10 @@ class ModelOptions:
     sequence: Annotated[
         bool, Option("--sequence", help="Each sample holds a frame for each step.")
     ] = False
-    dt: Annotated[
-        float | None, option("S", "A NIR file's time step. Unset, it is 0.0001.", "--dt")
+    dt: Annotated[float | None, option("S", "A NIR file's time step, in seconds.", "--dt")] = None
+    output: Annotated[
+        int | None,
+        option("N", "Which of the model's several results to take, from 0.", "--output", min=0),
     ] = None
     scale: Annotated[
         str | None, option("X", "Multiplies raw data. Unset, 1/255 for uint8 and otherwise 1.")
@@ -112,6 +114,7 @@ class Conversion(ModelOptions):
             steps=self.steps,
             sequence=self.sequence,
             dt=self.dt,
+            output=self.output,
             weight_bits=weight_bits,
             time_bits=time_bits,
             windows=windows,
@@ -158,10 +161,11 @@ class Conversion(ModelOptions):
         return open_model(self.model, self.weights)
 
     def _takes(self, shape: tuple[int, ...]) -> bool:
-        from spikefold.quantize.front_ends import takes
+        from spikefold.quantize.front_ends import choose_front_end
         from spikefold.quantize.multistep.timing import Timing
 
-        return takes(self._source, shape, Timing(self.steps, self.sequence, self.dt))
+        timing = Timing(self.steps, self.sequence, self.dt)
+        return choose_front_end(self._source, self.core, timing, self.output).takes(shape)
 
 
 def _each_layer(name: str, text: str | None) -> int | dict[str, int] | None:

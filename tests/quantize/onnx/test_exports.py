@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import spikefold as sf
-from spikefold.network.errors import DataError, ModelError
+from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.quantize.onnx import file
 from spikefold.quantize.torch.importing import import_torch
 from spikefold.quantize.torch.model import TorchModel
@@ -185,5 +185,5 @@ def test_opsets_out_of_range(opset, message):
 
 def test_two_outputs_are_refused():
     g = Graph(5)
-    with pytest.raises(ModelError, match="outputs 't0', 't1', and a network has one"):
+    with pytest.raises(OptionError, match=r"--output N.*0 is 't0'; 1 is 't1'"):
         imported(g.model(g.dense("x", 5), g.dense("x", 5)), samples(5))

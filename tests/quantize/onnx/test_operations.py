@@ -225,7 +225,7 @@ def test_a_classifier_as_skl2onnx_writes_it(classes, caplog):
     np.testing.assert_allclose(
         graph.run(x), expected[:, 1:] if classes == 2 else expected, atol=1e-5
     )
-    assert "only the scores" in caplog.text and ("p alone" in caplog.text) == (classes == 2)
+    assert ("p alone" in caplog.text) == (classes == 2)
 
 
 def test_every_unsupported_node_is_named_at_once():

@@ -198,7 +198,7 @@ def test_every_problem_is_listed_at_once():
         (Net(lambda s, x: plain(s, x.long().float())), "converts to torch.int64"),
         (Net(lambda s, x: plain(s, x).argmax(1)), "argmax in Net"),
         (Net(lambda s, x: plain(s, x / torch.zeros(12))), "divides by zero"),
-        (Net(lambda s, x: (plain(s, x), x)), "returns Tensor, Tensor"),
+        (Net(lambda s, x: plain(s, x).shape[0]), "a value of type int, and must return a tensor"),
         (mlp(12, 4, last=[nn.BatchNorm1d(4, track_running_stats=False)]), "own statistics"),
         (mlp(12, 4, last=[nn.ReLU6()]), r"layer '1' \(ReLU6\) has an upper bound: use a plain"),
         (Net(lambda s, x: F.relu6(plain(s, x))), "relu6 in Net.* has an upper bound"),
