@@ -11,7 +11,8 @@ import numpy as np
 
 from spikefold.host.transport import Transport
 from spikefold.program import wire
-from spikefold.program.wire import Identity, Operation, Reply
+from spikefold.program.identity import MAGIC, Identity
+from spikefold.program.wire import Operation, Reply
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Channel:
             self._transport.write(wire.RESTART + claim)
             deadline = self._transport.deadline(_IDENTITY_BYTES, 0)
             while reply := self._receive(deadline):
-                if reply.sequence == sequence and reply.body.startswith(wire.MAGIC):
+                if reply.sequence == sequence and reply.body.startswith(MAGIC):
                     return Identity.parse(reply.body)
             # Even a damaged answer shows that it is worth asking again.
             if self._heard == heard:

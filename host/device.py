@@ -20,9 +20,10 @@ from spikefold.network.encoding import Floats
 from spikefold.network.errors import CapacityError, LinkError, OptionError, VerificationError
 from spikefold.network.learning import Lesson, Options
 from spikefold.network.node import Integers
+from spikefold.program.identity import Identity
 from spikefold.program.image import HeldPackets, packets
 from spikefold.program.learning import LearningCapacity
-from spikefold.program.wire import Identity, Operation, Reply
+from spikefold.program.wire import Operation, Reply
 
 logger = logging.getLogger(__name__)
 

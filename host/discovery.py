@@ -12,7 +12,7 @@ from serial.tools.list_ports_common import ListPortInfo
 
 from spikefold.host.serial_port import BAUDS, COMMON_BAUD, SerialTransport, find_rate
 from spikefold.network.errors import LinkError
-from spikefold.program.wire import Identity
+from spikefold.program.identity import Identity
 
 _FTDI = 0x0403
 _FT231X = 0x6015

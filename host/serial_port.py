@@ -11,7 +11,7 @@ from spikefold.host.channel import Channel, ContactLost
 from spikefold.host.device import Device
 from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network.errors import LinkError, OptionError
-from spikefold.program.wire import Identity
+from spikefold.program.identity import Identity
 
 BAUDS = (3_000_000, 115_200, 1_000_000, 2_000_000, 921_600, 6_000_000, 12_000_000)
 """The rates that are tried when none is given, likeliest first."""

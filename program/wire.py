@@ -4,18 +4,11 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
 
-from spikefold.network.errors import LinkError, OptionError
-from spikefold.program.capacity import Capacity
-from spikefold.program.cores import CORES
-from spikefold.program.link import CRC_BYTES, LinkCapacity
-
-VERSION = 1
-MAGIC = b"SF"
+from spikefold.program.link import CRC_BYTES
 
 END, ESCAPE = 0xA5, 0xA4
 """They differ in the lowest bit alone, so that the gateware finds both with one comparison."""
@@ -116,39 +109,3 @@ class Reply:
         refused, sequence = divmod(message[0], 1 << STATUS["sequence"])
         body, counters = message[1 : -_COUNTERS.size], message[-_COUNTERS.size :]
         return cls(sequence, bool(refused), body, *_COUNTERS.unpack(counters))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Identity:
-    """What a board says of itself."""
-
-    capacity: Capacity
-    link: LinkCapacity
-    clock_hz: int
-
-    def __post_init__(self) -> None:
-        if self.clock_hz < 1:
-            raise OptionError(f"a clock must be above 0 Hz, not {self.clock_hz}.")
-
-    def __bytes__(self) -> bytes:
-        words = (self.clock_hz, *astuple(self.link), *astuple(self.capacity))
-        return MAGIC + struct.pack(f"<BB{len(words)}I", VERSION, self.capacity.number, *words)
-
-    @classmethod
-    def parse(cls, body: bytes) -> Self:
-        for kind in CORES.values():
-            start = MAGIC + bytes([VERSION, kind.number])
-            link, capacity = ([f.name for f in fields(record)] for record in (LinkCapacity, kind))
-            layout = struct.Struct(f"<{len(start)}s{1 + len(link) + len(capacity)}I")
-            if body.startswith(start) and len(body) == layout.size:
-                _, clock_hz, *words = layout.unpack(body)
-                with suppress(OptionError):  # A shape that this version does not make.
-                    return cls(
-                        link=LinkCapacity(**dict(zip(link, words[: len(link)], strict=True))),
-                        capacity=kind(**dict(zip(capacity, words[len(link) :], strict=True))),
-                        clock_hz=clock_hz,
-                    )
-        raise LinkError(
-            "the board's design was made by another version of spikefold. "
-            "Generate, build and flash it again with this one."
-        )

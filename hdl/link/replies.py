@@ -8,8 +8,8 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import COUNTER_BITS, AxiStream
 from spikefold.program.capacity import OUTPUT_BITS
+from spikefold.program.identity import Identity
 from spikefold.program.link import MOST_SAMPLES
-from spikefold.program.wire import Identity
 
 _WORD_BYTES = OUTPUT_BITS // 8
 

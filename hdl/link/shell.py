@@ -9,8 +9,8 @@ from spikefold.hdl.link.replies import Replier
 from spikefold.hdl.link.requests import Feeder, Slots
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
+from spikefold.program.identity import Identity
 from spikefold.program.link import LinkCapacity
-from spikefold.program.wire import Identity
 
 
 def link_ports() -> dict[str, wiring.Member]:

@@ -31,7 +31,7 @@ def devices(
     boards = [board for port in found if (board := _describe(port))]
     others = {port.name: port.problem for port in found if port.problem}
     line = "{port}: the {core} core at {clock_mhz:g} MHz, {baud:,} baud"
-    lines = [line.format(**board) for board in boards] or ["No board was found."]
+    lines = [line.format(**board) for board in boards] or ["No usable board was found."]
     show({"devices": boards, "others": others}, *lines, *others.values(), as_json=as_json)
 
 

@@ -97,7 +97,7 @@ def test_a_board_in_use_is_not_reset(design, caplog):
 
 def test_ports_with_no_board_are_each_explained(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(serial_port, "_SLACK_SECONDS", 0.01)
-    assert shell(capsys)("devices").out == "No board was found.\n"
+    assert shell(capsys)("devices").out == "No usable board was found.\n"
     with terminal() as port:
         (tmp_path / "alias").symlink_to(port)
         reply = shell(capsys)(f"devices {tmp_path}/alias {port} {tmp_path}/gone --baud 9600")

@@ -2,7 +2,6 @@
 
 import zlib
 from contextlib import suppress
-from dataclasses import astuple
 from random import Random
 
 import pytest
@@ -13,6 +12,7 @@ from numpy.testing import assert_array_equal
 from spikefold.host import Device
 from spikefold.network.errors import LinkError, SpikefoldError
 from spikefold.program import wire
+from spikefold.program.identity import Identity
 from spikefold.program.manifest import Manifest
 from spikefold.sim.virtual import VirtualBoard
 from tests.host.designs import FIRST, samples
@@ -115,11 +115,12 @@ def test_intact_replies_of_nonsense_are_one_clear_error(identity):
 
 
 def test_an_identity_of_nonsense_is_taken_or_is_one_clear_error(identity):
-    words = 1 + len(astuple(identity.link)) + len(astuple(identity.capacity))
-    for word in range(1 + words):
-        for value in (0, 1, 3, 64, 2**32 - 1):
-            body = bytearray(bytes(identity))
-            body[4 * word : 4 * word + 4] = value.to_bytes(4, "little")
+    sound, taken = bytes(identity), 0
+    for at in range(len(sound)):
+        for value in (b"", b"\x00", b"\x01", b"\x03", b"\x40", b"\xff", b"\xff\xff\xff\xff\x0f"):
+            body = sound[:at] + value + sound[at + 1 :]
             with suppress(LinkError):
-                device = Device(Impostor(lambda operation, body=body: bytes(body)))
-                assert bytes(device.identity) == body and device.identity.clock_hz
+                stated = Device(Impostor(lambda operation, body=body: body)).identity
+                assert Identity.parse(bytes(stated)) == stated and stated.clock_hz
+                taken += 1
+    assert 0 < taken < 3 * len(sound)

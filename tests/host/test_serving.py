@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from spikefold.host import BatchError, Device, open_serial
 from spikefold.program import wire
+from spikefold.program.identity import Identity
 from spikefold.sim.virtual import PinBoard, open_virtual
 from tests.host.designs import FIRST, samples
 from tests.host.lines import FaultyLine
@@ -59,7 +60,7 @@ def test_a_program_that_only_opens_the_file_is_answered(port):
         assert select.select([line], [], [], 60)[0]
         replies += deframer.feed(os.read(line, 256))
     os.close(line)
-    assert wire.Identity.parse(wire.Reply.parse(replies[0]).body).clock_hz == 48_000_000
+    assert Identity.parse(wire.Reply.parse(replies[0]).body).clock_hz == 48_000_000
 
 
 def test_a_second_process_is_refused_until_the_first_is_gone(port, board_design, tmp_path, capsys):

@@ -1,16 +1,10 @@
 import zlib
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spikefold.network.errors import LinkError
 from spikefold.program import wire
-from spikefold.program.chip import ECP5
-from spikefold.program.link import LinkCapacity
-from spikefold.program.ttfs import TtfsCapacity
-from tests.networks import random_network
 
 awkward = st.sampled_from([b"\xa4", b"\xa5", b"\xa4\xe5", b"\xe4"])
 zeros = st.integers(1, 200).map(bytes)
@@ -70,15 +64,3 @@ def test_a_flipped_dropped_or_repeated_byte_never_gives_another_reply():
     for at, byte in enumerate(frame[:-1]):
         for change in (b"", bytes([byte, byte]), *(bytes([byte ^ 1 << n]) for n in range(8))):
             assert set(wire.Deframer().feed(frame[:at] + change + frame[at + 1 :])) <= {message}
-
-
-def test_an_identity_survives_the_wire_and_another_version_is_refused():
-    network = random_network([30, 9, 4])
-    capacity = replace(TtfsCapacity.holding([network], lanes=4, banks=2), weight_rows=70_000)
-    link = LinkCapacity.serving(capacity, [network], ECP5)
-    identity = wire.Identity(capacity=capacity, link=link, clock_hz=100_000_000)
-    body = bytes(identity)
-    assert wire.Identity.parse(body) == identity
-    for other in (body[:2] + b"\x02" + body[3:], body[:3] + b"\xee" + body[4:], body + bytes(4)):
-        with pytest.raises(LinkError, match="another version"):
-            wire.Identity.parse(other)

@@ -12,10 +12,11 @@ from cocotb.triggers import ClockCycles, RisingEdge
 from spikefold.hdl.cores import make_core
 from spikefold.hdl.link import Link
 from spikefold.program import wire
+from spikefold.program.identity import Identity
 from spikefold.program.image import packets
 from spikefold.program.link import LinkCapacity
 from spikefold.program.ttfs import TtfsCapacity
-from spikefold.program.wire import Identity, Operation
+from spikefold.program.wire import Operation
 from tests.hdl.bench import parameters, read, run_bench, start
 from tests.networks import random_codes, random_network
 

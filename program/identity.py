@@ -1,0 +1,182 @@
+"""The handshake: what a board says about its design when a host claims it.
+
+Each field travels under a number of its own, so fields can be added without stranding the boards
+that are already flashed. docs/protocol.md describes the format.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import NamedTuple, Self
+
+from spikefold.network.errors import LinkError, OptionError
+from spikefold.program.capacity import Capacity
+from spikefold.program.cores import CORES
+from spikefold.program.link import LinkCapacity
+
+MAGIC = b"SF"
+VERSION = 2
+"""Of the wire protocol. It changes only if frames, requests or replies do."""
+
+FIRST_OPTIONAL = 128
+"""A host skips an unknown field from this number up, and refuses one below it."""
+
+
+class Field(NamedTuple):
+    number: int
+    default: int | None = None
+    """A board leaves the field out if it has this value. With no default, it is always sent."""
+
+
+# Flashed boards rely on these numbers and defaults, so never change or reuse one. A new field takes
+# the next free number, and a default that describes the boards that were made before it.
+CLOCK_FIELD = Field(1)
+LINK_FIELDS = {"slots": Field(2), "slot_bytes": Field(3), "result_words": Field(4)}
+CAPACITY_FIELDS = {
+    "port_bits": Field(5),
+    "lanes": Field(6),
+    "banks": Field(7),
+    "weight_bits": Field(8, 4),
+    "time_bits": Field(9, 4),
+    "code_bits": Field(10, 4),
+    "fan_in": Field(11),
+    "reach": Field(12),
+    "weight_rows": Field(13),
+    "neuron_rows": Field(14),
+    "window_rows": Field(15),
+    "tile_rows": Field(16),
+    "input_rows": Field(17, 0),
+    "hidden_rows": Field(18, 0),
+    "slots": Field(19, 1),
+    "gather_rows": Field(20, 0),
+    "pattern_rows": Field(21, 0),
+    "pool_taps": Field(22, 1),
+    "shifts": Field(23, 0),
+    "steps": Field(24, 1),
+    "membrane_rows": Field(25, 0),
+    "spram": Field(26, 0),
+    "lut_ram": Field(27, 1),
+    "inputs": Field(28),
+    "width": Field(29),
+    "layers": Field(30),
+    "line_rows": Field(31),
+    "tap_rows": Field(32),
+    "node_rows": Field(33),
+    "section_rows": Field(34),
+    "block_cycles": Field(35, 1),
+    "prototypes": Field(36),
+    "plastic_inputs": Field(37),
+    "signal_bits": Field(38),
+    "plastic_banks": Field(39),
+    "plastic_rows": Field(40),
+    "dsps": Field(41, 0),
+}
+"""One table serves every core: a field has the same number in each capacity that has it."""
+
+_FIELD = re.compile(rb"(.)([\x80-\xff]*[\x00-\x7f])", re.DOTALL)
+_FLASH_AGAIN = "run `spikefold generate`, `spikefold build` and `spikefold flash` for its design"
+_NEWER = f"Upgrade spikefold, or {_FLASH_AGAIN} with this version."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """A board's design, as the board states it. ``bytes(identity)`` is the body of the reply to a
+    claim, and :meth:`parse` reads that."""
+
+    capacity: Capacity
+    link: LinkCapacity
+    clock_hz: int
+
+    def __post_init__(self) -> None:
+        if self.clock_hz < 1:
+            raise OptionError(f"a clock must be above 0 Hz, not {self.clock_hz}.")
+
+    def __bytes__(self) -> bytes:
+        values = {CLOCK_FIELD: self.clock_hz}
+        values |= {field: getattr(self.link, name) for name, field in LINK_FIELDS.items()}
+        values |= {CAPACITY_FIELDS[name]: value for name, value in asdict(self.capacity).items()}
+        return (MAGIC + bytes([VERSION, self.capacity.number])) + b"".join(
+            bytes([field.number]) + _to_leb128(value)
+            for field, value in sorted(values.items())
+            if value != field.default
+        )
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        """Raises a ``LinkError`` that says what to do if this version cannot drive the board."""
+        kind, values = _read_core(body[:4]), _read_fields(body[4:])
+        clock_hz = _take(values, {"clock_hz": CLOCK_FIELD})["clock_hz"]
+        link = _take(values, LINK_FIELDS)
+        capacity = _take(values, {f.name: CAPACITY_FIELDS[f.name] for f in fields(kind)})
+        if unknown := [number for number in values if number < FIRST_OPTIONAL]:
+            names = {field.number: name for name, field in CAPACITY_FIELDS.items()}
+            listed = ", ".join(names.get(number, f"field {number}") for number in unknown)
+            raise LinkError(
+                f"the board's {kind.core} core has a feature that this version of spikefold "
+                f"cannot compile for ({listed}). {_NEWER}"
+            )
+        try:
+            return cls(
+                capacity=kind(**capacity),
+                link=LinkCapacity(port_bits=capacity["port_bits"], **link),
+                clock_hz=clock_hz,
+            )
+        except OptionError as error:
+            raise LinkError(
+                f"the board's design has sizes that this version does not make: {error} {_NEWER}"
+            ) from error
+
+
+def _read_core(header: bytes) -> type[Capacity]:
+    if len(header) < 4 or not header.startswith(MAGIC):
+        raise _malformed("it has no header")
+    version, number = header[2:]
+    if version < VERSION:
+        raise LinkError(
+            f"the board holds a bitstream from an earlier spikefold (wire protocol {version}; this "
+            f"version speaks {VERSION}). To upgrade the board, {_FLASH_AGAIN} again."
+        )
+    if version > VERSION:
+        raise LinkError(
+            f"the board speaks wire protocol {version}, and this version of spikefold speaks "
+            f"{VERSION}. {_NEWER}"
+        )
+    for kind in CORES.values():
+        if kind.number == number:
+            return kind
+    raise LinkError(f"the board holds core {number}, which this version does not have. {_NEWER}")
+
+
+def _read_fields(data: bytes) -> dict[int, int]:
+    """Each field's value, by its number."""
+    values, position = {}, 0
+    while position < len(data):
+        if not (found := _FIELD.match(data, position)):
+            raise _malformed("its last field is cut short")
+        number, position = found[1][0], found.end()
+        if number in values:
+            raise _malformed(f"it has field {number} twice")
+        values[number] = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[2]))
+    return values
+
+
+def _take(values: dict[int, int], wanted: Mapping[str, Field]) -> dict[str, int]:
+    """Remove the wanted fields from ``values``, and return them by name."""
+    taken = {}
+    for name, field in wanted.items():
+        if (value := values.pop(field.number, field.default)) is None:
+            raise _malformed(f"it has no {name}")
+        if value >= 2**32:
+            raise _malformed(f"its {name} is wider than 32 bits")
+        taken[name] = value
+    return taken
+
+
+def _to_leb128(value: int) -> bytes:
+    """Seven bits a byte, lowest first. The top bit is set in every byte but the last."""
+    *first, last = (value >> shift & 0x7F for shift in range(0, value.bit_length() or 1, 7))
+    return bytes([*(byte | 0x80 for byte in first), last])
+
+
+def _malformed(cause: str) -> LinkError:
+    return LinkError(f"the board's handshake cannot be read: {cause}. {_NEWER}")
