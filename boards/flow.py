@@ -7,19 +7,17 @@ import logging
 import math
 import re
 import tempfile
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
-
-from filelock import FileLock
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from spikefold.boards.board import Board
 from spikefold.boards.part import NETLIST, TOP, Command, Part
-from spikefold.boards.tools import cache_dir, run_tool
+from spikefold.boards.tools import run_tool
+from spikefold.network.cache import CacheEntry
 from spikefold.network.errors import ToolError
 from spikefold.network.files import write_atomically
 from spikefold.program.chip import Resources
@@ -163,19 +161,17 @@ def _digest(*inputs: object) -> str:
 
 def _cached(key: str, work: Callable[[Path], Files], log: Path) -> Files:
     """The files that ``work`` makes in a scratch folder. Its ``log`` is kept and restored too."""
-    entry = cache_dir() / "builds" / f"{key}.zip"
-    entry.parent.mkdir(exist_ok=True)
-    with FileLock(entry.with_suffix(".lock")):
-        try:
-            with ZipFile(entry) as archive:
-                files = {name: archive.read(name) for name in archive.namelist()}
-        except (FileNotFoundError, BadZipFile, zlib.error):
-            with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:
-                files = {**work(Path(scratch)), _LOG: log.read_bytes()}
-            content = io.BytesIO()
-            with ZipFile(content, "w", ZIP_DEFLATED) as archive:
-                for name, data in files.items():
-                    archive.writestr(name, data)
-            write_atomically(entry, content.getvalue())
+
+    def archived() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:
+            made = {**work(Path(scratch)), _LOG: log.read_bytes()}
+        content = io.BytesIO()
+        with ZipFile(content, "w", ZIP_DEFLATED) as archive:
+            for name, data in made.items():
+                archive.writestr(name, data)
+        return content.getvalue()
+
+    with ZipFile(CacheEntry("builds", key, ".zip").find_or_make(archived)) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
     write_atomically(log, files[_LOG])
     return files

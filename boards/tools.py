@@ -1,10 +1,11 @@
-"""Running the YoWASP tools, and the folder where their results are cached."""
+"""Running the YoWASP tools."""
 
 import logging
 import os
 import shutil
 import subprocess
 import sysconfig
+import zlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -13,17 +14,11 @@ import platformdirs
 from filelock import FileLock
 
 from spikefold.network.errors import ToolError
-from spikefold.network.files import cache_path
 
 logger = logging.getLogger(__name__)
 
 _COMPILING = "Preparing to run"  # What YoWASP prints before it compiles a tool.
 _APYCULA = "gowin_"  # Its tools are plain Python, so YoWASP does not package them.
-
-
-def cache_dir() -> Path:
-    """The cache's folder, made if need be."""
-    return _made(cache_path(), "SPIKEFOLD_CACHE")
 
 
 def find_tool(name: str) -> str:
@@ -74,31 +69,46 @@ def _failure_cause(output: str) -> str:
 
 @cache
 def _compile_once(script: str) -> None:
-    """YoWASP writes a compiled tool in place, so a second process must not read it meanwhile."""
-    folder = os.environ.get("YOWASP_CACHE_DIR") or platformdirs.user_cache_dir("YoWASP", False)
-    name = Path(script).stem
-    with (
-        FileLock(_made(Path(folder), "YOWASP_CACHE_DIR") / f"{name}.lock"),
-        subprocess.Popen(
+    """Have YoWASP compile the tool to machine code, if that code is missing or damaged.
+
+    YoWASP writes the code in place, so a second process must not read it meanwhile. It also runs
+    the code unchecked, so a list of checksums is kept beside it.
+    """
+    name, folder = Path(script).stem, _yowasp_folder()
+    record = folder / f"{name}.checksums"
+    with FileLock(folder / f"{name}.lock"):
+        recorded = record.read_text(errors="replace").splitlines() if record.exists() else []
+        for path, checksum in _compiled_checksums(folder, name).items():
+            if any(line.startswith(path.name) and line != checksum for line in recorded):
+                path.unlink()
+        with subprocess.Popen(
             [script, "--help"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-        ) as process,
-    ):
-        for line in process.stderr or ():
-            if line.startswith(_COMPILING):
-                logger.info("Compiling %s for this machine: once only, in up to a minute", name)
+        ) as process:
+            for line in process.stderr or ():
+                if line.startswith(_COMPILING):
+                    logger.info("Compiling %s for this machine: once only, in up to a minute", name)
+        record.write_text("\n".join(_compiled_checksums(folder, name).values()))
 
 
-def _made(folder: Path, variable: str) -> Path:
+def _compiled_checksums(folder: Path, name: str) -> dict[Path, str]:
+    """For each compiled version of a tool, a line with its file's name and checksum."""
+    files = folder.glob(f"*/{name.removeprefix('yowasp-')}.wasm/*")
+    return {path: f"{path.name} {zlib.crc32(path.read_bytes()):08x}" for path in files}
+
+
+def _yowasp_folder() -> Path:
+    default = platformdirs.user_cache_dir("YoWASP", False)
+    folder = Path(os.environ.get("YOWASP_CACHE_DIR") or default)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ToolError(
             f"cannot make the cache folder {folder}: {error.strerror}. "
-            f"Set {variable} to a folder that you can write."
+            "Set YOWASP_CACHE_DIR to a folder that you can write."
         ) from error
     return folder

@@ -1,18 +1,10 @@
-"""Where the cache is, and writing a file so that a failure leaves the earlier one intact."""
+"""Writing a file so that a failure leaves the earlier one intact."""
 
 import os
 import uuid
 from pathlib import Path
 
-import platformdirs
-
 from spikefold.network.errors import OutputError
-
-
-def cache_path() -> Path:
-    """Where results that can be made again are kept. ``SPIKEFOLD_CACHE`` overrides it."""
-    folder = os.environ.get("SPIKEFOLD_CACHE") or platformdirs.user_cache_dir("spikefold", False)
-    return Path(folder).expanduser().absolute()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,18 +1,18 @@
 """Building Verilog and running cocotb tests on it, on Icarus or Verilator."""
 
-import hashlib
 import json
 import logging
 import os
+import platform
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
@@ -21,7 +21,8 @@ from cocotb_tools.config import libs_dir
 from cocotb_tools.runner import Runner, Verilog, get_runner
 from find_libpython import find_libpython
 
-from spikefold.network.errors import OptionError, ToolError, VerificationError
+from spikefold.network.cache import CacheEntry
+from spikefold.network.errors import OptionError, SpikefoldError, ToolError, VerificationError
 from spikefold.sim import coverage
 from spikefold.sim.coverage import Coverage
 
@@ -149,23 +150,26 @@ def simulate(
 ) -> Outcome:
     """Run an importable module's cocotb tests, or those named, with ``workdir`` as their folder.
 
-    The build is kept there, and used again while the sources stay the same. ``parameters`` are
+    The build is cached, and used again while the sources stay the same. ``parameters`` are
     JSON values. ``record_from`` is the time, in nanoseconds, at which a waveform starts.
     Sources that do not compile are a ``VerificationError``.
     """
     release = require_simulator(simulator)
     workdir = workdir.resolve()
     recording = record_from is not None
-    build = workdir / (f"{simulator}-recording" if recording else simulator)
-    build.mkdir(parents=True, exist_ok=True)
+    workdir.mkdir(parents=True, exist_ok=True)
     log, results = workdir / "simulation.log", workdir / "results.xml"
     waveform, given = workdir / _WAVEFORM, workdir / "parameters.json"
     waveform.unlink(missing_ok=True)
     (workdir / coverage.FILE_NAME).unlink(missing_ok=True)
     given.write_text(json.dumps(dict(parameters or {})))
 
-    with _quiet_runner(simulator) as runner:
-        _build(runner, simulator, release, sources, top, build, recording)
+    with _quiet_runner(simulator) as runner, TemporaryDirectory(dir=workdir) as build:
+        compiled = _compiled(runner, simulator, release, sources, top, workdir, recording)
+        # The runner looks for the build under a fixed name. Verilator's is a program.
+        product = Path(build, SIMULATORS[simulator].product.format(top=top))
+        shutil.copy(compiled, product)
+        product.chmod(0o755)
         # Under pytest the runner exits on a failed test, and elsewhere it returns as if all were
         # well. Only the results file tells.
         with suppress(SystemExit, RuntimeError):
@@ -206,54 +210,56 @@ def _quiet_runner(simulator: str) -> Iterator[Runner]:
         yield runner
 
 
-def _build(
+def _compiled(
     runner: Runner,
     simulator: str,
     release: str,
     sources: Sequence[Path],
     top: str,
-    build: Path,
+    workdir: Path,
     recording: bool,
-) -> None:
+) -> Path:
+    """The one file that a run needs, from the cache or else built now."""
     tool = SIMULATORS[simulator]
     texts = [(source.name, source.read_bytes()) for source in sources]
     if recording:
         texts.append(("recorder.v", _RECORDER.format(top=top, waveform=_WAVEFORM).encode()))
-    product = build / tool.product.format(top=top)
-    stamp, log = build / "sha256", build / "build.log"
-    recipe = (tool, release, version("cocotb"), libs_dir, top, texts)
-    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
-    if product.is_file() and stamp.is_file() and stamp.read_text() == digest:
-        return
+    log = workdir / "build.log"
 
-    logger.info("Compiling %s with %s", top, simulator)
-    stamp.unlink(missing_ok=True)
-    # Verilator builds with make, which cannot work in a folder that has a space in its path.
-    with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:
-        copies = [Path(scratch, str(index), name) for index, (name, _) in enumerate(texts)]
-        for copy, (_, text) in zip(copies, texts, strict=True):
-            copy.parent.mkdir()
-            copy.write_bytes(text)
-        try:
-            runner.build(
-                sources=[Verilog(copy) for copy in copies],
-                hdl_toplevel=top,
-                build_dir=scratch,
-                build_args=tool.build_args + (tool.recording_args if recording else ()),
-                timescale=("1ns", "1ns"),
-                # For Icarus the runner would add a recorder of its own, in SystemVerilog.
-                waves=recording and simulator == "verilator",
-                log_file=log,
-            )
-        except (RuntimeError, FileNotFoundError) as error:
-            if Path(scratch, "Vtop.mk").exists():
-                raise ToolError(
-                    f"Verilator's C++ did not build. It needs make and a C++ compiler; see {log}."
-                ) from error
-            complaint = log.read_text(errors="replace").partition("\n")[0]
-            complaint = re.sub(rf"{re.escape(scratch)}/\d+/", "", complaint)
-            raise VerificationError(
-                f"{simulator} cannot compile {top}: {complaint} (see {log})."
-            ) from error
-        shutil.move(Path(scratch, product.name), product)
-    stamp.write_text(digest)
+    def build() -> bytes:
+        logger.info("Compiling %s with %s", top, simulator)
+        # Verilator builds with make, which cannot work in a folder that has a space in its path.
+        with TemporaryDirectory(prefix="spikefold-") as scratch:
+            copies = [Path(scratch, str(index), name) for index, (name, _) in enumerate(texts)]
+            for copy, (_, text) in zip(copies, texts, strict=True):
+                copy.parent.mkdir()
+                copy.write_bytes(text)
+            try:
+                runner.build(
+                    sources=[Verilog(copy) for copy in copies],
+                    hdl_toplevel=top,
+                    build_dir=scratch,
+                    build_args=tool.build_args + (tool.recording_args if recording else ()),
+                    timescale=("1ns", "1ns"),
+                    # For Icarus the runner would add a recorder of its own, in SystemVerilog.
+                    waves=recording and simulator == "verilator",
+                    log_file=log,
+                )
+            except (RuntimeError, FileNotFoundError) as error:
+                raise _build_failure(simulator, top, scratch, log) from error
+            return Path(scratch, tool.product.format(top=top)).read_bytes()
+
+    # A build refers to the simulator's and cocotb's libraries by their paths.
+    installed = (shutil.which(tool.version_command[0]), release, libs_dir, version("cocotb"))
+    recipe = (tool, installed, platform.platform(), top, texts)
+    return CacheEntry("simulations", recipe).find_or_make(build)
+
+
+def _build_failure(simulator: str, top: str, scratch: str, log: Path) -> SpikefoldError:
+    if Path(scratch, "Vtop.mk").exists():  # Verilator got as far as writing its makefile.
+        return ToolError(
+            f"Verilator's C++ did not build. It needs make and a C++ compiler; see {log}."
+        )
+    complaint = log.read_text(errors="replace").partition("\n")[0]
+    complaint = re.sub(rf"{re.escape(scratch)}/\d+/", "", complaint)
+    return VerificationError(f"{simulator} cannot compile {top}: {complaint} (see {log}).")

@@ -3,14 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Iterable
-from contextlib import suppress
 
 import safetensors.torch
 import torch
 from torch import nn
 
+from spikefold.network.cache import CacheEntry
 from spikefold.network.errors import OutputError
-from spikefold.network.files import cache_path, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ class Checkpoint:
         digest = hashlib.sha256()
         for part in identity:
             digest.update(part)
-        self._path = cache_path() / "tuning" / f"{digest.hexdigest()}.safetensors"
+        self._entry = CacheEntry("tuning", digest.hexdigest(), ".safetensors")
         self._writable = True
 
     def save(self, epochs: int) -> None:
@@ -36,20 +35,19 @@ class Checkpoint:
             tensors |= {f"{number}.{name}": value for name, value in state.items()}
         tensors["run.epochs"] = torch.tensor(epochs)
         try:
-            write_atomically(self._path, safetensors.torch.save(tensors))
+            self._entry.store(safetensors.torch.save(tensors))
         except OutputError:
             self._writable = False
             logger.warning(
                 "Cannot write in %s, so this run cannot be resumed. Set SPIKEFOLD_CACHE.",
-                self._path.parent,
+                self._entry.folder,
             )
 
     def restore(self) -> int:
         """The epochs that are already done."""
-        try:
-            tensors = safetensors.torch.load(self._path.read_bytes())
-        except (OSError, safetensors.SafetensorError):
+        if (path := self._entry.find()) is None:
             return 0
+        tensors = safetensors.torch.load(path.read_bytes())
         groups: dict[str, dict[str, torch.Tensor]] = {}
         for key, value in tensors.items():
             group, name = key.split(".", 1)
@@ -62,5 +60,4 @@ class Checkpoint:
         return epochs
 
     def remove(self) -> None:
-        with suppress(OSError):  # It may never have been written.
-            self._path.unlink()
+        self._entry.remove()

@@ -1,7 +1,6 @@
 """From a design's Verilog to a shared library, cached by content."""
 
 import ctypes
-import hashlib
 import logging
 import os
 import platform
@@ -13,9 +12,7 @@ from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
-from filelock import FileLock
-
-from spikefold.boards.tools import cache_dir
+from spikefold.network.cache import CacheEntry
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.program.manifest import Manifest
 from spikefold.sim.virtual.models import Cxxrtl, Verilator
@@ -89,8 +86,8 @@ def load_library(path: Path) -> ctypes.CDLL:
         return ctypes.CDLL(str(path))
     except OSError as error:
         raise ToolError(
-            f"cannot load the virtual board ({error}). Delete that file, or set SPIKEFOLD_CACHE "
-            "to a folder from which programs may run."
+            f"cannot load the virtual board ({error}). "
+            "Set SPIKEFOLD_CACHE to a folder from which programs may run."
         ) from error
 
 
@@ -99,11 +96,7 @@ def _compile(folder: Path, sources: Sequence[str], model: Model, shims: dict[str
     ours = resources.files(__package__)
     files |= {name: ours.joinpath(shim).read_bytes() for name, shim in shims.items()}
     recipe = (files, model, model.version(), _FLAGS, platform.platform())
-    library = cache_dir() / f"board-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}.so"
-    with FileLock(library.with_suffix(".lock")):
-        if not library.exists():
-            _build(files, model, library)
-    return library
+    return CacheEntry("boards", recipe, ".so").find_or_make(lambda: _build(files, model))
 
 
 def _read_source(path: Path) -> bytes:
@@ -125,15 +118,15 @@ def find_compiler() -> list[str]:
     return command
 
 
-def _build(files: dict[str, bytes], model: Model, library: Path) -> None:
+def _build(files: dict[str, bytes], model: Model) -> bytes:
     compiler = find_compiler()
     logger.info("Compiling the virtual board: once for each design, in under a minute or so")
-    with tempfile.TemporaryDirectory(dir=library.parent) as name:
+    with tempfile.TemporaryDirectory(prefix="spikefold-") as name:
         work = Path(name)
         for file, content in files.items():
             (work / file).write_bytes(content)
         done = subprocess.run(
-            [*compiler, *_FLAGS, *model.write(work), "shim.cc", "-o", library.name],
+            [*compiler, *_FLAGS, *model.write(work), "shim.cc", "-o", "board.so"],
             cwd=work,
             capture_output=True,
             encoding="utf-8",
@@ -146,4 +139,4 @@ def _build(files: dict[str, bytes], model: Model, library: Path) -> None:
                 f"{compiler[0]} could not compile the virtual board: {cause}. "
                 "It needs a C++17 compiler: name one in CXX."
             )
-        (work / library.name).replace(library)
+        return (work / "board.so").read_bytes()

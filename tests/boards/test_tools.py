@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from spikefold.boards.tools import cache_dir, run_tool
+from spikefold.boards.tools import _compile_once, run_tool
 from spikefold.network.errors import ToolError
 
 
@@ -38,10 +38,17 @@ def test_of_two_first_runs_at_once_one_compiles_and_says_so(tmp_path):
     assert "Preparing to run" not in said
 
 
-def test_the_cache_can_be_moved(tmp_path, monkeypatch):
-    monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path / "new" / "cache"))
-    assert cache_dir() == tmp_path / "new" / "cache" and cache_dir().is_dir()
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path / "file" / "cache"))
-    with pytest.raises(ToolError, match="Set SPIKEFOLD_CACHE"):
-        cache_dir()
+def test_a_compiled_tool_with_a_flipped_bit_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("YOWASP_CACHE_DIR", str(tmp_path))
+
+    def as_a_new_process():
+        _compile_once.cache_clear()
+        assert "DIVF: 63" in run_tool("icepll", ["-i", "12", "-o", "48"], cwd=tmp_path)
+
+    as_a_new_process()
+    (compiled,) = tmp_path.glob("*/*.wasm/*")
+    damaged = bytearray(compiled.read_bytes())
+    damaged[len(damaged) // 4] ^= 1
+    compiled.write_bytes(damaged)
+    as_a_new_process()
+    assert compiled.read_bytes() != damaged

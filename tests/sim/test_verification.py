@@ -94,11 +94,14 @@ def test_one_sample_has_a_latency_and_no_interval(tmp_path):
     assert f"Latency {result.latency_cycles:.1f} cycles." in str(result)
 
 
-def test_the_build_follows_the_text(tmp_path, caplog):
+def test_the_build_follows_the_text_and_a_damaged_one_is_made_again(tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("SPIKEFOLD_CACHE", str(tmp_path / "cache"))
     caplog.set_level(logging.INFO)
     assert run(tmp_path).mismatches == run(tmp_path).mismatches == 0
     assert caplog.text.count("Compiling") == 1
     assert run_wrapped(tmp_path, result_tdata="~core_result_tdata").mismatches > 8
+    for entry in tmp_path.glob("cache/*/*"):
+        entry.write_bytes(entry.read_bytes()[:5000])
     assert run(tmp_path).mismatches == 0
     assert not list(tmp_path.rglob("*.vcd"))
 

@@ -40,6 +40,14 @@ def test_a_design_is_compiled_once_and_again_when_it_changes(design, monkeypatch
         open_virtual(design)
 
 
+def test_a_truncated_library_is_compiled_again(design):
+    library = compile_board(design)
+    library.write_bytes(library.read_bytes()[:9000])  # Loading this would end in SIGBUS.
+    with open_virtual(design) as device:
+        device.load(FIRST)
+        np.testing.assert_array_equal(device.run(x := samples(FIRST, 3)), FIRST.run(x))
+
+
 def test_a_compiler_that_fails_is_named_and_leaves_no_library(design, monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "false")
     with pytest.raises(ToolError, match="false could not compile"):
