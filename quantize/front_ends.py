@@ -78,7 +78,7 @@ def choose_front_end(model: Any, core: str | None, timing: Timing, output: int |
 
 
 def _spiking(model: Any, timing: Timing, output: int | None, shape: tuple[int, ...]) -> Source:
-    stepped = timing.stepped(model, shape[1:], output)
+    stepped = timing.stepped(model, shape, output)
     return Source(stepped.shape, stepped.result, partial(import_stepped, stepped))
 
 

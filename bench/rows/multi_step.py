@@ -88,7 +88,7 @@ def norse_spikes(data_folder: Path, out: Path) -> tuple[np.ndarray, np.ndarray]:
     # The calibration data is other spike trains of about that density.
     calibration = np.random.default_rng(0).random((8, len(given), 1)) < 0.05
     net = sf.convert(
-        data_folder / "nir" / "lif_norse.nir", calibration, sequence=True, weight_bits=8
+        data_folder / "nir" / "lif_norse.nir", calibration, sequence=True, dt=1e-4, weight_bits=8
     )
     design = sf.generate(net, board="ulx3s-25f", out=out, goal="area")
     with sf.connect(f"sim:{design.folder}") as device:

@@ -29,6 +29,11 @@ from spikefold.quantize.torch.model import (
     shape_hint,
 )
 
+AXIS_ORDER = (
+    "Pass frames as (samples, steps, ...). If time comes first, swap the two axes with "
+    "x.swapaxes(0, 1), or make the loader with batch_first=True."
+)
+
 Call = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 
 _CALLS: dict[str, Call] = {  # Each gets the model, and frames as [samples, steps, ...].
@@ -87,12 +92,19 @@ class SteppedModel:
 
     @classmethod
     def taking(
-        cls, model: object, shape: tuple[int, ...], steps: int, sequence: bool, output: int | None
+        cls,
+        model: object,
+        shape: tuple[int, ...],
+        steps: int,
+        sequence: bool,
+        output: int | None,
+        from_nir: bool,
     ) -> Self:
         """Copy ``model``, and find the call in which each neuron runs for ``steps`` steps."""
         check_value_count(INPUT, math.prod(shape) * (1 if sequence else steps))
         module, frame = private_copy(model).double(), shape[1:] if sequence else shape
         calls = [call for call in _CALLS if not (sequence and call == "still")]
+        calls = ["in turn"] if from_nir else calls
         failures: list[str] = []
         for batch in (n for n in batch_sizes(steps * math.prod(frame)) if n != steps):
             counts = set()
@@ -109,7 +121,9 @@ class SteppedModel:
                         failures.append(summarise(error))
                         continue
                     if ran == {probe.steps}:
-                        result = choose_result(results, batch, output, first_by_default=True)
+                        result = choose_result(
+                            results, batch, output, first_by_default=not from_nir
+                        )
                         return replace(candidate, result=result)
                     counts |= ran
             if counts:
@@ -193,5 +207,5 @@ def _other_steps(counts: set[int], steps: int, sequence: bool) -> OptionError:
     return OptionError(
         f"the model's neurons run for {' or '.join(map(str, sorted(counts)))} steps, and not for "
         f"{steps}. Give {'samples' if sequence else '--steps'} the model's own number of steps, "
-        "and give each layer neurons of its own."
+        f"and give each layer neurons of its own.{f' {AXIS_ORDER}' if sequence else ''}"
     )

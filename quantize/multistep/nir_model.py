@@ -82,10 +82,10 @@ class NirModel(nn.Module):
         super().__init__()
         graph = _read(source) if isinstance(source, str | PathLike) else source
         nodes, edges = _flattened(graph, "")
-        ends = [_named(graph, kind) for kind in (nir.Input, nir.Output)]
-        if [len(names) for names in ends] != [1, 1]:
-            raise ModelError("a NIR graph needs exactly one Input node and one Output node.")
-        (self._input,), (self._output,) = ends
+        inputs, self._outputs = _named(graph, nir.Input), sorted(_named(graph, nir.Output))
+        if len(inputs) != 1 or not self._outputs:
+            raise ModelError("a NIR graph needs exactly one Input node, and an Output node.")
+        (self._input,) = inputs
         self._frame = tuple(_sizes(nodes[self._input].input_type["input"]))
         self._sources = {name: [a for a, b in edges if b == name] for name in nodes}
         problems = [
@@ -116,7 +116,7 @@ class NirModel(nn.Module):
             # Directly, since add_module() takes neither dots nor the names of attributes.
             self._modules[name] = NirNeurons(node, dt) if neurons else NirNode(node)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
         if not same_layout(x.shape[1:], self._frame):
             raise ValueError(f"the NIR graph takes frames shaped {self._frame}")
         values = {self._input: x.reshape(len(x), *self._frame)}
@@ -124,7 +124,7 @@ class NirModel(nn.Module):
             if name != self._input:
                 first, *others = (values[source] for source in self._sources[name])
                 values[name] = module(sum(others, first))
-        return values[self._output]
+        return {name: values[name] for name in self._outputs}
 
 
 def _read(path: str | PathLike[str]) -> Any:

@@ -5,7 +5,7 @@ import snntorch
 import torch
 from torch.nn import functional
 
-from spikefold.network.errors import ModelError
+from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.quantize import convert
 from tests.spiking_models import imported, spikes
 
@@ -47,7 +47,7 @@ def test_convolutions_pools_and_summed_edges_equal_snntorch(tmp_path):
         s = lifs[0](functional.conv2d(frame, torch.tensor(first), padding=1)).double()
         a = lifs[1](functional.conv2d(s, torch.tensor(second), padding=1))
         outputs.append(4 * functional.avg_pool2d(a + s, 2).flatten(1) @ torch.tensor(last).T)
-    got = imported(tmp_path / "sew.nir", x, sequence=True).run(x.numpy())
+    got = imported(tmp_path / "sew.nir", x, sequence=True, dt=1e-4).run(x.numpy())
     assert np.allclose(got, torch.stack(outputs).mean(0))
 
 
@@ -72,6 +72,29 @@ def test_integrators_in_a_graph_within_a_graph():
     )
 
 
+def test_the_time_step_is_never_guessed():
+    graph = chain((2,), nir.Linear(np.eye(2)), nir.IF(np.ones(2), np.ones(2)))
+    with pytest.raises(OptionError, match=r"(?s)Give --dt.*snnTorch: 0\.0001.*sinabs: 1\n"):
+        convert(graph, spikes(8, 2), steps=3)
+
+
+def test_one_of_several_output_nodes_is_chosen_in_the_order_of_their_names():
+    graph = chain((2,), nir.Linear(np.eye(2)), lif(2, v_threshold=0.5), nir.Linear(np.ones((1, 2))))
+    graph.nodes["hidden"] = nir.Output(np.array([2]))
+    graph.edges.append(("n1", "hidden"))
+    x = spikes(8, 2)
+    with pytest.raises(OptionError, match=r"0 is result\['hidden'\].*1 is result\['output'\]"):
+        imported(graph, x, steps=3, dt=1e-4)
+    hidden, total = (imported(graph, x, n, steps=3, dt=1e-4).run(x.numpy()) for n in (0, 1))
+    assert np.array_equal(hidden, x) and np.array_equal(total, x.sum(1, keepdim=True))
+
+
+def test_an_input_node_that_holds_the_steps_is_refused_with_its_shape():
+    graph = chain((5, 2), nir.Linear(np.eye(2)), lif(5, 2))
+    with pytest.raises(DataError, match=r"takes frames shaped \(5, 2\)"):
+        convert(graph, spikes(8, 5, 2), sequence=True, dt=1e-4)
+
+
 def test_every_unsupported_node_is_named():
     ones = np.ones(2)
     nodes = (
@@ -81,13 +104,13 @@ def test_every_unsupported_node_is_named():
         nir.Linear(np.eye(2)),
     )
     with pytest.raises(ModelError, match=r"'n0' \(CubaLIF\).*\n.*'n1' \(Delay\).*\n.*'n3'.*recurr"):
-        convert(chain((2,), *nodes, edges=[("n3", "n2")]), spikes(8, 2), steps=3)
+        convert(chain((2,), *nodes, edges=[("n3", "n2")]), spikes(8, 2), steps=3, dt=1e-4)
 
 
 def test_only_the_last_layer_gives_its_membrane():
     graph = chain((2,), nir.Linear(np.eye(2)), nir.I(np.ones(2)), nir.Linear(np.eye(2)), lif(2))
     with pytest.raises(ModelError, match="after layer 'n0' is read by later layers"):
-        convert(graph, spikes(8, 2), steps=3)
+        convert(graph, spikes(8, 2), steps=3, dt=1e-4)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\x89HDF\r\n\x1a\n" + bytes(40)])
@@ -95,4 +118,4 @@ def test_a_missing_or_damaged_file(content, tmp_path):
     if content is not None:
         (tmp_path / "net.nir").write_bytes(content)
     with pytest.raises(ModelError, match=r"net\.nir cannot be read"):
-        convert(tmp_path / "net.nir", spikes(8, 2), steps=3)
+        convert(tmp_path / "net.nir", spikes(8, 2), steps=3, dt=1e-4)
