@@ -15,7 +15,7 @@ import numpy as np
 import spikefold as sf
 from bench.cycles import where_cycles_go
 from bench.figure import Figure
-from spikefold.boards.bitstream import Build
+from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import Data, accuracy, load_data
 from spikefold.inference import on_device
 from spikefold.network import Network

@@ -13,11 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from spikefold.boards import ecp5, gowin, ice40
+from spikefold.boards.families import PARTS
 from spikefold.boards.part import OSCILLATOR, UART_RX, Part
 from spikefold.program.chip import Chip, Resources
-
-PARTS: dict[str, Part] = {**ecp5.PARTS, **gowin.PARTS, **ice40.PARTS}
 
 
 def _package_pin(name: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikefold.boards.bitstream import Build
 from spikefold.boards.generic import GENERIC, Export
+from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import Data
 from spikefold.design import Design
 from spikefold.devices import VIRTUAL

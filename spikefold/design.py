@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from spikefold.boards.bitstream import Build, BuildFolder, retire_bitstreams
 from spikefold.boards.board import Board
-from spikefold.boards.flow import simulated_netlist
 from spikefold.boards.generic import GENERIC
-from spikefold.boards.programmer import program_board
+from spikefold.boards.toolchain.bitstream import Build, BuildFolder, retire_bitstreams
+from spikefold.boards.toolchain.flow import simulated_netlist
+from spikefold.boards.toolchain.programmer import program_board
 from spikefold.network import Network, load
 from spikefold.network.batches import Samples, gather
 from spikefold.network.errors import (

@@ -17,7 +17,7 @@ from bench.measure import TITLES
 from bench.rival.capacity import MacCapacity
 from bench.rival.design import rival_design
 from bench.rows.dense import network
-from spikefold.boards.flow import Flow
+from spikefold.boards.toolchain.flow import Flow
 from spikefold.network import Network
 from spikefold.program.chip import Resources
 

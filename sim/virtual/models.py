@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
 
-from spikefold.boards.tools import run_tool
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.network.errors import ToolError
 
 

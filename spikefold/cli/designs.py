@@ -11,7 +11,7 @@ from spikefold.cli import options
 from spikefold.cli.terminal import progress, show
 
 if TYPE_CHECKING:
-    from spikefold.boards.bitstream import Build
+    from spikefold.boards.toolchain.bitstream import Build
     from spikefold.program.chip import Resources
     from spikefold.sim.verification import Verification
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from spikefold.boards.bitstream import Build
+from spikefold.boards.toolchain.bitstream import Build
 from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network import INPUT, Network
 from spikefold.network.errors import DataError

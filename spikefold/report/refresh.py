@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from spikefold.boards.bitstream import Build
+from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import load_data
 from spikefold.network.files import write_atomically
 from spikefold.outputs import save_array

@@ -10,10 +10,10 @@ from importlib import resources
 import pytest
 
 import spikefold
-from spikefold.boards.bitstream import BuildFolder
 from spikefold.boards.catalog import load_board
-from spikefold.boards.flow import Flow
-from spikefold.boards.tools import run_tool
+from spikefold.boards.toolchain.bitstream import BuildFolder
+from spikefold.boards.toolchain.flow import Flow
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from tests.networks import random_network
 

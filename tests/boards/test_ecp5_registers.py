@@ -17,7 +17,7 @@ from cocotb.triggers import RisingEdge
 
 from spikefold.boards.catalog import load_board
 from spikefold.boards.part import TOP
-from spikefold.boards.tools import run_tool
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.verilog import to_verilog

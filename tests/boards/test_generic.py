@@ -13,7 +13,7 @@ from cocotb.triggers import ClockCycles
 from cocotbext.axi import AxiStreamBus, AxiStreamSink, AxiStreamSource
 
 import spikefold as sf
-from spikefold.boards.tools import run_tool
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.cli import run
 from tests.conv_networks import random_conv_network
 from tests.folded_networks import random_folded

@@ -4,10 +4,10 @@ from fractions import Fraction
 import pytest
 from apycula import gowin_pack
 
-from spikefold.boards.ecp5 import Ecp5Pll
-from spikefold.boards.gowin import GowinPll
-from spikefold.boards.ice40 import Ice40Pll
-from spikefold.boards.tools import run_tool
+from spikefold.boards.families.ecp5 import Ecp5Pll
+from spikefold.boards.families.gowin import GowinPll
+from spikefold.boards.families.ice40 import Ice40Pll
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.network.errors import OptionError
 
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from spikefold.boards.catalog import known_boards, load_board
-from spikefold.boards.programmer import program_board
+from spikefold.boards.toolchain.programmer import program_board
 from spikefold.network.errors import OptionError, ToolError
 from tests.boards.mock_loader import mock_loader
 

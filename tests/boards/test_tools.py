@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from spikefold.boards.tools import _compile_once, run_tool
+from spikefold.boards.toolchain.tools import _compile_once, run_tool
 from spikefold.network.errors import ToolError
 
 
@@ -23,7 +23,7 @@ def test_a_missing_tool_is_named(tmp_path):
 def test_of_two_first_runs_at_once_one_compiles_and_says_so(tmp_path):
     script = (
         "import logging; logging.basicConfig(level='INFO')\n"
-        "from spikefold.boards.tools import run_tool\n"
+        "from spikefold.boards.toolchain.tools import run_tool\n"
         "print(run_tool('icepll', ['-i', '12', '-o', '48'], cwd='.'))"
     )
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

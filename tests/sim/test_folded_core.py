@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from spikefold.boards.catalog import load_board
-from spikefold.boards.tools import run_tool
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.network.folded import UNIT_GAIN, table_limits
 from spikefold.nn import DelayReservoir, FoldedNet
 from spikefold.program.folded import FoldedCapacity, cycles

@@ -6,8 +6,9 @@ import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from spikefold.boards.board import PARTS, Board
-from spikefold.boards.flow import Flow, Placement
+from spikefold.boards.board import Board
+from spikefold.boards.families import PARTS
+from spikefold.boards.toolchain.flow import Flow, Placement
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.network.files import write_atomically
 

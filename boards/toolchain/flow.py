@@ -16,7 +16,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from spikefold.boards.board import Board
 from spikefold.boards.part import NETLIST, TOP, Command, Part
-from spikefold.boards.tools import run_tool
+from spikefold.boards.toolchain.tools import run_tool
 from spikefold.network.cache import CacheEntry
 from spikefold.network.errors import ToolError
 from spikefold.network.files import write_atomically

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from spikefold.boards.ecp5_cells import (
+from spikefold.boards.families.ecp5.cells import (
     LUT_INPUTS,
     Cell,
     Clocking,

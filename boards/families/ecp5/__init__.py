@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from amaranth import Instance, Signal, Value
 
-from spikefold.boards.ecp5_registers import absorb_registers
+from spikefold.boards.families.ecp5.registers import absorb_registers
 from spikefold.boards.part import OSCILLATOR, TOP, UART_RX, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.program.chip import ECP5, Resources
