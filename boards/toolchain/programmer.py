@@ -1,6 +1,7 @@
 """Putting a bitstream on a board, with openFPGALoader."""
 
 import logging
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,6 +10,13 @@ from spikefold.boards.board import Board
 from spikefold.network.errors import OptionError, ToolError
 
 logger = logging.getLogger(__name__)
+
+# openFPGALoader exits with 0 after many failures, such as an iCE40 that does not start or a Gowin
+# chip that is not ready. Only these words tell.
+_FAILURE = re.compile(r"\b(fail|failed|aborting)\b|^error\b", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Version 0.10, which Debian 12 has, does not know these boards. Each is only a name for a cable.
+_CABLES = {"ecpix5_r03": "ft4232"}
 
 
 def program_board(board: Board, bitstream: Path, *, persist: bool) -> bool:
@@ -29,20 +37,34 @@ def program_board(board: Board, bitstream: Path, *, persist: bool) -> bool:
         persist = True
     logger.info("Writing %s to the %s of %s", bitstream, "flash" if persist else "FPGA", board.name)
     memory = "--write-flash" if persist else "--write-sram"
+    name = board.openfpgaloader
+    target = ("--cable", _CABLES[name]) if name in _CABLES else ("--board", name)
     done = subprocess.run(
-        [program, "--board", board.openfpgaloader, memory, bitstream.absolute()],
+        [program, *target, memory, bitstream.absolute()],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
     )
-    # It exits with 0 when an iCE40 fails to start, and only prints FAIL.
-    if done.returncode or "FAIL" in done.stdout.split():
-        said = "; ".join(line.strip() for line in done.stdout.strip().splitlines()[-2:])
-        raise ToolError(
-            f"openFPGALoader could not program {board.name} ({said}). Check that the board is "
-            "plugged in, that no program has its serial port open, and that you may use the USB "
-            "device: on Linux, install openFPGALoader's udev rules."
-        )
+    output = _COLOUR.sub("", done.stdout).replace(str(bitstream.absolute()), "the bitstream")
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    failures = [number for number, line in enumerate(lines) if _FAILURE.search(line)]
+    if done.returncode or failures:
+        # The line before a failure names the step that failed.
+        end = failures[0] + 1 if failures else len(lines)
+        raise ToolError(_explain(board, "; ".join(lines[:end][-2:])))
     return persist
+
+
+def _explain(board: Board, said: str) -> str:
+    advice = (
+        "Check that the board is plugged in, that no program has its serial port open, and that "
+        "you may use the USB device: on Linux, install openFPGALoader's udev rules."
+    )
+    if "cannot find board" in said:
+        advice = (
+            "Install a newer openFPGALoader, or give the board's file an `openfpgaloader` name "
+            "from `openFPGALoader --list-boards`."
+        )
+    return f"openFPGALoader could not program {board.name} ({said}). {advice}"

@@ -33,12 +33,33 @@ def test_the_arguments(tmp_path, monkeypatch, caplog, board, persist, name, memo
 
 @pytest.mark.parametrize(
     ("output", "status", "cause"),
-    [(NO_BOARD, 1, "device not found"), ("Wait for CDONE FAIL", 0, "CDONE FAIL")],
+    [
+        (NO_BOARD, 1, "device not found"),
+        ("Wait for CDONE FAIL", 0, "CDONE FAIL"),
+        ("Writing: 100.00%\nDone\nWait for CDONE Fail", 0, "CDONE Fail"),
+        ("Erasing: 10.00%\n\x1b[31mFail\x1b[0m\nReset\nDONE", 0, "Erasing: 10.00%; Fail"),
+        ("Either GOWIN_VLD or POR should be set, aborting: 0\n\tReady\n\tBypass", 0, "aborting"),
+        ("Error: block protection is set\nReset DONE", 0, "block protection"),
+    ],
 )
 def test_a_failure_is_one_error(tmp_path, monkeypatch, output, status, cause):
     mock_loader(tmp_path, monkeypatch, output, status)
     with pytest.raises(ToolError, match=f"{cause}.*plugged in"):
         program_board(load_board("icebreaker"), tmp_path / "a.bin", persist=True)
+
+
+def test_a_success_is_not_mistaken_for_a_failure(tmp_path, monkeypatch):
+    bitstream = tmp_path / "fail" / "a.bit"
+    mock_loader(tmp_path, monkeypatch, f"Open {bitstream} DONE\n\tauto_boot_1st_fail\nDone")
+    assert program_board(load_board("tang-nano-9k"), bitstream, persist=True)
+
+
+def test_revision_3_of_the_ecpix5_goes_by_a_cable_that_the_real_loader_knows(tmp_path, monkeypatch):
+    cables = subprocess.run(["openFPGALoader", "--list-cables"], capture_output=True, text=True)
+    arguments = mock_loader(tmp_path, monkeypatch)
+    board = load_board("ecpix5-85f").model_copy(update={"openfpgaloader": "ecpix5_r03"})
+    program_board(board, tmp_path / "a.bit", persist=False)
+    assert arguments()[:2] == ["--cable", "ft4232"] and "ft4232" in cables.stdout.split()
 
 
 def test_a_missing_loader_or_name_says_the_way_out(tmp_path, monkeypatch):
@@ -59,5 +80,5 @@ def test_the_real_loader_knows_the_boards():
 def test_the_real_loader_takes_the_options(tmp_path, persist):
     """It looks the board up after it has parsed them, and before it opens any USB device."""
     board = load_board("ulx3s-25f").model_copy(update={"openfpgaloader": "no_such_board"})
-    with pytest.raises(ToolError, match="cannot find board 'no_such_board'"):
+    with pytest.raises(ToolError, match="cannot find board 'no_such_board'.*--list-boards"):
         program_board(board, tmp_path / "a.bit", persist=persist)
