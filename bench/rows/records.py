@@ -66,7 +66,7 @@ def icebreaker() -> Iterator[Figure]:
 
 
 def lenet_small() -> Iterator[Figure]:
-    """LeNet-5. SyncNN is reported at 76 µs a sample for 99.6%."""
+    """LeNet-5, with the default options."""
     yield from _record("lenet5-mnist", "ulx3s-25f", 99.2, 30)
 
 
@@ -75,28 +75,29 @@ def lenet_large() -> Iterator[Figure]:
     yield from _record("lenet5-mnist", "ulx3s-85f", 99.2, 13, lanes=96, banks=8, clock=120)
 
 
-def _resnet(name: str, least_busy: float | None, **shape: int) -> Iterator[Figure]:
+def _resnet(name: str, **shape: int) -> Iterator[Figure]:
     network = conv.network("resnet8-fashion-mnist")
     design = measure.design(f"record-resnet-{name}", network, "ulx3s-85f", **shape)
     yield from measure.build_figures(design, design.build())
     data = measure.strided(measure.images("fashion-mnist"), _RESNET_IMAGES)
     run = measure.run_on(design, network, data)
     busy = 100 * limit(design.manifest.capacity, network, data.x) / run.latency_cycles
-    yield Figure("lanes busy", round(busy, 1), "%", least_busy)
+    yield Figure("lanes busy", round(busy, 1), "%", at_least=50)
     yield from run.figures("Fashion-MNIST")
 
 
 def resnet_busy() -> Iterator[Figure]:
     """ResNet-8 as converted, on `ulx3s-85f`, with `--lanes 32 --banks 2`. The share of cycles in
-    which the lanes are busy is the limit over the latency."""
-    return _resnet("busy", 50, lanes=32, banks=2)
+    which the lanes are busy is the limit over the latency. The goal is for the planner's own core,
+    in the next row: this smaller one only shows what it costs to meet it."""
+    return _resnet("busy", lanes=32, banks=2)
 
 
 def resnet_default() -> Iterator[Figure]:
     """The same on the planner's own core, which is sooner but mostly idle. A patch has too few
     spikes in each tick for eight banks, and 16 channels fill 64 lanes only with four positions, of
     which a spike reaches about half."""
-    return _resnet("default", None)
+    return _resnet("default")
 
 
 ROWS = {

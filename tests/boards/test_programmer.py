@@ -80,5 +80,5 @@ def test_the_real_loader_knows_the_boards():
 def test_the_real_loader_takes_the_options(tmp_path, persist):
     """It looks the board up after it has parsed them, and before it opens any USB device."""
     board = load_board("ulx3s-25f").model_copy(update={"openfpgaloader": "no_such_board"})
-    with pytest.raises(ToolError, match="cannot find board 'no_such_board'.*--list-boards"):
+    with pytest.raises(ToolError, match=r"cannot find board 'no_such_board'.*--list-boards"):
         program_board(board, tmp_path / "a.bit", persist=persist)
