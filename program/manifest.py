@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from spikefold.network.errors import FormatError
+from spikefold.network.folders import undo_interrupted_change
 from spikefold.program.capacity import Capacity
 from spikefold.program.chip import Resources
 from spikefold.program.cores import CORES
@@ -63,6 +64,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: str | PathLike[str]) -> Self:
+        undo_interrupted_change(Path(folder))
         path = Path(folder, FILE_NAME)
         if not path.is_file():
             raise FormatError(
@@ -77,7 +79,7 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise FormatError(
-                f"{path} is damaged or not a design's manifest ({cause}). "
+                f"{path} is damaged or not a design's manifest ({cause[:200]}). "
                 "Make the design anew with `spikefold generate`, in a new folder."
             ) from error
 

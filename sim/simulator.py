@@ -28,6 +28,8 @@ from spikefold.sim.coverage import Coverage
 
 logger = logging.getLogger(__name__)
 
+PARAMETERS_FILE = "parameters.json"
+
 _PARAMETERS = "SPIKEFOLD_BENCH_PARAMETERS"
 _SHOWN_LOG = 8000  # Characters.
 _WAVEFORM = "waveform.vcd"
@@ -159,7 +161,7 @@ def simulate(
     recording = record_from is not None
     workdir.mkdir(parents=True, exist_ok=True)
     log, results = workdir / "simulation.log", workdir / "results.xml"
-    waveform, given = workdir / _WAVEFORM, workdir / "parameters.json"
+    waveform, given = workdir / _WAVEFORM, workdir / PARAMETERS_FILE
     waveform.unlink(missing_ok=True)
     (workdir / coverage.FILE_NAME).unlink(missing_ok=True)
     given.write_text(json.dumps(dict(parameters or {})))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from spikefold.program.capacity import Capacity
 from spikefold.sim.driver import cycle_totals
 from spikefold.sim.rig import TOP, Rig
 from spikefold.sim.scoreboard import Finding, Mismatch, Trial, score
-from spikefold.sim.simulator import require_simulator
+from spikefold.sim.script import JOURNAL
+from spikefold.sim.simulator import PARAMETERS_FILE, require_simulator
 from spikefold.sim.stimulus import Codes, corner_cases, random_codes
 
 logger = logging.getLogger(__name__)
@@ -53,7 +55,8 @@ class Verification:
             count = _counted(self.mismatches, "mismatch", "mismatches")
             return (
                 f"The {self.subject} differs from the golden model: {count} after {compared}. "
-                f"The first is {self.first}. Its waveform is {self.waveform}."
+                f"The first is {self.first}. Its waveform, which holds the sample, is "
+                f"{self.waveform}."
             )
         interval = f", interval {self.interval_cycles:,.1f}" if self.interval_cycles else ""
         return (
@@ -80,8 +83,8 @@ def verify(
     """Run ``x``, and then harsher trials, on the module ``top`` in ``verilog``.
 
     A core that answers wrongly, drives X, hangs or breaks AXI gives a result with mismatches.
-    Verilog that cannot be simulated at all is a ``VerificationError``. Builds, logs and the
-    waveform go in ``workdir``.
+    Verilog that cannot be simulated at all is a ``VerificationError``. The logs stay in
+    ``workdir``, and so does a mismatch's waveform, the only file there that holds a sample.
     """
     require_simulator(simulator)
     if not verilog.is_file():
@@ -96,7 +99,9 @@ def verify(
     except OSError as error:
         raise OutputError(f"cannot work in {workdir}: {error.strerror}.") from error
 
-    with lock:
+    with lock, ExitStack() as cleanup:
+        for name in (PARAMETERS_FILE, JOURNAL):  # They hold the samples and their outputs.
+            cleanup.callback((workdir / name).unlink, missing_ok=True)
         logger.info("Verifying %d samples on %s", len(codes), simulator)
         rig, trials = Rig(verilog, capacity, workdir, simulator, top), _trials(network, codes)
         journal = rig.run(trials)

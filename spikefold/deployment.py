@@ -46,9 +46,18 @@ def check_tools(target: Target, simulator: str | None) -> None:
 
 
 def deploy(
-    network: Network, data: Data, target: Target, *, simulator: str | None, seed: int | None = None
+    network: Network,
+    data: Data,
+    target: Target,
+    *,
+    simulator: str | None,
+    seed: int | None,
+    show_samples: bool,
 ) -> Deployment:
-    """With no ``simulator``, cocotb is left out. The virtual board is checked in any case."""
+    """With no ``simulator``, cocotb is left out. The virtual board is checked in any case.
+
+    The report pictures a real sample only with ``show_samples``, since data may be private.
+    """
     design = target.generate(network)
     verifications = None
     if simulator is not None:
@@ -59,7 +68,7 @@ def deploy(
     # Place-and-route uses one processor, so the virtual board has another.
     with ThreadPoolExecutor(1) as pool:
         inference = pool.submit(_infer_exactly, network, sample, design)
-        build = design.build(seed, x=sample.x)
+        build = design.build(seed, x=sample.x if show_samples else None)
         return Deployment(design, verifications, build, inference.result())
 
 

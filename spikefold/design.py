@@ -1,6 +1,10 @@
 """A design folder, and the steps from its Verilog to a running board."""
 
 import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -21,11 +25,12 @@ from spikefold.network.errors import (
     FormatError,
     OptionError,
     SpikefoldError,
+    ToolError,
     VerificationError,
 )
 from spikefold.network.files import write_atomically
 from spikefold.program.manifest import FILE_NAME, Manifest
-from spikefold.report import keep_samples, refresh_report
+from spikefold.report import refresh_report
 
 if TYPE_CHECKING:
     from spikefold.sim.verification import Verification
@@ -40,6 +45,20 @@ class MismatchError(VerificationError):
         failed = (f"{name}: {result}" for name, result in results.items() if result.mismatches)
         super().__init__("\n".join(failed))
         self.results = results
+
+
+@contextmanager
+def _folder_kept_on_failure() -> Iterator[Path]:
+    """A private temporary folder. It stays if an error may name a log or a waveform in it."""
+    folder, failed = Path(tempfile.mkdtemp(prefix="spikefold-verify-")), False
+    try:
+        yield folder
+    except (VerificationError, ToolError):
+        failed = True
+        raise
+    finally:
+        if not failed:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Design:
@@ -93,13 +112,29 @@ class Design:
         else:
             self.build_folder.retire_stale()
 
+    def remove_stored_samples(self) -> None:
+        """Delete the copies of the user's samples that ``verify`` of release 0.1.0 left here."""
+        stored = []
+        if (samples := self.folder / "verify/samples.npy").is_file():
+            stored += [self.folder / "build/report.html", samples]  # The report pictures one.
+        for script in self.folder.glob("verify/**/parameters.json"):
+            if script.read_bytes().startswith(b'{"steps": [{"program": '):
+                stored += [script.with_name(name) for name in ("journal.jsonl", "waveform.vcd")]
+                stored.append(script)
+        with suppress(OSError):  # The folder may be read-only.
+            for path in stored:
+                path.unlink(missing_ok=True)
+            if stored:
+                logger.warning("removed the samples that an earlier verify left in %s", self.folder)
+
     def verify(
         self, x: Samples, *, simulator: str = "icarus", netlist: bool = False
     ) -> "dict[str, Verification]":
         """Compare the core with the golden model, for each network that takes the samples ``x``.
 
         With ``netlist``, it is the iCE40 cells that the core is synthesised to.
-        Raises ``VerificationError`` on any difference.
+        Raises ``VerificationError`` on any difference. The simulator works in a private
+        temporary folder, because its files hold the samples, and a design may be handed on.
         """
         # cocotb is slow to import, and only needed here.
         from spikefold.sim.simulator import require_simulator
@@ -109,33 +144,34 @@ class Design:
         networks, top = self._networks_for(x, "verified"), f"{self.manifest.prefix}_core"
         require_simulator(simulator)
         verilog = self._netlist(top) if netlist else self._rtl("core.v") / "core.v"
+        self.remove_stored_samples()
         results = {}
-        for name, network in networks.items():
-            workdir = self.folder / "verify" / name
-            result = verify(
-                verilog,
-                self.manifest.capacity,
-                network,
-                x,
-                workdir=workdir / "netlist" if netlist else workdir,
-                simulator=simulator,
-                top=top,
-            )
-            results[name] = replace(result, subject="netlist") if netlist else result
-        if any(result.mismatches for result in results.values()):
-            raise MismatchError(results)
-        keep_samples(self.folder, next(iter(networks.values())).encoding.batch(x))
+        with _folder_kept_on_failure() as private:
+            for name, network in networks.items():
+                result = verify(
+                    verilog,
+                    self.manifest.capacity,
+                    network,
+                    x,
+                    workdir=private / name,
+                    simulator=simulator,
+                    top=top,
+                )
+                results[name] = replace(result, subject="netlist") if netlist else result
+            if any(result.mismatches for result in results.values()):
+                raise MismatchError(results)
         return results
 
     def build(self, seed: int | None = None, *, x: Samples | None = None) -> Build:
         """Make the bitstream and its report, or raise ``ToolError`` unless it meets timing.
 
         With no ``seed``, a current bitstream is kept, and otherwise a few seeds are tried. The
-        report shows the samples ``x``, or else those that the design was last verified on.
+        report shows the samples ``x``, or else made-up ones.
         """
         folder, samples = self.build_folder, None if x is None else gather(x)[0]
         if samples is not None:
             self._networks_for(samples, "shown on this data")
+        self.remove_stored_samples()
         build = folder.build(seed)
         try:
             refresh_report(self, build, samples)

@@ -14,9 +14,10 @@ from spikefold.boards.rtl import BoardSetup
 from spikefold.design import Design
 from spikefold.network import Network, load
 from spikefold.network.errors import CapacityError, OptionError
+from spikefold.network.folders import changing, check_empty, replace_files, undo_interrupted_change
 from spikefold.network.prototypes import add_plastic_layer, plastic_layer
 from spikefold.network.spk import serialize
-from spikefold.outputs import check_empty, check_writable, replace_files
+from spikefold.outputs import check_writable
 from spikefold.program.manifest import FILE_NAME, Manifest
 from spikefold.program.planner import GOALS, Plan, plan
 
@@ -124,6 +125,7 @@ class Target:
         _write(self.folder, files, manifest)
         design = Design(self.folder)
         design.retire_stale_bitstreams()
+        design.remove_stored_samples()
         return design
 
     def _plan(self, networks: list[Network]) -> Plan:
@@ -167,6 +169,7 @@ def _by_file_name(sources: Source | Sequence[Source]) -> dict[str, Network]:
 def _earlier_digests(folder: Path) -> dict[str, str]:
     """The files that ``generate`` last wrote here. Refuses a folder that is not its to write in."""
     check_writable(folder)
+    undo_interrupted_change(folder)
     if (folder / FILE_NAME).exists():
         return Manifest.read(folder).digests
     check_empty(folder, "design")
@@ -174,23 +177,21 @@ def _earlier_digests(folder: Path) -> dict[str, str]:
 
 
 def _write(folder: Path, files: dict[str, bytes], manifest: Manifest) -> None:
-    """Replace the earlier design. What the user wrote in the place of one of its files is kept."""
-    earlier = _earlier_digests(folder)
-    copies, obsolete = {}, []
-    for name in sorted(files.keys() | earlier.keys()):
-        if not (folder / name).is_file():
-            continue
-        content = (folder / name).read_bytes()
-        digest = _sha256(content)
-        if name not in files:
-            if digest == earlier[name]:
-                obsolete.append(name)
-        elif digest not in (earlier.get(name), manifest.digests[name]):
-            copies[f"{name}.{digest[:8]}.kept"] = content
-    everything = files | copies | {FILE_NAME: f"{manifest.to_json()}\n".encode()}
-    replace_files(folder, everything, remove=obsolete)
-    for name in copies:
-        logger.warning("a file that you changed was replaced: yours is now %s", folder / name)
+    """Replace the earlier design's files. A file that the user edited is never lost."""
+    with changing(folder):
+        earlier = _earlier_digests(folder)
+        edited = {
+            name
+            for name in files.keys() | earlier.keys()
+            if (folder / name).is_file()
+            and _sha256((folder / name).read_bytes()) != earlier.get(name)
+        }
+        replace_files(
+            folder,
+            files | {FILE_NAME: f"{manifest.to_json()}\n".encode()},
+            remove=sorted(earlier.keys() - files.keys() - edited),
+            edited=edited,
+        )
 
 
 def _sha256(content: bytes) -> str:

@@ -2,8 +2,6 @@
 
 import io
 import os
-import tempfile
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +20,6 @@ def check_writable(folder: Path) -> None:
         raise OutputError(f"cannot write in {folder}: {nearest} is not a folder. Choose another.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise OutputError(f"cannot write in {nearest}: it is read-only. Choose another folder.")
-
-
-def check_empty(folder: Path, kind: str) -> None:
-    """Refuse a folder that holds any but hidden files, given that it is not an earlier ``kind``."""
-    if strangers := sorted(path.name for path in folder.glob("[!.]*")):
-        raise OutputError(
-            f"{folder} is not a {kind}, and holds other files such as {strangers[0]}. "
-            "Choose a new or empty folder."
-        )
 
 
 def check_array_path(path: Path, *, reading: Path) -> None:
@@ -59,42 +48,3 @@ def save_array(path: Path, array: NDArray[Any]) -> None:
     content = io.BytesIO()
     np.save(content, array)
     write_atomically(path, content.getvalue())
-
-
-def replace_files(folder: Path, files: Mapping[str, bytes], *, remove: Iterable[str]) -> None:
-    """Write and remove these files, named relative to ``folder``: all of them, or none.
-
-    The folder itself stays, since it may hold the user's own files or be a shell's directory.
-    """
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".spikefold-", dir=folder) as scratch:
-            names = [*remove, *files]
-            moves = [
-                (folder / name, Path(scratch, f"old-{index}"))
-                for index, name in enumerate(names)
-                if (folder / name).is_file()
-            ]
-            for index, (name, content) in enumerate(files.items()):
-                draft = Path(scratch, f"new-{index}")
-                draft.write_bytes(content)
-                (folder / name).parent.mkdir(exist_ok=True)
-                moves.append((draft, folder / name))
-            _move_all(moves)
-    except OSError as error:
-        raise OutputError(
-            f"cannot write in {folder}: {error.strerror}. Its files are as they were."
-        ) from error
-
-
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    started: list[tuple[Path, Path]] = []
-    try:
-        for source, target in moves:
-            started.append((source, target))
-            source.replace(target)
-    except BaseException:
-        for source, target in reversed(started):
-            if not os.path.lexists(source):
-                target.replace(source)
-        raise

@@ -6,6 +6,8 @@ import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from spikefold.boards.board import Board
 from spikefold.boards.families import PARTS
 from spikefold.boards.toolchain.flow import Flow, Placement
@@ -110,9 +112,9 @@ class BuildFolder:
             record = json.loads(self._record.read_bytes())
             digests["bitstream"] = _sha256(self._bitstream.read_bytes())
             if digests.items() <= record["digests"].items():
-                report = self._path / _REPORT
-                return Build(bitstream=self._bitstream, report=report, **record["figures"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+                paths = {"bitstream": self._bitstream, "report": self._path / _REPORT}
+                return TypeAdapter(Build).validate_python(record["figures"] | paths)
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
         return None
 

@@ -29,13 +29,20 @@ def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False)
         calibrate=_BUNDLED / "calibration.npz",
         test=_BUNDLED / "test.npz",
     )
+    left_out = None
     try:
         require_simulator("icarus")
     except ToolError as error:
         left_out = f"Left out: the verify step, as {error} Then run the demo again."
-        _run(conversion, target, simulator=None, seed=None, left_out=left_out, as_json=as_json)
-    else:
-        _run(conversion, target, simulator="icarus", seed=None, as_json=as_json)
+    simulator = None if left_out else "icarus"
+    _run(
+        conversion,
+        target,
+        simulator=simulator,
+        left_out=left_out,
+        show_samples=True,
+        as_json=as_json,
+    )
 
 
 def deploy(
@@ -57,8 +64,9 @@ def _run(
     target: "Target",
     *,
     simulator: str | None,
-    seed: int | None,
     as_json: bool,
+    seed: int | None = None,
+    show_samples: bool = False,
     left_out: str | None = None,
 ) -> None:
     import logging
@@ -69,7 +77,9 @@ def _run(
     with progress():
         deployment.check_tools(target, simulator)
         network, data = conversion.run(), conversion.trial_data
-        done = deployment.deploy(network, data, target, simulator=simulator, seed=seed)
+        done = deployment.deploy(
+            network, data, target, simulator=simulator, seed=seed, show_samples=show_samples
+        )
         if left_out and as_json:
             logging.getLogger(__name__).warning("%s", left_out)
     saved = target.folder / done.design.manifest.networks[0]

@@ -3,15 +3,12 @@
 import hashlib
 import logging
 from importlib.metadata import version
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from spikefold.boards.toolchain.bitstream import Build
-from spikefold.data import load_data
 from spikefold.network.files import write_atomically
-from spikefold.outputs import save_array
 from spikefold.program.manifest import FILE_NAME
 
 if TYPE_CHECKING:
@@ -21,19 +18,11 @@ logger = logging.getLogger(__name__)
 
 MOST_SAMPLES = 100
 
-_VERIFIED = "verify/samples.npy"
-
-
-def keep_samples(folder: Path, x: NDArray[Any]) -> None:
-    """Leave the samples that a design was verified on for its next report."""
-    save_array(folder / _VERIFIED, x[:MOST_SAMPLES])
-
 
 def refresh_report(design: "Design", build: Build, x: NDArray[Any] | None) -> None:
     """With no samples ``x``, a report that is up to date stays, whatever samples it shows."""
-    folder, verified = design.folder, design.folder / _VERIFIED
-    sources = [folder / name for name in (FILE_NAME, *design.manifest.networks)]
-    sources += [build.bitstream.with_name("build.json"), verified]
+    sources = [design.folder / name for name in (FILE_NAME, *design.manifest.networks)]
+    sources += [build.bitstream.with_name("build.json")]
     digests = [hashlib.sha256(path.read_bytes()).digest() for path in sources if path.is_file()]
     stamp = hashlib.sha256(repr((digests, version("spikefold"))).encode()).hexdigest()
     ending = f"<!-- {stamp} -->\n".encode()
@@ -42,7 +31,5 @@ def refresh_report(design: "Design", build: Build, x: NDArray[Any] | None) -> No
     logger.info("Writing the report")
     from spikefold.report.build import build_page
 
-    if x is None and verified.is_file():
-        x = load_data(verified).x
     page = build_page(design, build, x)
     write_atomically(build.report, page.encode(errors="replace") + ending)

@@ -15,8 +15,9 @@ from spikefold.boards.rtl import BoardSetup
 from spikefold.generation import Target
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
+from spikefold.network.folders import changing, check_empty, replace_files, undo_interrupted_change
 from spikefold.network.spk import serialize
-from spikefold.outputs import check_empty, check_writable, replace_files
+from spikefold.outputs import check_writable
 from spikefold.sweep.points import Job, Point, mark_front
 from spikefold.sweep.workers import Runner
 
@@ -46,6 +47,7 @@ class Sweep:
         if (count := networks * len(self.lanes) * len(self.banks) * len(self.seeds)) > MOST_POINTS:
             raise OptionError(f"that is {count:,} points, and a sweep takes up to {MOST_POINTS:,}.")
         check_writable(self.folder)
+        undo_interrupted_change(self.folder)
         results = self.folder / RESULTS
         ours = results.is_file() and results.read_bytes().startswith(f'{{\n "{_KEY}"'.encode())
         if not ours:
@@ -88,7 +90,8 @@ class Sweep:
         files = {name: serialize(network) for name, network in networks.items()}
         files[RESULTS] = f"{json.dumps(results, indent=1)}\n".encode()
         files[PAGE] = sweep_page(points, **about).encode(errors="replace")
-        replace_files(self.folder, files, remove=[])
+        with changing(self.folder):
+            replace_files(self.folder, files)
 
 
 def _file_name(network: Network) -> str:

@@ -1,13 +1,24 @@
 import json
+import os
+import shutil
+import sys
+import tempfile
+from functools import partial
 from importlib import resources
+from itertools import count
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import yaml
 
 import spikefold as sf
+from spikefold import generation
+from spikefold.network import folders
+from spikefold.network.spk import serialize
 from tests.networks import random_codes, random_network
+from tests.sim.cores import with_wrapper
 from tests.spikefold.user import contents
 
 SMALL, OTHER = random_network([6, 4, 2]), random_network([9, 5, 3], seed=1)
@@ -49,7 +60,7 @@ def test_networks_of_one_name_are_all_kept():
 
 
 def test_generating_again_keeps_all_that_the_user_wrote(caplog):
-    generate([SMALL, OTHER])
+    generate([OTHER, OTHER])
     Path("d/notes.txt").write_text("mine")
     OTHER.save("d/networks/retrained.spk")
     edited = Path("d/rtl/top.v").read_text() + "// mine\n"
@@ -61,6 +72,16 @@ def test_generating_again_keeps_all_that_the_user_wrote(caplog):
         *("notes.txt", "retrained.spk", kept.name),
         *("manifest.json", "network.spk", "core.v", "link.v", "top.v", "pins.pcf"),
     }
+
+
+def test_generating_again_loses_no_network(caplog):
+    third = random_network([6, 3, 2], seed=2)
+    generate([SMALL, OTHER, third])
+    generate(third, board="generic")  # It replaces the first, drops the second and moves itself.
+    kept = sorted(Path("d/networks").glob("*.kept"))
+    assert [serialize(sf.load(path)) for path in kept] == [serialize(OTHER), serialize(SMALL)]
+    assert all(path.name in caplog.text for path in kept)
+    assert [path.name for path in Path("d/networks").glob("*.spk")] == ["network.spk"]
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "rtl/core.v", "manifest.json"])
@@ -75,7 +96,7 @@ def test_somebody_elses_folder_is_refused(tmp_path, name):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("failing_move", [1, 6, 11])
+@pytest.mark.parametrize("failing_move", [0, 1, 6, 10])
 @pytest.mark.parametrize(
     ("fault", "seen"),
     [(OSError(28, "No space left"), sf.OutputError), (KeyboardInterrupt(), KeyboardInterrupt)],
@@ -95,6 +116,76 @@ def test_a_failure_half_way_leaves_the_earlier_design(
     with pytest.raises(seen):
         generate(OTHER, lanes=2)
     assert contents(tmp_path) == before
+
+
+def killed_at(moment, work):
+    """Run `work` in a process that dies, with no clean-up, at its nth change to the disk."""
+    if (child := os.fork()) == 0:
+        changes = count()
+
+        def die_in_time(event, arguments):
+            writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            changing = writing or event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
+            if changing and next(changes) == moment:
+                os._exit(9)
+
+        sys.addaudithook(die_in_time)
+        try:
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, 9)
+    return status == 9
+
+
+def visible_files():
+    return {
+        path: data for path, data in contents(Path("d")).items() if data and "/." not in str(path)
+    }
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_a_kill_at_any_moment_leaves_the_earlier_design_or_the_new_one(earlier):
+    Path("d").mkdir()
+    if earlier:
+        generate([SMALL, random_network([6, 3, 2])])
+        Path("d/rtl/top.v").write_text("// mine")
+    before = visible_files()
+    shutil.copytree("d", "start")
+
+    with mock.patch.object(generation, "_write", wraps=generation._write) as write:
+        generate(OTHER)
+    again = partial(generation._write, *write.call_args.args)  # All of generate that writes.
+    after = visible_files()
+    for moment in count():
+        shutil.rmtree("d")
+        shutil.copytree("start", "d")
+        if not killed_at(moment, again):
+            break
+        if earlier:
+            killed_at(moment // 4, lambda: sf.Design("d"))  # Its recovery is killed too.
+            sf.Design("d")
+            assert visible_files() in (before, after)
+        again()
+        assert visible_files() == after and not list(Path("d").glob(".*"))
+    assert moment > 30
+
+
+def test_a_file_that_the_user_writes_after_a_kill_stays_and_so_does_the_earlier_one(monkeypatch):
+    generate()
+    with monkeypatch.context() as patch:
+        move = folders._move
+        patch.setattr(
+            folders,
+            "_move",
+            lambda *paths: os._exit(9) if "rtl" in paths[0].parts else move(*paths),
+        )
+        assert killed_at(None, lambda: generate(OTHER, lanes=2))
+    Path("d/networks/network.spk").write_text("mine")
+    sf.Design("d")
+    assert {b"mine", serialize(SMALL)} <= set(visible_files().values())
 
 
 @pytest.mark.parametrize(
@@ -144,6 +235,45 @@ def test_a_newer_or_damaged_manifest(change, message):
     path.write_text(path.read_text()[:100])
     with pytest.raises(sf.FormatError, match="damaged"):
         sf.Design("d")
+
+
+@pytest.mark.parametrize("depth", [300, 900, 20_000])
+def test_deep_nesting_in_a_manifest_or_a_board_file_is_one_error(depth):
+    nested = "[" * depth + "]" * depth
+    board = resources.files("spikefold.boards").joinpath("ulx3s-25f.yaml").read_text()
+    for text in (nested, board.replace("uart_tx: L4", f"uart_tx: {nested}")):
+        Path("deep.yaml").write_text(text)
+        with pytest.raises(sf.FormatError, match=r"^deep\.yaml.{,200}$"):
+            generate(board="deep.yaml")
+    path = generate().folder / "manifest.json"
+    entries = json.loads(path.read_text())
+    changes = [{key: "NESTED"} for key in entries]
+    changes += [
+        {key: entries[key] | {next(iter(entries[key])): "NESTED"}} for key in ("board", "capacity")
+    ]
+    for change in changes:
+        path.write_text(json.dumps(entries | change).replace('"NESTED"', nested))
+        with pytest.raises(sf.FormatError, match=r"^.{,400}$"):
+            sf.Design("d").flash()
+
+
+def test_verify_leaves_nothing_in_the_design_whether_it_passes_or_fails(tmp_path, monkeypatch):
+    Path("temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    design, x = generate(), random_codes(SMALL, 3).astype(np.float32)
+    before = contents(design.folder)
+    design.verify(x)
+    assert contents(design.folder) == before and not contents(Path("temporary"))
+
+    core = design.folder / "rtl/core.v"
+    core.write_text(with_wrapper(core.read_text(), result_tdata="~core_result_tdata"))
+    before = contents(design.folder)
+    with pytest.raises(sf.VerificationError) as failure:
+        design.verify(x)
+    assert contents(design.folder) == before
+    (waveform,) = (tmp_path / "temporary").rglob("*.vcd")
+    assert str(waveform) in str(failure.value) and not waveform.parents[1].stat().st_mode & 0o77
+    assert not list(Path("temporary").rglob("*.json*"))
 
 
 def test_verify_covers_each_network_that_takes_the_data(caplog):

@@ -103,10 +103,10 @@ def test_it_says_which_samples_it_shows_and_follows_the_design(cli):
     assert "no real sample" in report().text
     cli("verify design --data data.npz --limit 2")
     cli("build design")
-    assert "Means over 2 samples" in report().text and "no real sample" not in report().text
+    assert "no real sample" in report().text
     cli("build design --data data.npz")
     cli("build design")
-    assert "Means over 100 samples" in report().text
+    assert "Means over 100 samples" in report().text and "no real sample" not in report().text
 
     replace(sf.load("net.spk"), report={}).save("design/networks/net.spk")
     cli("build design")
@@ -114,6 +114,14 @@ def test_it_says_which_samples_it_shows_and_follows_the_design(cli):
     Path("design/networks/net.spk").unlink()
     reply = cli("build design")
     assert reply.status == 0 and "has no report" in reply.err and "Report" not in reply.out
+
+
+@pytest.mark.parametrize("depth", [1, 900, 100_000])
+def test_a_damaged_record_of_the_build_counts_as_no_build(cli, depth):
+    record = Path("design/build/build.json")
+    nested = "[" * depth + "]" * depth
+    record.write_text(re.sub(r'"luts": \d+', f'"luts": {nested}', record.read_text()))
+    assert "Run `spikefold build` first" in cli("flash design").error
 
 
 def test_a_report_of_other_verilog_goes_with_its_bitstream(cli):
