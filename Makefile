@@ -11,11 +11,11 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 .PHONY: demo test lint bench
 
 demo: $(INSTALLED)
-	@sh scripts/get-tools.sh iverilog c++
+	@sh scripts/get-tools.sh iverilog libpython c++
 	$(BIN)/spikefold demo
 
 test: lint
-	@sh scripts/get-tools.sh iverilog c++ openFPGALoader verilator
+	@sh scripts/get-tools.sh iverilog libpython c++ openFPGALoader verilator
 	$(WITH_TOOLS) $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(INSTALLED)
@@ -25,7 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	@sh scripts/get-tools.sh iverilog c++ verilator
+	@sh scripts/get-tools.sh iverilog libpython c++ verilator
 	$(WITH_TOOLS) $(ONE_THREAD) $(BIN)/python -m bench $(ONLY)
 
 $(INSTALLED): pyproject.toml constraints.txt

@@ -96,6 +96,7 @@ def test_cocotbext_axi_drives_it_from_the_exported_files(design, tmp_path):
     run_verilog_bench([core], "acme_core", __name__, tmp_path, stem=stem, **given)
 
 
+@pytest.mark.needs("verilator")
 def test_verilator_finds_no_fault_and_every_module_has_the_prefix(design):
     sources = ["rtl/core.v", "rtl/link.v"]
     lint = ("verilator", "--lint-only", "--default-language", "1364-2005")
@@ -152,6 +153,12 @@ def test_fusesoc_uses_it_as_a_dependency(dense, tmp_path):
     simulate = ("--cores-root", ".", "run", "--target", "sim", "--flag", "Acme_2_link", "::top")
     first = (dense.folder / "networks/network.hex").read_text().split()[0]
     assert f"first beat {first}" in tool(*fusesoc, *simulate, cwd=tmp_path)
+
+
+@pytest.mark.needs("verilator")
+def test_fusesoc_lints_it(dense, tmp_path):
+    (tmp_path / "fusesoc.conf").write_text("[main]\ncache_root = cache\n")
+    fusesoc = ("fusesoc", "--config", "fusesoc.conf", "--cores-root", dense.folder)
     tool(*fusesoc, "run", "--target", "lint", "spikefold:ttfs:Acme_2", cwd=tmp_path)
 
 

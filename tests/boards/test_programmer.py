@@ -54,6 +54,7 @@ def test_a_success_is_not_mistaken_for_a_failure(tmp_path, monkeypatch):
     assert program_board(load_board("tang-nano-9k"), bitstream, persist=True)
 
 
+@pytest.mark.needs("openFPGALoader")
 def test_revision_3_of_the_ecpix5_goes_by_a_cable_that_the_real_loader_knows(tmp_path, monkeypatch):
     cables = subprocess.run(["openFPGALoader", "--list-cables"], capture_output=True, text=True)
     arguments = mock_loader(tmp_path, monkeypatch)
@@ -71,12 +72,14 @@ def test_a_missing_loader_or_name_says_the_way_out(tmp_path, monkeypatch):
         program_board(board.model_copy(update={"openfpgaloader": None}), tmp_path, persist=False)
 
 
+@pytest.mark.needs("openFPGALoader")
 def test_the_real_loader_knows_the_boards():
     listing = subprocess.run(["openFPGALoader", "--list-boards"], capture_output=True, text=True)
     assert {board.openfpgaloader for board in known_boards()} <= set(listing.stdout.split())
 
 
 @pytest.mark.parametrize("persist", [False, True])
+@pytest.mark.needs("openFPGALoader")
 def test_the_real_loader_takes_the_options(tmp_path, persist):
     """It looks the board up after it has parsed them, and before it opens any USB device."""
     board = load_board("ulx3s-25f").model_copy(update={"openfpgaloader": "no_such_board"})

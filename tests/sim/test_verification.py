@@ -198,6 +198,7 @@ def test_settings_for_other_benches_do_not_reach_it(tmp_path, monkeypatch):
     assert run(tmp_path, x=X[:1]).mismatches == 0
 
 
+@pytest.mark.needs("verilator")
 def test_verilator_agrees_with_icarus_and_locates_a_fault(tmp_path):
     folder = tmp_path / "with space"
     folder.mkdir()

@@ -61,6 +61,7 @@ def test_missing_verilog_is_named(design):
         open_virtual(design)
 
 
+@pytest.mark.needs("verilator")
 def test_verilator_gives_the_same_answers_and_cycles(design, tmp_path, capsys):
     x = samples(FIRST, 20)
     FIRST.save(tmp_path / "net.spk")
@@ -83,6 +84,7 @@ def test_verilator_gives_the_same_answers_and_cycles(design, tmp_path, capsys):
             np.testing.assert_array_equal(device.run(x), FIRST.run(x))
 
 
+@pytest.mark.needs("verilator")
 def test_a_simulator_that_cannot_be_used_is_refused(design, tmp_path, monkeypatch):
     with pytest.raises(OptionError, match="cxxrtl or verilator, not 'icarus'"):
         sf.connect(f"sim:{design}", simulator="icarus")

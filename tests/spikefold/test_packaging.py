@@ -57,7 +57,9 @@ def build_wheel(route, checkout):
     return next(wheels.glob("*.whl"))
 
 
-@pytest.mark.parametrize("route", ["folder", "git", "sdist"])
+@pytest.mark.parametrize(
+    "route", ["folder", pytest.param("git", marks=pytest.mark.needs("git")), "sdist"]
+)
 def test_a_wheel_holds_each_file_once_under_one_name(checkout, route):
     sources = [
         Path(folder, name).relative_to(checkout).as_posix()
