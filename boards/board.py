@@ -1,21 +1,28 @@
 """A board: the entries of its YAML file, and what follows from them."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
+from pydantic_core import InitErrorDetails
 
 from spikefold.boards.families import PARTS
-from spikefold.boards.part import OSCILLATOR, UART_RX, Part
+from spikefold.boards.links import HostLink, link_kind, link_names
+from spikefold.boards.part import OSCILLATOR, Part
+from spikefold.network.errors import OptionError
 from spikefold.program.chip import Chip, Resources
+from spikefold.program.manifest import DEFAULT_LINK
 
 
 def _package_pin(name: str) -> str:
@@ -44,12 +51,25 @@ class Led(_Entries):
     active: Literal["high", "low"]
 
 
-class Pins(_Entries):
-    """The UART's directions are the FPGA's: it receives on ``uart_rx``."""
+def _optional_keys(types: Mapping[str, Any]) -> Any:
+    """A base class with these keys. They are optional, since a board need not have every link."""
+    keys: dict[str, Any] = {key: (kind | None, None) for key, kind in types.items()}
+    return create_model("LinkKeys", __base__=_Entries, **keys)
+
+
+_LINKS = [link_kind(name) for name in link_names()]
+if TYPE_CHECKING:
+    _LinkPins = _Entries
+    _LinkSettings = _Entries
+else:
+    _LinkPins = _optional_keys({port: Pin for link in _LINKS for port in link.ports()})
+    _LinkSettings = _optional_keys({key.name: key.type for link in _LINKS for key in fields(link)})
+
+
+class Pins(_LinkPins):
+    """The pins that every design uses. Each link adds keys for its own."""
 
     oscillator: Pin
-    uart_rx: Pin
-    uart_tx: Pin
     heartbeat_led: Led | None = None
     error_led: Led | None = None
     held_high: tuple[Pin, ...] = ()
@@ -63,23 +83,24 @@ class Pins(_Entries):
     def ties(self) -> dict[str, str]:
         return {f"held_high_{index}": pin for index, pin in enumerate(self.held_high)}
 
-    @property
-    def by_port(self) -> dict[str, str]:
-        """The package pin of each of the top level's ports."""
-        fixed = {OSCILLATOR: self.oscillator, UART_RX: self.uart_rx, "uart_tx": self.uart_tx}
-        return fixed | {port: led.pin for port, led in self.leds.items()} | self.ties
+    def by_port(self, link: HostLink | type[HostLink]) -> dict[str, str]:
+        """The package pin of each port of a top level with this link."""
+        pins = {OSCILLATOR: self.oscillator} | {port: getattr(self, port) for port in link.ports()}
+        return pins | {port: led.pin for port, led in self.leds.items()} | self.ties
 
     @model_validator(mode="after")
     def _each_pin_once(self) -> Self:
-        users: dict[str, str] = {}
-        for port, pin in self.by_port.items():
-            if users.setdefault(pin, port) != port:
-                raise ValueError(f"{users[pin]} and {port} are both on pin {pin}")
+        """Two links may share a pin, since a design has only one of them."""
+        for link in _LINKS:
+            users: dict[str, str] = {}
+            for port, pin in self.by_port(link).items():
+                if pin and users.setdefault(pin, port) != port:
+                    raise ValueError(f"{users[pin]} and {port} are both on pin {pin}")
         return self
 
 
-class Board(_Entries):
-    """Each entry is checked against the ones above it."""
+class Board(_LinkSettings):
+    """Each entry is checked against the ones above it. Each link adds keys for its settings."""
 
     name: str
     part_name: str = Field(alias="chip")
@@ -87,10 +108,9 @@ class Board(_Entries):
     speed_grade: int | None = Field(default=None, validate_default=True)
     oscillator_mhz: float
     clock_mhz: float
-    """The core's clock, unless ``generate`` is given another; ``baud`` likewise."""
+    """The core's clock, unless ``generate`` is given another."""
     large_clock_mhz: float | None = None
-    """In its place for a design that :attr:`Resources.is_large`."""
-    baud: int = Field(gt=0, lt=2**32)
+    """The clock for a large design (see :attr:`Resources.is_large`), whose wires are long."""
     openfpgaloader: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     pins: Pins
 
@@ -104,6 +124,26 @@ class Board(_Entries):
 
     def default_clock_mhz(self, design: Resources) -> float:
         return self.large_clock_mhz if design.is_large and self.large_clock_mhz else self.clock_mhz
+
+    @property
+    def links(self) -> list[str]:
+        """The links whose pins the file gives."""
+        return [link.name for link in _LINKS if any(getattr(self.pins, p) for p in link.ports())]
+
+    def host_link(self, name: str | None = None, **settings: Any) -> HostLink:
+        """One of the board's links, with ``settings`` in place of the file's.
+
+        With no ``name`` it is the UART or, on a board without one, the first link that it has.
+        """
+        if name is None:
+            name = self.links[0] if self.links and DEFAULT_LINK not in self.links else DEFAULT_LINK
+        link = link_kind(name)
+        if name not in self.links:
+            raise OptionError(
+                f"the board {self.name} has no pins for the {name} link. In its file, give "
+                f"{', '.join(link.ports())} under `pins`."
+            )
+        return link.configured({key: getattr(self, key) for key in link.setting_names()}, settings)
 
     def entries(self) -> dict[str, Any]:
         """JSON values that ``model_validate`` turns back into this board."""
@@ -143,6 +183,30 @@ class Board(_Entries):
         if mhz is not None and (part := _part(info)) and "oscillator_mhz" in info.data:
             part.pll.solve(info.data["oscillator_mhz"], mhz)
         return mhz
+
+    @model_validator(mode="after")
+    def _whole_links(self) -> Self:
+        """A file that gives any of a link's keys must give them all, with usable values."""
+        problems: list[InitErrorDetails] = []
+        for link in _LINKS:
+            values: dict[tuple[str, ...], Any] = {
+                (key,): getattr(self, key) for key in link.setting_names()
+            }
+            values |= {("pins", port): getattr(self.pins, port) for port in link.ports()}
+            missing = [key for key, value in values.items() if value is None]
+            if not missing:
+                try:
+                    self.host_link(link.name)
+                except OptionError as error:
+                    cause, key = {"error": error}, next(iter(values))
+                    problems.append(
+                        {"type": "value_error", "loc": key, "input": None, "ctx": cause}
+                    )
+            elif len(missing) < len(values):
+                problems += ({"type": "missing", "loc": key, "input": None} for key in missing)
+        if problems:
+            raise ValidationError.from_exception_data(type(self).__name__, problems)
+        return self
 
 
 def _part(info: ValidationInfo) -> Part | None:

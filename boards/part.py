@@ -1,7 +1,7 @@
 """What the top level and the toolchain need to know about one FPGA."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from spikefold.program.chip import Family, Resources
 
 TOP = "spikefold_top"
 NETLIST = "netlist.json"
-OSCILLATOR, UART_RX = "oscillator", "uart_rx"
+OSCILLATOR = "oscillator"
 
 Command = tuple[str, ...]
 """A tool's name, and its arguments."""
@@ -43,8 +43,11 @@ class Part(ABC):
     resources: Resources
 
     @abstractmethod
-    def constraints(self, pins: Mapping[str, str], oscillator_mhz: float) -> str:
-        """The text of ``constraints_file``, given the package pin of each port."""
+    def constraints(
+        self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
+    ) -> str:
+        """The text of ``constraints_file``, given the package pin of each port, and the ports
+        that need a pull-up."""
 
     @abstractmethod
     def placement(self, package: str, speed_grade: int | None) -> Command:

@@ -1,18 +1,18 @@
-# amaranth: UnusedElaboratable=no
 """The files of a design's ``rtl/`` folder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from amaranth.lib import wiring
 
 from spikefold.boards.board import Board
+from spikefold.boards.links import HostLink
 from spikefold.boards.part import TOP
 from spikefold.boards.pll import Pll
 from spikefold.boards.top import Top
 from spikefold.hdl.cores import make_core
-from spikefold.hdl.link import Link, Uart
+from spikefold.hdl.link import Link
 from spikefold.hdl.verilog import VerilogModule, to_verilog
 from spikefold.network import Network
 from spikefold.program.capacity import Capacity
@@ -34,29 +34,38 @@ def linked_core(
 
 @dataclass(frozen=True, kw_only=True)
 class BoardSetup:
-    """A board, with a clock that its PLL can make and a baud rate that the UART can keep."""
+    """A board, with a clock that its PLL can make and a link whose rate that clock can keep."""
 
     prefix: ClassVar = PREFIX
 
     board: Board
     pll: Pll
-    baud: int
+    host_link: HostLink
     clock_chosen: bool
-    """By the user."""
+    """Whether the user set the clock."""
+
+    def __post_init__(self) -> None:
+        self.host_link.check_clock(self.clock_hz)
 
     @classmethod
-    def checked(cls, board: Board, *, clock: float | None, baud: int | None) -> Self:
+    def checked(
+        cls, board: Board, *, clock: float | None, link: str | None = None, **link_settings: Any
+    ) -> Self:
         mhz = board.clock_mhz if clock is None else clock
-        pll = board.part.pll.solve(board.oscillator_mhz, mhz)
-        baud = board.baud if baud is None else baud
-        Uart(clock_hz=pll.output_hz, baud=baud)
-        return cls(board=board, pll=pll, baud=baud, clock_chosen=clock is not None)
+        return cls(
+            board=board,
+            pll=board.part.pll.solve(board.oscillator_mhz, mhz),
+            host_link=board.host_link(link, **link_settings),
+            clock_chosen=clock is not None,
+        )
 
     def clocked_for(self, design: Resources) -> Self:
         """With the board's default clock for a design of this size, unless the user chose one."""
         if self.clock_chosen:
             return self
-        return self.checked(self.board, clock=self.board.default_clock_mhz(design), baud=self.baud)
+        board = self.board
+        pll = board.part.pll.solve(board.oscillator_mhz, board.default_clock_mhz(design))
+        return replace(self, pll=pll)
 
     @property
     def chip(self) -> Chip:
@@ -73,11 +82,15 @@ class BoardSetup:
         self, networks: Mapping[str, Network], capacity: Capacity, link: LinkCapacity
     ) -> dict[str, str]:
         """Three modules, each an instance in the next, and the pin constraints, by their paths."""
-        board = self.board
+        board, host_link = self.board, self.host_link
         core, linked = linked_core(capacity, link, self.clock_hz, self.prefix)
         held = VerilogModule(LINK, linked.signature)
-        top = Top(board=board, pll=self.pll, baud=self.baud, link=held)
-        constraints = board.part.constraints(board.pins.by_port, board.oscillator_mhz)
+        top = Top(board=board, pll=self.pll, host_link=host_link, link=held)
+        constraints = board.part.constraints(
+            board.pins.by_port(host_link),
+            board.oscillator_mhz,
+            host_link.ports(host_link.pulled_up),
+        )
         return {
             "rtl/core.v": to_verilog(core, CORE),
             "rtl/link.v": to_verilog(linked, LINK),

@@ -1,4 +1,4 @@
-"""The top level of a board: clock, reset, UART and LEDs round the link."""
+"""The top level of a board: the clock, the reset, the LEDs and the host link's pins."""
 
 import math
 
@@ -8,29 +8,29 @@ from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
 from spikefold.boards.board import Board
-from spikefold.boards.part import OSCILLATOR, UART_RX
+from spikefold.boards.links import HostLink
+from spikefold.boards.part import OSCILLATOR
 from spikefold.boards.pll import Pll
-from spikefold.hdl.link import Uart
 
 
 class Top(wiring.Component):
-    """A port for each of the board's pins. All logic runs on the PLL's clock.
+    """Joins ``link``, which serves the wire protocol, to the pins of ``host_link``. It has a port
+    for each pin that the design uses, and all its logic runs on the PLL's clock.
 
     Reset lasts until the PLL has stayed locked for the family's delay, and returns if it unlocks.
     The heartbeat LED blinks about once a second while it is locked, and the error LED lights for
     a second or so after a damaged byte or frame.
     """
 
-    def __init__(self, *, board: Board, pll: Pll, baud: int, link: wiring.Component) -> None:
-        self._board = board
-        self._pll = pll
-        self._uart = Uart(clock_hz=pll.output_hz, baud=baud)
-        self._link = link
+    def __init__(
+        self, *, board: Board, pll: Pll, host_link: HostLink, link: wiring.Component
+    ) -> None:
+        self._board, self._pll, self._link = board, pll, link
+        self._link_name = host_link.name
+        self._endpoint = host_link.gateware(board.part, pll.output_hz)
         super().__init__(
-            {
-                port: In(1) if port in (OSCILLATOR, UART_RX) else Out(1)
-                for port in board.pins.by_port
-            }
+            {OSCILLATOR: In(1), host_link.name: Out(self._endpoint.pins.signature)}
+            | dict.fromkeys([*board.pins.leds, *board.pins.ties], Out(1))
         )
 
     def elaborate(self, platform: None) -> Module:
@@ -54,16 +54,16 @@ class Top(wiring.Component):
             m.d.sync += [uptime.eq(0), reset.eq(1)]
         m.d.comb += sync.rst.eq(reset)
 
-        m.submodules.uart = uart = self._uart
+        m.submodules.endpoint = endpoint = self._endpoint
         m.submodules.link = link = self._link
-        wiring.connect(m, uart.rx, link.rx)
-        wiring.connect(m, link.tx, uart.tx)
-        m.d.comb += [uart.rx_pin.eq(self.uart_rx), self.uart_tx.eq(uart.tx_pin)]
+        wiring.connect(m, wiring.flipped(getattr(self, self._link_name)), endpoint.pins)
+        wiring.connect(m, endpoint.rx, link.rx)
+        wiring.connect(m, link.tx, endpoint.tx)
 
         # An error is a pulse, so it is held until the second heartbeat after it.
         heartbeat, was_beating, recent_errors = uptime[-1], Signal(), Signal(2)
         m.d.sync += was_beating.eq(heartbeat)
-        with m.If(link.error | uart.error):
+        with m.If(link.error | endpoint.error):
             m.d.sync += recent_errors.eq(0b11)
         with m.Elif(heartbeat & ~was_beating):
             m.d.sync += recent_errors.eq(recent_errors >> 1)

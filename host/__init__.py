@@ -2,7 +2,7 @@
 
 from spikefold.host.device import BatchError, Device
 from spikefold.host.discovery import Port, find_boards
-from spikefold.host.serial_port import open_serial
+from spikefold.host.links.uart import open_serial
 from spikefold.host.transport import Transport
 
 __all__ = ["BatchError", "Device", "Port", "Transport", "find_boards", "open_serial"]

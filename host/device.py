@@ -279,7 +279,7 @@ class Device:
 
     def _advice(self, error: ContactLost) -> str:
         return (
-            f"{self._transport.name} {error}. Check the cable and the baud rate, and that the "
+            f"{self._transport.name} {error}. Check the cable and the link's rate, and that the "
             "board is powered and holds a spikefold design (`spikefold flash`)."
         )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
-from spikefold.host.serial_port import BAUDS, COMMON_BAUD, SerialTransport, find_rate
+from spikefold.host.links.uart import BAUDS, COMMON_BAUD, SerialTransport, find_rate
 from spikefold.network.errors import LinkError
 from spikefold.program.identity import Identity
 

@@ -2,9 +2,6 @@
 
 from typing import Protocol
 
-BITS_A_BYTE = 10
-"""On a serial line, with the start and stop bits."""
-
 
 class Transport(Protocol):
     """A byte stream to a link. It may lose or damage bytes, but keeps their order.

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -17,6 +17,7 @@ from spikefold.program.link import LinkCapacity
 VERSION = 1
 FILE_NAME = "manifest.json"
 GENERIC = "generic"
+DEFAULT_LINK = "uart"
 PREFIX, PREFIX_PATTERN = "spikefold", re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 _KEY = "spikefold_design"  # It holds the version, and tells this manifest from other tools'.
@@ -31,7 +32,10 @@ class Manifest:
     link: LinkCapacity
     clock_hz: int
     """What the PLL really gives, to the nearest hertz."""
-    baud: int
+    host_link: str = DEFAULT_LINK
+    """The name of a module in ``boards/links``."""
+    link_settings: dict[str, Any]
+    """That link's own settings, such as ``baud``. In the file they stand among the other keys."""
     networks: tuple[str, ...]
     """The ``.spk`` files that the core was planned for, relative to the folder."""
     estimate: Resources
@@ -41,13 +45,13 @@ class Manifest:
     """The SHA-256 of each file as it was generated, to tell it from the user's own work."""
 
     def __post_init__(self) -> None:
-        numbers = [self.clock_hz, self.baud]
+        numbers = [self.clock_hz]
         for record in (self.capacity, self.link, self.estimate):
             numbers += asdict(record).values()
         if not all(isinstance(number, int) and 0 <= number < 2**32 for number in numbers):
             raise ValueError("a size is not an unsigned 32-bit integer")
-        if not (self.clock_hz and self.baud and self.networks):
-            raise ValueError("it needs a clock, a baud rate and a network")
+        if not (self.clock_hz and self.networks):
+            raise ValueError("it needs a clock and a network")
         if not PREFIX_PATTERN.fullmatch(self.prefix):
             raise ValueError("its prefix is not an identifier")
         for path in map(PurePosixPath, [*self.networks, *self.digests]):
@@ -60,7 +64,11 @@ class Manifest:
         return self.board == {"name": GENERIC}
 
     def to_json(self) -> str:
-        return json.dumps({_KEY: VERSION, "core": self.capacity.core} | asdict(self), indent=2)
+        entries = asdict(self)
+        settings = entries.pop("link_settings")
+        return json.dumps(
+            {_KEY: VERSION, "core": self.capacity.core} | entries | settings, indent=2
+        )
 
     @classmethod
     def read(cls, folder: str | PathLike[str]) -> Self:
@@ -92,12 +100,14 @@ class Manifest:
             )
         if (core := entries["core"]) not in CORES:
             raise FormatError(f"{path} describes the unknown core {core!r}. {_UPGRADE}")
+        known = {_KEY, "core", *(entry.name for entry in fields(cls))}
         return cls(
             board=dict(entries["board"]),
             capacity=CORES[core](**entries["capacity"]),
             link=LinkCapacity(**entries["link"]),
             clock_hz=entries["clock_hz"],
-            baud=entries["baud"],
+            host_link=entries.get("host_link", DEFAULT_LINK),
+            link_settings={key: value for key, value in entries.items() if key not in known},
             networks=tuple(entries["networks"]),
             estimate=Resources(**entries["estimate"]),
             prefix=entries.get("prefix", PREFIX),

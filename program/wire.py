@@ -19,6 +19,9 @@ LONGEST_RUN = 64
 RESTART = bytes([ESCAPE, END])
 """Resets the link and the core, whatever they are doing."""
 
+UART_BITS_A_BYTE = 10
+"""With the start and stop bits."""
+
 CRC_RESIDUE = zlib.crc32(bytes(CRC_BYTES))
 """The CRC of any message that ends in its own CRC."""
 

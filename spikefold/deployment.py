@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikefold.boards.generic import GENERIC, Export
+from spikefold.boards.export import GENERIC, Export
 from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import Data
 from spikefold.design import Design

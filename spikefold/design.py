@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from spikefold.boards.board import Board
-from spikefold.boards.generic import GENERIC
+from spikefold.boards.export import GENERIC
 from spikefold.boards.toolchain.bitstream import Build, BuildFolder, retire_bitstreams
 from spikefold.boards.toolchain.flow import simulated_netlist
 from spikefold.boards.toolchain.programmer import program_board

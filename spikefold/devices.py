@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from spikefold.host import Device, open_serial
+from spikefold.host import Device
+from spikefold.host.links import open_device
 from spikefold.network.errors import OptionError
 from spikefold.program.manifest import Manifest
 
@@ -13,7 +14,7 @@ VIRTUAL = "sim:"
 def connect(
     address: str | os.PathLike[str], baud: int | None = None, *, simulator: str | None = None
 ) -> Device:
-    """Open ``"sim:DIR"``, the virtual board of a design folder, or a serial port.
+    """Open ``"sim:DIR"``, the virtual board of a design folder, or a real board's port.
 
     With no ``baud``, the usual rates are tried on a port. A virtual board's ``simulator`` is
     ``"cxxrtl"``, or ``"verilator"`` for long runs.
@@ -22,7 +23,7 @@ def connect(
     if (folder := virtual_folder(address, baud)) is None:
         if simulator is not None:
             raise OptionError(f"a simulator is for a {VIRTUAL}DIR device, and {address} is a port.")
-        return open_serial(address, baud)
+        return open_device(address, baud)
     from spikefold.sim.virtual import open_virtual  # A host with a real board needs no tools.
 
     return open_virtual(folder, simulator)
@@ -38,9 +39,8 @@ def virtual_folder(address: str, baud: int | None) -> Path | None:
         return None
     # A shell leaves ~ alone after the prefix.
     folder = Path(address.removeprefix(VIRTUAL)).expanduser()
-    designed = Manifest.read(folder).baud
+    designed = Manifest.read(folder).link_settings.get("baud")
     if baud not in (None, designed):
-        raise OptionError(
-            f"{folder} is made for {designed:,} baud, not {baud:,}. Leave baud unset."
-        )
+        made_for = f"{designed:,} baud" if isinstance(designed, int) else "another link"
+        raise OptionError(f"{folder} is made for {made_for}, not {baud:,} baud. Leave baud unset.")
     return folder

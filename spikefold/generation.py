@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from spikefold.boards.catalog import known_boards, load_board
-from spikefold.boards.generic import GENERIC, Export
+from spikefold.boards.export import GENERIC, Export
 from spikefold.boards.rtl import BoardSetup
 from spikefold.design import Design
 from spikefold.network import Network, load
@@ -35,14 +35,17 @@ def generate(
     lanes: int | None = None,
     banks: int | None = None,
     clock: float | None = None,
+    link: str | None = None,
     baud: int | None = None,
     prefix: str | None = None,
     learning: bool = False,
+    **link_settings: Any,
 ) -> Design:
     """Write a design that runs each of the networks, which may be given as ``.spk`` paths.
 
     ``board`` is a known board's name or a YAML file's path, and sets the defaults for ``clock``
-    (in MHz) and ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes`` and
+    (in MHz), for the ``link`` to the host, and for that link's settings, such as the UART's
+    ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes`` and
     ``banks`` override the planner. ``out`` must be new, empty or an earlier design.
 
     The board ``"generic"`` exports the core as IP, with ``prefix`` on the name of every module.
@@ -55,9 +58,11 @@ def generate(
         lanes=lanes,
         banks=banks,
         clock=clock,
+        link=link,
         baud=baud,
         prefix=prefix,
         learning=learning,
+        **link_settings,
     )
     return target.generate(networks)
 
@@ -83,15 +88,15 @@ class Target:
         lanes: int | None = None,
         banks: int | None = None,
         clock: float | None = None,
-        baud: int | None = None,
         prefix: str | None = None,
         learning: bool = False,
+        **link_options: Any,
     ) -> Self:
         setup: BoardSetup | Export
         if isinstance(board, str) and board.lower() == GENERIC:
-            setup = Export.checked(prefix=prefix, clock=clock, baud=baud)
+            setup = Export.checked(prefix=prefix, clock=clock, **link_options)
         elif prefix is None:
-            setup = BoardSetup.checked(load_board(board), clock=clock, baud=baud)
+            setup = BoardSetup.checked(load_board(board), clock=clock, **link_options)
         else:
             raise OptionError(f"a prefix is only for the board {GENERIC}. Leave it out.")
         if goal not in GOALS:
@@ -116,7 +121,8 @@ class Target:
             capacity=chosen.capacity,
             link=chosen.link,
             clock_hz=setup.clock_hz,
-            baud=setup.baud,
+            host_link=setup.host_link.name,
+            link_settings=setup.host_link.settings,
             networks=tuple(networks),
             estimate=chosen.resources,
             prefix=setup.prefix,

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from spikefold.data import Data, accuracy, count_classes
 from spikefold.devices import connect, virtual_folder
 from spikefold.host import Device, Transport
-from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network import INPUT, Network
 from spikefold.network.encoding import Floats
 from spikefold.program.manifest import Manifest
@@ -47,8 +46,8 @@ def on_device(
     *,
     simulator: str | None = None,
 ) -> Inference:
-    """``link_us`` is the time that a sample takes on the line: by the clock on a serial port,
-    and from the bytes and the design's baud rate on a virtual board."""
+    """``link_us`` is the time that a sample takes on the line: by the clock on a real board,
+    and from the bytes and the rate of the design's link on a virtual board."""
     for _ in network.chunks(data.x):  # Refuses bad data before a board is compiled or loaded.
         pass
     if folder := virtual_folder(address, baud):
@@ -84,17 +83,20 @@ def accuracy_of(network: Network, outputs: Floats, y: NDArray[Any] | None) -> fl
 def _run_virtual(
     network: Network, x: NDArray[Any], folder: Path, simulator: str | None
 ) -> tuple[Device, Floats, float]:
-    from spikefold.sim.virtual import VirtualBoard  # A host with a real board needs no tools.
+    # A host with a real board needs neither of these.
+    from spikefold.boards.links import link_of
+    from spikefold.sim.virtual import VirtualBoard
 
     manifest = Manifest.read(folder)
     manifest.capacity.check(network)
+    bytes_a_second = link_of(manifest).bytes_a_second
     line = _CountingTransport(VirtualBoard(folder, simulator))
     with Device(line) as device:
         _load(device, network, x)
         line.sent = line.received = 0
         outputs = device.run(x)
     # The two directions run at once, so the busier one sets the pace.
-    return device, outputs, max(line.sent, line.received) * BITS_A_BYTE / manifest.baud
+    return device, outputs, max(line.sent, line.received) / bytes_a_second
 
 
 def _load(device: Device, network: Network, x: NDArray[Any]) -> None:

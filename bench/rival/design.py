@@ -24,7 +24,7 @@ def rival_design(
     capacity: MacCapacity, networks: Mapping[str, Network], board: str, folder: Path
 ) -> Iterator[Design]:
     """The product knows this core only within the block."""
-    setup = rtl.BoardSetup.checked(load_board(board), clock=None, baud=None)
+    setup = rtl.BoardSetup.checked(load_board(board), clock=None)
     link = LinkCapacity.serving(capacity, list(networks.values()), setup.chip.family)
     files = {f"networks/{name}.spk": serialize(network) for name, network in networks.items()}
     manifest = Manifest(
@@ -32,7 +32,7 @@ def rival_design(
         capacity=capacity,
         link=link,
         clock_hz=setup.clock_hz,
-        baud=setup.baud,
+        link_settings=setup.host_link.settings,
         networks=tuple(files),
         estimate=Resources(),
     )

@@ -1,7 +1,7 @@
 """Gowin LittleBee: its PLL, its constraints and its flow."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from amaranth import Const, Instance, Value
 
-from spikefold.boards.part import TOP, UART_RX, Command, Part
+from spikefold.boards.part import TOP, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.program.chip import GOWIN, Resources
 
@@ -89,10 +89,12 @@ class Gowin(Part):
     packing = ("gowin_pack", "--device", _DIE, "--output", bitstream_file, "routed.json")
     loads_flash_only = False
 
-    def constraints(self, pins: Mapping[str, str], oscillator_mhz: float) -> str:
+    def constraints(
+        self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
+    ) -> str:
         lines = []
         for port, pin in pins.items():
-            pull = "UP" if port == UART_RX else "NONE"
+            pull = "UP" if port in pulled_up else "NONE"
             lines.append(f'IO_LOC "{port}" {pin};')
             lines.append(f'IO_PORT "{port}" IO_TYPE=LVCMOS33 PULL_MODE={pull};')
         return "\n".join(lines) + "\n"

@@ -1,7 +1,7 @@
 """Lattice iCE40 UltraPlus: its PLL, its constraints and its flow."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from amaranth import Const, Instance, Value
 
-from spikefold.boards.part import OSCILLATOR, UART_RX, Command, Part
+from spikefold.boards.part import OSCILLATOR, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.program.chip import ICE40, Resources
 
@@ -89,10 +89,12 @@ class Ice40(Part):
     loads_flash_only = True
     cell_models = "ice40/cells_sim.v"
 
-    def constraints(self, pins: Mapping[str, str], oscillator_mhz: float) -> str:
+    def constraints(
+        self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
+    ) -> str:
         lines = [f"set_frequency {OSCILLATOR} {oscillator_mhz}"]
         for port, pin in pins.items():
-            pull = "-pullup yes " if port == UART_RX else ""
+            pull = "-pullup yes " if port in pulled_up else ""
             lines.append(f"set_io {pull}{port} {pin}")
         return "\n".join(lines) + "\n"
 

@@ -14,6 +14,15 @@ _LEAST_BAUD = 9600
 _RATE_ERROR = 0.005
 
 
+def check_rate(*, clock_hz: int, baud: int) -> None:
+    fastest = clock_hz // _LEAST_CYCLES_PER_BIT
+    if not _LEAST_BAUD <= baud <= fastest:
+        raise OptionError(
+            f"a clock of {clock_hz / 1e6:g} MHz carries {_LEAST_BAUD:,} to {fastest:,} baud, "
+            f"not {baud:,}. Choose a rate in that range, or another clock."
+        )
+
+
 def _divider(ratio: float) -> tuple[int, int]:
     """The narrowest phase accumulator that overflows at this share of cycles: (bits, step)."""
     return next(
@@ -24,24 +33,18 @@ def _divider(ratio: float) -> tuple[int, int]:
 
 
 class Uart(wiring.Component):
-    """Bytes from ``rx_pin`` come out of ``rx``, and bytes into ``tx`` go out on ``tx_pin``.
+    """Bytes from ``pins.rx`` come out of ``rx``, and bytes into ``tx`` go out on ``pins.tx``.
 
     A received byte is offered until the next one starts, which can be half a bit later. ``error``
     pulses if it was not taken by then, or if a stop bit is missing.
     """
 
     def __init__(self, *, clock_hz: int, baud: int) -> None:
-        fastest = clock_hz // _LEAST_CYCLES_PER_BIT
-        if not _LEAST_BAUD <= baud <= fastest:
-            raise OptionError(
-                f"a clock of {clock_hz / 1e6:g} MHz carries {_LEAST_BAUD:,} to {fastest:,} baud, "
-                f"not {baud:,}. Choose a rate in that range, or another clock."
-            )
+        check_rate(clock_hz=clock_hz, baud=baud)
         self._bits, self._step = _divider(baud / clock_hz)
         super().__init__(
             {
-                "rx_pin": In(1, init=1),
-                "tx_pin": Out(1, init=1),
+                "pins": Out(wiring.Signature({"rx": In(1, init=1), "tx": Out(1, init=1)})),
                 "rx": Out(stream.Signature(8)),
                 "tx": In(stream.Signature(8)),
                 "error": Out(1),
@@ -56,7 +59,7 @@ class Uart(wiring.Component):
 
     def _receive(self, m: Module) -> None:
         line, was_high = Signal(), Signal()
-        m.submodules.synchronizer = FFSynchronizer(self.rx_pin, line, init=1)
+        m.submodules.synchronizer = FFSynchronizer(self.pins.rx, line, init=1)
         phase = Signal(self._bits + 1, reset_less=True)
         middle = phase[-1]
         busy, first = Signal(), Signal(reset_less=True)
@@ -90,6 +93,6 @@ class Uart(wiring.Component):
             m.d.sync += [shifter.eq(Cat(self.tx.payload, 1)), started.eq(0)]
             m.d.sync += idle.eq(~self.tx.valid)
         with m.Elif(phase[-1]):
-            m.d.sync += [self.tx_pin.eq(started & shifter[0]), started.eq(1)]
+            m.d.sync += [self.pins.tx.eq(started & shifter[0]), started.eq(1)]
             with m.If(started):
                 m.d.sync += [shifter.eq(shifter[1:]), idle.eq(shifter[1:] == 0)]

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.host.transport import BITS_A_BYTE
-from spikefold.network.errors import LinkError
+from spikefold.boards.links import link_of
+from spikefold.boards.links.uart import UartLink
+from spikefold.network.errors import LinkError, OptionError
 from spikefold.program.manifest import Manifest
-from spikefold.program.wire import END
+from spikefold.program.wire import END, UART_BITS_A_BYTE
 from spikefold.sim.virtual.compiler import compile_board, compile_pins, load_library
 
 Levels = NDArray[np.uint8]
@@ -29,10 +30,12 @@ class PinBoard:
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         manifest = Manifest.read(folder)
+        if not isinstance(uart := link_of(manifest), UartLink):
+            raise OptionError(f"{folder} has no UART. Use it as sim:{folder}.")
         self.name = f"the pins of {folder}"
         self.cycles = 0
         self.clock_hz = manifest.clock_hz
-        self.bit_cycles = manifest.clock_hz / manifest.baud
+        self.bit_cycles = manifest.clock_hz / uart.baud
         self.idle = False
         """Whether nothing will happen until the host writes."""
 
@@ -45,9 +48,9 @@ class PinBoard:
         tops.pins_run.restype = ctypes.c_uint64
 
         # The bit that is on the line in each cycle of a step, and the middle of each in a byte.
-        cycles = math.ceil(_BYTES_A_STEP * BITS_A_BYTE * self.bit_cycles)
+        cycles = math.ceil(_BYTES_A_STEP * UART_BITS_A_BYTE * self.bit_cycles)
         self._bit_at = (np.arange(cycles) / self.bit_cycles).astype(np.intp)
-        self._middles = ((np.arange(BITS_A_BYTE) + 0.5) * self.bit_cycles).astype(np.intp)
+        self._middles = ((np.arange(UART_BITS_A_BYTE) + 0.5) * self.bit_cycles).astype(np.intp)
         self._input = bytearray()
         self._heard: Levels = np.ones(1, np.uint8)
         self._power_on()
@@ -75,7 +78,7 @@ class PinBoard:
         self.idle = False
 
     def deadline(self, size: int, seconds: float) -> float:
-        line = (self.queued + size + _SLACK_BYTES) * BITS_A_BYTE * self.bit_cycles
+        line = (self.queued + size + _SLACK_BYTES) * UART_BITS_A_BYTE * self.bit_cycles
         return self.cycles + line + seconds * self.clock_hz
 
     def read(self, deadline: float) -> bytes:
@@ -92,7 +95,7 @@ class PinBoard:
         """Run for the time of a few bytes, and return those that the board sent."""
         sending = np.frombuffer(self._input[:_BYTES_A_STEP], np.uint8)
         del self._input[:_BYTES_A_STEP]
-        bits = np.ones((_BYTES_A_STEP, BITS_A_BYTE), np.uint8)
+        bits = np.ones((_BYTES_A_STEP, UART_BITS_A_BYTE), np.uint8)
         bits[: len(sending), 0] = 0
         bits[: len(sending), 1:-1] = np.unpackbits(sending[:, None], axis=1, bitorder="little")
         return self._receive(self.drive(bits.ravel()[self._bit_at]))

@@ -25,6 +25,8 @@ def generate(
     as_json: options.AsJson = False,
 ) -> None:
     """Plan a core for these networks, and write its Verilog."""
+    from spikefold.boards.links import link_of
+
     with progress():
         design = spikefold.generate(nets, **asdict(chosen), prefix=prefix)
     manifest = design.manifest
@@ -36,7 +38,8 @@ def generate(
         "core": manifest.capacity.core,
         "capacity": asdict(manifest.capacity),
         "clock_mhz": mhz,
-        "baud": manifest.baud,
+        "link": manifest.host_link,
+        **link_of(manifest).settings,
         **asdict(manifest.estimate),
         "latency_cycles": {name: round(estimate) for name, estimate in cycles.items()},
     }

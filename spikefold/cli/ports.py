@@ -1,6 +1,5 @@
 """The commands that find boards on serial ports, and put a virtual one on a port."""
 
-import os
 import sys
 from contextlib import closing, suppress
 from dataclasses import asdict
@@ -37,20 +36,16 @@ def devices(
 
 def serve(folder: options.Folder, as_json: options.AsJson = False) -> None:
     """Offer the virtual board on a pseudo-terminal, until Ctrl-C."""
-    from spikefold.network.errors import ToolError
-
-    if not hasattr(os, "openpty"):
-        raise ToolError("this system has no pseudo-terminals. Use --device sim:DIR, or WSL.")
-
+    from spikefold.boards.links import link_of
     from spikefold.program.manifest import Manifest
-    from spikefold.sim.virtual import PinBoard
-    from spikefold.sim.virtual.serving import Server
+    from spikefold.sim.virtual.servers import open_server
 
     with progress():
-        baud, board = Manifest.read(folder).baud, PinBoard(folder)
-    with closing(Server(board)) as server, suppress(KeyboardInterrupt):
+        server = open_server(folder)
+        link = link_of(Manifest.read(folder))
+    with closing(server), suppress(KeyboardInterrupt):
         line = f"The virtual board of {folder} is on {server.port}, until Ctrl-C"
-        show({"port": server.port, "baud": baud}, line, as_json=as_json)
+        show({"port": server.port, **link.settings}, line, as_json=as_json)
         sys.stdout.flush()
         server.serve()
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from spikefold.boards.links import link_of
 from spikefold.boards.toolchain.bitstream import Build
-from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network import INPUT, Network
 from spikefold.network.errors import DataError
 from spikefold.network.node import Integers
@@ -38,6 +38,7 @@ def build_page(design: "Design", build: Build, x: NDArray[Any] | None) -> str:
         "build.html",
         board=board,
         manifest=manifest,
+        host_link=str(link_of(manifest)),
         shape=asdict(manifest.capacity),
         build=build,
         digest=hashlib.sha256(build.bitstream.read_bytes()).hexdigest(),
@@ -75,7 +76,7 @@ def _section(network: Network, manifest: Manifest, x: NDArray[Any] | None) -> di
 def _link_times(network: Network, manifest: Manifest, codes: Integers) -> dict[str, float]:
     """From the frames that a host would send, with the line kept full."""
     capacity, link = manifest.capacity, manifest.link
-    byte_seconds = BITS_A_BYTE / manifest.baud
+    byte_seconds = 1 / link_of(manifest).bytes_a_second
 
     def sent(operation: wire.Operation, requests: Iterable[list[bytes]]) -> int:
         fields = {"sequence": 1, "tag": wire.TAGS[-1], "port_bytes": link.port_bytes}

@@ -81,7 +81,8 @@ class Sweep:
         setup = self.target.setup
         about = {
             "board": setup.chip.name,
-            "baud": setup.baud,
+            "link": setup.host_link.name,
+            **setup.host_link.settings,
             "goal": self.target.goal,
             "timed_samples": timed,
             "scored_on": _scored_on(next(iter(networks.values()))),
@@ -89,7 +90,8 @@ class Sweep:
         results = {_KEY: 1, **about, "points": list(map(asdict, points))}
         files = {name: serialize(network) for name, network in networks.items()}
         files[RESULTS] = f"{json.dumps(results, indent=1)}\n".encode()
-        files[PAGE] = sweep_page(points, **about).encode(errors="replace")
+        page = sweep_page(points, **about, link_settings=setup.host_link.settings)
+        files[PAGE] = page.encode(errors="replace")
         with changing(self.folder):
             replace_files(self.folder, files)
 

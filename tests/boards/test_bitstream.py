@@ -40,7 +40,7 @@ def counter(tmp_path):
     """Writes a counter at 48 MHz, and returns the folder that builds it."""
     board, rtl = load_board("icebreaker"), tmp_path / "rtl"
     rtl.mkdir()
-    (rtl / "pins.pcf").write_text(board.part.constraints(board.pins.by_port, 12))
+    (rtl / "pins.pcf").write_text(board.part.constraints(board.pins.by_port(board.host_link()), 12))
 
     def write(bits=8, divq=4):
         (rtl / "top.v").write_text(COUNTER.format(bits=bits, divq=divq))
@@ -81,7 +81,7 @@ def test_an_ecp5_design_on_the_plls_second_output(tmp_path):
 
 
 def test_a_gowin_design_from_a_users_own_file(tmp_path):
-    text = resources.files("spikefold.boards").joinpath("tang-nano-9k.yaml").read_text()
+    text = resources.files("spikefold.boards.catalog").joinpath("tang-nano-9k.yaml").read_text()
     (tmp_path / "mine.yaml").write_text(text.replace("uart_tx: 17", "uart_tx: 25"))
     network = random_network([12, 8, 3])
     design = spikefold.generate(

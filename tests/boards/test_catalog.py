@@ -15,7 +15,7 @@ PLATFORMS = {
     "ulx3s-45f": ulx3s.ULX3S_45F_Platform,
     "ulx3s-85f": ulx3s.ULX3S_85F_Platform,
 }
-ULX3S = resources.files("spikefold.boards").joinpath("ulx3s-25f.yaml").read_text()
+ULX3S = resources.files("spikefold.boards.catalog").joinpath("ulx3s-25f.yaml").read_text()
 
 
 def subsignals(resource):
@@ -75,6 +75,9 @@ def test_a_users_file_reads_the_same_however_it_is_saved(tmp_path, content):
         ("oscillator_mhz: 25", "oscillator_mhz: 25000000", "line 5: oscillator_mhz: .*10 to 400"),
         ("oscillator_mhz: 25", "oscillator_mhz: 25 MHz", "line 5: oscillator_mhz: .*number"),
         ("clock_mhz:", "clock_mhz: 101 #", "line 6: clock_mhz: .*100 or 101.786"),
+        ("baud: 3000000", "baud: 0", "line 8: baud: the baud rate must be from 1"),
+        ("baud: 3000000", "baud: fast", "line 8: baud: .*integer"),
+        ("baud: 3000000\n", "", "baud: this key is missing"),
         ("baud:", "bauds:", "line 8: bauds: there is no such key"),
         ("baud: 3000000", "baud: 9600\nbaud: 115200", "line 9: baud: this key is given twice"),
         ("  uart_tx: L4\n", "", "line 10: pins.uart_tx: this key is missing"),

@@ -62,7 +62,7 @@ async def serves_a_host(dut):
     assert get_sim_time("us") - locked_at >= board.part.reset_us
     assert all(read(getattr(dut, port)) for port in board.pins.ties)
 
-    line = UartTransport(dut, manifest.baud)
+    line = UartTransport(dut, manifest.link_settings["baud"])
 
     def host():
         with Device(line) as device:

@@ -29,7 +29,7 @@ def write_design(folder, capacity, link):
         capacity=capacity,
         link=link,
         clock_hz=CLOCK_HZ,
-        baud=3_000_000,
+        link_settings={"baud": 3_000_000},
         networks=("networks/net.spk",),
         estimate=Resources(),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spikefold.host import Device
-from spikefold.host.transport import BITS_A_BYTE
+from spikefold.program.wire import UART_BITS_A_BYTE
 from spikefold.sim.virtual import PinBoard
 
 
@@ -46,7 +46,7 @@ def measure_line(folder, network, x, round_trip):
         np.testing.assert_array_equal(device.run(x), network.run(x))
     cycles = line.cycles - start
     return LineRate(
-        use=line.sent * BITS_A_BYTE * line.bit_cycles / cycles,
+        use=line.sent * UART_BITS_A_BYTE * line.bit_cycles / cycles,
         bytes_a_sample=line.sent / len(x),
         samples_a_second=len(x) * line.clock_hz / cycles,
     )

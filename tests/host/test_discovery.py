@@ -12,7 +12,8 @@ from numpy.testing import assert_array_equal
 from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
-from spikefold.host import find_boards, open_serial, serial_port
+from spikefold.host import find_boards, open_serial
+from spikefold.host.links import uart
 from spikefold.program.manifest import Manifest
 from spikefold.sim.virtual import VirtualBoard
 from tests.host.designs import FIRST, samples
@@ -96,7 +97,7 @@ def test_a_board_in_use_is_not_reset(design, caplog):
 
 
 def test_ports_with_no_board_are_each_explained(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(serial_port, "_SLACK_SECONDS", 0.01)
+    monkeypatch.setattr(uart, "_SLACK_SECONDS", 0.01)
     assert shell(capsys)("devices").out == "No usable board was found.\n"
     with terminal() as port:
         (tmp_path / "alias").symlink_to(port)

@@ -8,7 +8,8 @@ import pytest
 import serial
 from numpy.testing import assert_array_equal
 
-from spikefold.host import BatchError, open_serial, serial_port
+from spikefold.host import BatchError, open_serial
+from spikefold.host.links import uart
 from spikefold.network.errors import LinkError, OptionError
 from spikefold.sim.virtual import VirtualBoard
 from tests.host.designs import FIRST, samples
@@ -48,7 +49,7 @@ def test_a_port_that_vanishes_is_one_clear_error(design):
 
 @pytest.mark.parametrize("baud", [None, 115_200])
 def test_a_silent_port_is_one_clear_error_and_is_left_closed(baud, monkeypatch):
-    monkeypatch.setattr(serial_port, "_SLACK_SECONDS", 0.01)
+    monkeypatch.setattr(uart, "_SLACK_SECONDS", 0.01)
     with terminal() as port:
         with pytest.raises(LinkError, match=f"{port} does not answer.*spikefold flash"):
             open_serial(port, baud)

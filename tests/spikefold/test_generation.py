@@ -34,7 +34,7 @@ def generate(networks=SMALL, out="d", **options):
 
 
 def test_a_design_is_repeatable_and_needs_nothing_outside_its_folder():
-    board = resources.files("spikefold.boards").joinpath("ulx3s-25f.yaml").read_text()
+    board = resources.files("spikefold.boards.catalog").joinpath("ulx3s-25f.yaml").read_text()
     Path("mine.yaml").write_text(board.replace("uart_tx: L4", "uart_tx: B11"))
     options = {"board": "mine.yaml", "lanes": 2, "banks": 2, "clock": 75, "baud": 115200}
     first, second = (generate(out=out, **options).folder for out in ("a", "deep/b"))
@@ -45,7 +45,8 @@ def test_a_design_is_repeatable_and_needs_nothing_outside_its_folder():
     design = sf.Design(first.rename("moved"))
     manifest = design.manifest
     assert (manifest.capacity.lanes, manifest.capacity.banks) == (2, 2)
-    assert (design.board.name, manifest.clock_hz, manifest.baud) == ("mine", 75_000_000, 115200)
+    assert (design.board.name, manifest.clock_hz) == ("mine", 75_000_000)
+    assert (manifest.host_link, manifest.link_settings) == ("uart", {"baud": 115200})
     assert '"uart_tx" SITE "B11"' in Path("moved/rtl/pins.lpf").read_text()
     x = random_codes(SMALL, 5).astype(np.float32)
     np.testing.assert_array_equal(design.networks["network"].run(x), SMALL.run(x))
@@ -291,7 +292,7 @@ def test_verify_covers_each_network_that_takes_the_data(caplog):
 
 
 def test_a_design_that_spans_the_chip_gets_the_boards_lower_clock():
-    board = resources.files("spikefold.boards").joinpath("ulx3s-85f.yaml").read_text()
+    board = resources.files("spikefold.boards.catalog").joinpath("ulx3s-85f.yaml").read_text()
     clocks = {"clock_mhz": 100, "large_clock_mhz": 80}
     Path("mine.yaml").write_text(yaml.safe_dump(yaml.safe_load(board) | clocks))
 

@@ -69,7 +69,7 @@ def test_a_wheel_holds_each_file_once_under_one_name(checkout, route):
     with zipfile.ZipFile(build_wheel(route, checkout)) as wheel:
         packed = [name for name in wheel.namelist() if ".dist-info/" not in name]
     assert sorted(packed) == sorted(sources)
-    assert "spikefold/boards/icebreaker.yaml" in packed
+    assert "spikefold/boards/catalog/icebreaker.yaml" in packed
 
 
 def test_an_installed_wheel_works_outside_the_checkout(checkout, tmp_path):

@@ -1,7 +1,7 @@
 """Lattice ECP5: its PLL, its constraints and its flow."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar, Self
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from amaranth import Instance, Signal, Value
 
 from spikefold.boards.families.ecp5.registers import absorb_registers
-from spikefold.boards.part import OSCILLATOR, TOP, UART_RX, Command, Part
+from spikefold.boards.part import OSCILLATOR, TOP, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.program.chip import ECP5, Resources
 
@@ -110,10 +110,12 @@ class Ecp5(Part):
     packing = ("ecppack", "--compress", "routed.config", bitstream_file)
     loads_flash_only = False
 
-    def constraints(self, pins: Mapping[str, str], oscillator_mhz: float) -> str:
+    def constraints(
+        self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
+    ) -> str:
         lines = [f'FREQUENCY PORT "{OSCILLATOR}" {oscillator_mhz} MHZ;']
         for port, pin in pins.items():
-            pull = " PULLMODE=UP" if port == UART_RX else ""
+            pull = " PULLMODE=UP" if port in pulled_up else ""
             lines.append(f'LOCATE COMP "{port}" SITE "{pin}";')
             lines.append(f'IOBUF PORT "{port}" IO_TYPE=LVCMOS33{pull};')
         return "\n".join(lines) + "\n"

@@ -27,7 +27,7 @@ class Front(wiring.Component):
         m.submodules.uart = uart = Uart(clock_hz=8 * BAUD, baud=BAUD)
         m.submodules.receiver = receiver = Receiver()
         wiring.connect(m, uart.rx, receiver.rx)
-        m.d.comb += uart.rx_pin.eq(self.pin)
+        m.d.comb += uart.pins.rx.eq(self.pin)
         for name in ("byte", "valid", "intact"):
             m.d.comb += getattr(self, name).eq(getattr(receiver, name))
         return m

@@ -20,7 +20,7 @@ DATA = bytes([0x00, 0xFF, 0x55, 0x80, 0x01, *random.Random(0).randbytes(15)])
 async def listen(dut, ready=1):
     """Start with an idle line. The two lists fill with received bytes and with errors."""
     await start(dut)
-    dut.rx_pin.value, dut.rx_ready.value = 1, 1
+    dut.pins_rx.value, dut.rx_ready.value = 1, 1
     await bit_times(12)
     await RisingEdge(dut.clk)
     dut.rx_ready.value = ready
@@ -43,7 +43,7 @@ def bit_times(count):
 
 
 async def send(dut, data, rate=1.0):
-    source = UartSource(dut.rx_pin, baud=parameters()["baud"] * rate)
+    source = UartSource(dut.pins_rx, baud=parameters()["baud"] * rate)
     await source.write(data)
     await source.wait()
     await bit_times(2)
@@ -61,7 +61,7 @@ async def receives_back_to_back_from_a_sender_whose_clock_is_off(dut, rate):
 async def transmits_with_no_gaps(dut):
     await listen(dut)
     baud = parameters()["baud"]
-    sink, began = UartSink(dut.tx_pin, baud=baud), get_sim_time("ns")
+    sink, began = UartSink(dut.pins_tx, baud=baud), get_sim_time("ns")
     for byte in DATA:
         dut.tx_payload.value, dut.tx_valid.value = byte, 1
         await RisingEdge(dut.clk)
@@ -78,9 +78,9 @@ async def transmits_with_no_gaps(dut):
 async def ignores_a_glitch_and_reports_a_break_once(dut):
     received, errors = await listen(dut)
     for low_bits, expected in ((0.25, 0), (35, 1)):
-        dut.rx_pin.value = 0
+        dut.pins_rx.value = 0
         await bit_times(low_bits)
-        dut.rx_pin.value = 1
+        dut.pins_rx.value = 1
         await bit_times(12)
         assert (received, len(errors)) == ([], expected)
     await send(dut, b"ok")

@@ -2,10 +2,10 @@
 
 import os
 import select
-import tty
 from contextlib import suppress
 from typing import NoReturn
 
+from spikefold.network.errors import ToolError
 from spikefold.sim.virtual.pins import PinBoard
 
 _MOST_QUEUED = 4096  # Beyond it a writer waits, as it would for a real line.
@@ -14,9 +14,13 @@ _MOST_QUEUED = 4096  # Beyond it a writer waits, as it would for a real line.
 class Server:
     """``port`` is the terminal's path. Any rate that a program sets stands for the design's."""
 
-    def __init__(self, board: PinBoard) -> None:
-        self._board = board
-        # Holding the programs' end too keeps the terminal there from one of them to the next.
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not hasattr(os, "openpty"):
+            raise ToolError("this system has no pseudo-terminals. Use --device sim:DIR, or WSL.")
+        import tty  # Windows does not have it.
+
+        self._board = PinBoard(folder)
+        # Keeping the programs' end open too makes the terminal outlast each program that uses it.
         self._ours, self._theirs = os.openpty()
         tty.setraw(self._theirs)
         os.set_blocking(self._ours, False)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 
 import yaml
 
-from spikefold.boards.generic.interface import interface_page, network_files
+from spikefold.boards.export.interface import interface_page, network_files
+from spikefold.boards.links import HostLink, link_kind
 from spikefold.boards.rtl import linked_core
 from spikefold.hdl.verilog import to_verilog
 from spikefold.network import Network
@@ -16,10 +17,9 @@ from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
 from spikefold.program.chip import ECP5, Chip, Resources
 from spikefold.program.link import LinkCapacity
-from spikefold.program.manifest import GENERIC, PREFIX, PREFIX_PATTERN
+from spikefold.program.manifest import DEFAULT_LINK, GENERIC, PREFIX, PREFIX_PATTERN
 
 _CLOCK_MHZ, _MOST_CLOCK_MHZ = 100, 1000
-_BAUD = 3_000_000
 _ZERO_BITS = re.compile(r"^(  \w+) \[-1:0\]", re.MULTILINE)
 _WAIVER = """\
 // Operands are extended and results cut by Verilog's own rules, as Yosys means them to be.
@@ -31,17 +31,25 @@ _WAIVER = """\
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    """It has no PLL and no UART: the clock and the baud rate set the times that are reported."""
+    """The settings of an exported design. It has no PLL and no pins, so the clock and the link
+    only set the times that are reported."""
 
     # Most vendors' block RAMs take an ECP5's shapes. The user's chip is unknown, so this is vast.
     chip: ClassVar = Chip(GENERIC, ECP5, Resources(luts=1_000_000, rams=4096, dsps=2048))
 
     prefix: str
     clock_hz: int
-    baud: int
+    host_link: HostLink
 
     @classmethod
-    def checked(cls, *, prefix: str | None, clock: float | None, baud: int | None) -> Self:
+    def checked(
+        cls,
+        *,
+        prefix: str | None,
+        clock: float | None,
+        link: str | None = None,
+        **link_settings: Any,
+    ) -> Self:
         prefix = PREFIX if prefix is None else prefix
         if not PREFIX_PATTERN.fullmatch(prefix):
             raise OptionError(
@@ -51,10 +59,9 @@ class Export:
         clock = _CLOCK_MHZ if clock is None else clock
         if not 1 <= clock <= _MOST_CLOCK_MHZ:
             raise OptionError(f"the clock must be from 1 to {_MOST_CLOCK_MHZ} MHz, not {clock:g}.")
-        baud = _BAUD if baud is None else baud
-        if baud not in range(1, 2**32):
-            raise OptionError(f"the baud rate must be from 1 to {2**32 - 1:,}, not {baud}.")
-        return cls(prefix=prefix.rstrip("_"), clock_hz=round(clock * 1e6), baud=baud)
+        kind = link_kind(DEFAULT_LINK if link is None else link)
+        host_link = kind.configured(kind.generic_settings, link_settings)
+        return cls(prefix=prefix.rstrip("_"), clock_hz=round(clock * 1e6), host_link=host_link)
 
     def entries(self) -> dict[str, Any]:
         return {"name": GENERIC}

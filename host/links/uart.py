@@ -9,9 +9,9 @@ import serial
 
 from spikefold.host.channel import Channel, ContactLost
 from spikefold.host.device import Device
-from spikefold.host.transport import BITS_A_BYTE
 from spikefold.network.errors import LinkError, OptionError
 from spikefold.program.identity import Identity
+from spikefold.program.wire import UART_BITS_A_BYTE
 
 BAUDS = (3_000_000, 115_200, 1_000_000, 2_000_000, 921_600, 6_000_000, 12_000_000)
 """The rates that are tried when none is given, likeliest first."""
@@ -76,7 +76,7 @@ class SerialTransport:
         self._port.close()
 
     def _seconds(self, size: int) -> float:
-        return size * BITS_A_BYTE / self._port.baudrate + _SLACK_SECONDS
+        return size * UART_BITS_A_BYTE / self._port.baudrate + _SLACK_SECONDS
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

@@ -1,0 +1,100 @@
+"""The links between a host and a board. Each is one module here, and its name is the module's.
+
+A module defines a subclass of :class:`HostLink`, and calls it ``LINK``. The board files,
+``generate``, the top level and the reports find it from that alone.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from spikefold.network.errors import FormatError, OptionError
+from spikefold.program.manifest import FILE_NAME, Manifest
+
+if TYPE_CHECKING:  # Running a virtual board needs a link's rate, and should not wait for Amaranth.
+    from amaranth.lib import wiring
+
+    from spikefold.boards.part import Part
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostLink(ABC):
+    """One way to carry the wire protocol's bytes, with its settings.
+
+    The dataclass's fields are the settings. Each is a key in a board's file, a keyword of
+    ``generate`` and a key in the manifest. ``__post_init__`` refuses bad values with an
+    ``OptionError``, and ``str()`` describes the link in a report.
+    """
+
+    name: ClassVar[str]
+    pins: ClassVar[tuple[str, ...]]
+    """The pin ``rx`` of the link ``uart`` is ``uart_rx``, in a board's file and in Verilog."""
+    pulled_up: ClassVar[tuple[str, ...]] = ()
+    generic_settings: ClassVar[Mapping[str, Any]]
+    """What an exported design assumes, since it has no board file."""
+
+    @property
+    @abstractmethod
+    def bytes_a_second(self) -> float:
+        """The rate in each direction."""
+
+    @abstractmethod
+    def check_clock(self, clock_hz: int) -> None:
+        """Raise an ``OptionError`` if a core at this clock cannot keep the link's rate."""
+
+    @abstractmethod
+    def gateware(self, part: "Part", clock_hz: int) -> "wiring.Component":
+        """The logic between the pins and the protocol's two byte streams, on the chip ``part``.
+
+        Its members are ``pins``, with a member for each of :attr:`pins`; the streams ``rx`` (out)
+        and ``tx`` (in); and ``error``, which pulses when it loses a byte.
+        """
+
+    @classmethod
+    def ports(cls, pins: tuple[str, ...] | None = None) -> list[str]:
+        """The top level's names for these pins, or for all of the link's."""
+        return [f"{cls.name}_{pin}" for pin in (cls.pins if pins is None else pins)]
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def configured(cls, defaults: Mapping[str, Any], chosen: Mapping[str, Any]) -> Self:
+        """With the user's ``chosen`` settings in place of the defaults. None is no choice."""
+        chosen = {key: value for key, value in chosen.items() if value is not None}
+        if unknown := chosen.keys() - cls.setting_names():
+            raise OptionError(
+                f"there is no option {min(unknown)!r} for a design with the {cls.name} link. "
+                f"That link's own options are: {', '.join(cls.setting_names()) or 'none'}."
+            )
+        return cls(**{**defaults, **chosen})
+
+
+def link_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__)]
+
+
+def link_kind(name: str) -> type[HostLink]:
+    if name not in link_names():
+        raise OptionError(f"there is no link {name!r}. Choose from: {', '.join(link_names())}.")
+    return import_module(f"{__name__}.{name}").LINK
+
+
+def link_of(manifest: Manifest) -> HostLink:
+    """The link that a design was generated with."""
+    try:
+        kind = link_kind(manifest.host_link)
+        return kind(**{key: manifest.link_settings.get(key) for key in kind.setting_names()})
+    except OptionError as error:
+        raise FormatError(
+            f"the design's {FILE_NAME} has a link that this release cannot use: {error} "
+            "Upgrade spikefold, or make the design anew with `spikefold generate`."
+        ) from error

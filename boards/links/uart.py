@@ -1,0 +1,46 @@
+"""A UART at 8N1, with no flow control. Boards reach it through a USB bridge."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from spikefold.boards.links import HostLink
+from spikefold.network.errors import OptionError
+from spikefold.program.wire import UART_BITS_A_BYTE
+
+if TYPE_CHECKING:
+    from spikefold.boards.part import Part
+    from spikefold.hdl.link.uart import Uart
+
+
+@dataclass(frozen=True, kw_only=True)
+class UartLink(HostLink):
+    name = "uart"
+    pins = ("rx", "tx")  # As the FPGA sees them: it receives on rx.
+    pulled_up = ("rx",)  # With no cable, the line then idles and does not float.
+    generic_settings: ClassVar = {"baud": 3_000_000}
+
+    baud: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.baud, int) or not 1 <= self.baud < 2**32:
+            raise OptionError(f"the baud rate must be from 1 to {2**32 - 1:,}, not {self.baud!r}.")
+
+    def __str__(self) -> str:
+        return f"a UART at {self.baud:,} baud"
+
+    @property
+    def bytes_a_second(self) -> float:
+        return self.baud / UART_BITS_A_BYTE
+
+    def check_clock(self, clock_hz: int) -> None:
+        from spikefold.hdl.link.uart import check_rate
+
+        check_rate(clock_hz=clock_hz, baud=self.baud)
+
+    def gateware(self, part: "Part", clock_hz: int) -> "Uart":
+        from spikefold.hdl.link.uart import Uart
+
+        return Uart(clock_hz=clock_hz, baud=self.baud)
+
+
+LINK = UartLink

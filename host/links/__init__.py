@@ -1,0 +1,24 @@
+"""The host's end of each link.
+
+An address such as ``udp://10.0.0.2`` belongs to the module here that is named after its scheme,
+and that module's ``open_address(address)`` returns the ``Device``. An address with no scheme is a
+serial port.
+"""
+
+import pkgutil
+from importlib import import_module
+
+from spikefold.host.device import Device
+from spikefold.host.links.uart import open_serial
+from spikefold.network.errors import OptionError
+
+
+def open_device(address: str, baud: int | None = None) -> Device:
+    """Connect to the real board at ``address``. ``baud`` is for a serial port."""
+    scheme, colon, _ = address.partition(":")
+    schemes = {module.name for module in pkgutil.iter_modules(__path__)} - {"uart"}
+    if not colon or scheme not in schemes:
+        return open_serial(address, baud)
+    if baud is not None:
+        raise OptionError(f"{address} is not a serial port, so it has no baud rate. Leave it out.")
+    return import_module(f"{__name__}.{scheme}").open_address(address)
