@@ -77,7 +77,7 @@ def build_figures(
     design: sf.Design, build: Build, *, mhz: float | None = None, luts: int | None = None
 ) -> Iterator[Figure]:
     """The clock and the area of a whole board design."""
-    fmax = f"nextpnr allows {build.fmax_mhz:.1f} with seed {build.seed}"
+    fmax = f"timing allows {build.fmax_mhz:.1f} with seed {build.seed}"
     yield Figure("clock", build.clock_mhz, "MHz", at_least=mhz, note=fmax)
     memories = f"{build.rams} RAMs" + (f", {build.sprams} SPRAMs" if build.sprams else "")
     note = f"{memories}, {build.dsps} DSPs; {shape_of(design)}"

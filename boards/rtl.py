@@ -54,7 +54,7 @@ class BoardSetup:
         mhz = board.clock_mhz if clock is None else clock
         return cls(
             board=board,
-            pll=board.part.pll.solve(board.oscillator_mhz, mhz),
+            pll=board.part.solve_clock(board.oscillator_mhz, mhz, board.speed_grade),
             host_link=board.host_link(link, **link_settings),
             clock_chosen=clock is not None,
         )
@@ -64,8 +64,10 @@ class BoardSetup:
         if self.clock_chosen:
             return self
         board = self.board
-        pll = board.part.pll.solve(board.oscillator_mhz, board.default_clock_mhz(design))
-        return replace(self, pll=pll)
+        mhz = board.default_clock_mhz(design)
+        return replace(
+            self, pll=board.part.solve_clock(board.oscillator_mhz, mhz, board.speed_grade)
+        )
 
     @property
     def chip(self) -> Chip:

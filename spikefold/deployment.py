@@ -33,13 +33,14 @@ class Deployment:
     inference: Inference
 
 
-def check_tools(target: Target, simulator: str | None) -> None:
+def check_tools(target: Target, simulator: str | None, *, rewrite: bool = True) -> None:
     """Refuse now what would otherwise fail minutes later."""
     if isinstance(target.setup, Export):
         raise OptionError(
             f"deploy makes a bitstream, and the board {GENERIC} has none. "
             f"Run `spikefold convert`, and then `spikefold generate --board {GENERIC}`."
         )
+    target.setup.board.part.check_rewrite(rewrite)
     if simulator is not None:
         require_simulator(simulator)
     find_compiler()
@@ -52,6 +53,7 @@ def deploy(
     *,
     simulator: str | None,
     seed: int | None,
+    rewrite: bool,
     show_samples: bool,
 ) -> Deployment:
     """With no ``simulator``, cocotb is left out. The virtual board is checked in any case.
@@ -68,7 +70,7 @@ def deploy(
     # Place-and-route uses one processor, so the virtual board has another.
     with ThreadPoolExecutor(1) as pool:
         inference = pool.submit(_infer_exactly, network, sample, design)
-        build = design.build(seed, x=sample.x if show_samples else None)
+        build = design.build(seed, x=sample.x if show_samples else None, rewrite=rewrite)
         return Deployment(design, verifications, build, inference.result())
 
 

@@ -128,11 +128,11 @@ class Design:
                 logger.warning("removed the samples that an earlier verify left in %s", self.folder)
 
     def verify(
-        self, x: Samples, *, simulator: str = "icarus", netlist: bool = False
+        self, x: Samples, *, simulator: str = "icarus", netlist: bool = False, rewrite: bool = True
     ) -> "dict[str, Verification]":
         """Compare the core with the golden model, for each network that takes the samples ``x``.
 
-        With ``netlist``, it is the iCE40 cells that the core is synthesised to.
+        With ``netlist``, the core is first synthesised and rewritten as by :meth:`build`.
         Raises ``VerificationError`` on any difference. The simulator works in a private
         temporary folder, because its files hold the samples, and a design may be handed on.
         """
@@ -140,10 +140,12 @@ class Design:
         from spikefold.sim.simulator import require_simulator
         from spikefold.sim.verification import verify
 
+        if not (netlist or rewrite):
+            raise OptionError("--no-rewrite is only for --netlist: the RTL is never rewritten.")
         x, _ = gather(x)  # A loader may give other samples each time.
         networks, top = self._networks_for(x, "verified"), f"{self.manifest.prefix}_core"
         require_simulator(simulator)
-        verilog = self._netlist(top) if netlist else self._rtl("core.v") / "core.v"
+        verilog = self._netlist(top, rewrite) if netlist else self._rtl("core.v") / "core.v"
         self.remove_stored_samples()
         results = {}
         with _folder_kept_on_failure() as private:
@@ -162,17 +164,20 @@ class Design:
                 raise MismatchError(results)
         return results
 
-    def build(self, seed: int | None = None, *, x: Samples | None = None) -> Build:
+    def build(
+        self, seed: int | None = None, *, x: Samples | None = None, rewrite: bool = True
+    ) -> Build:
         """Make the bitstream and its report, or raise ``ToolError`` unless it meets timing.
 
         With no ``seed``, a current bitstream is kept, and otherwise a few seeds are tried. The
-        report shows the samples ``x``, or else made-up ones.
+        report shows the samples ``x``, or else made-up ones. With ``rewrite=False``, the netlist
+        is placed just as Yosys made it.
         """
         folder, samples = self.build_folder, None if x is None else gather(x)[0]
         if samples is not None:
             self._networks_for(samples, "shown on this data")
         self.remove_stored_samples()
-        build = folder.build(seed)
+        build = folder.build(seed, rewrite=rewrite)
         try:
             refresh_report(self, build, samples)
         except SpikefoldError as error:
@@ -184,17 +189,18 @@ class Design:
         """Load the current bitstream. Returns whether it went to the board's flash memory."""
         return program_board(self.board, self.build_folder.current().bitstream, persist=persist)
 
-    def _netlist(self, top: str) -> Path:
-        if self.manifest.is_generic or not self.board.part.cell_models:
+    def _netlist(self, top: str, rewrite: bool) -> Path:
+        if self.manifest.is_generic or not self.board.part.has_cell_models:
             raise OptionError(
-                f"this design is for {self.manifest.board['name']}, and only an iCE40 netlist can "
-                "be simulated. Verify the RTL, or generate the design for icebreaker."
+                f"there are no models of the cells of {self.manifest.board['name']}, so its "
+                "netlist cannot be simulated. Verify the RTL, without --netlist."
             )
+        self.board.part.check_rewrite(rewrite)
         path = self.folder / "verify" / "netlist.v"
         path.parent.mkdir(exist_ok=True)
         core = (self._rtl("core.v") / "core.v").read_bytes()
         log = path.with_name("synthesis.log")
-        write_atomically(path, simulated_netlist(self.board.part, core, top, log))
+        write_atomically(path, simulated_netlist(self.board.part, core, top, log, rewrite=rewrite))
         return path
 
     def _rtl(self, *needed: str) -> Path:

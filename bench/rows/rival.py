@@ -38,7 +38,7 @@ class _Entrant:
         return self.runs[name].latency_cycles / self.clock_mhz
 
     def figures(self, label: str) -> Iterator[Figure]:
-        used, fmax = self.resources, f"nextpnr allows {self.fmax_mhz:.1f}; {self.shape}"
+        used, fmax = self.resources, f"timing allows {self.fmax_mhz:.1f}; {self.shape}"
         yield Figure(f"{label}: clock", self.clock_mhz, "MHz", note=fmax)
         rest = f"{self.flip_flops:,} flip-flops, {used.rams} RAMs, {used.dsps} DSPs"
         yield Figure(f"{label}: area", used.luts, "LUTs", note=rest)

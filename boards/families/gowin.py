@@ -1,6 +1,7 @@
 """Gowin LittleBee: its PLL, its constraints and its flow."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,12 +10,21 @@ from typing import Any, ClassVar, Self
 
 from amaranth import Const, Instance, Value
 
-from spikefold.boards.part import TOP, Command, Part
+from spikefold.boards.part import ROUTED, TOP, Command, Part
 from spikefold.boards.pll import Pll, Range
+from spikefold.boards.timing import Cell
 from spikefold.program.chip import GOWIN, Resources
 
 _DIE = "GW1N-9C"
 _OUTPUTS = {1: "CLKOUT", 3: "CLKOUTD3"}
+
+# nextpnr lacks these delays. They are the worst in Project Apicula's tables for C6/I5.
+_LUT_DELAYS = {"I0": 1.032, "I1": 1.099, "I2": 0.822, "I3": 0.626}
+_RAM_READ, _RAM_SETUP, _LUT_RAM_SETUP = 3.46, 0.351, 0.043
+_RAMS = re.compile(r"(SP|SDP|DP|ROM)(X9)?")
+# Apicula has no figure for a multiplier. This estimate is the iCE40 UltraPlus's 9.05 ns, from a
+# chip whose logic is slower. A 36 × 36 multiplier adds up four products, so it is given twice that.
+_MULTIPLIER_DELAYS = {"MULT9X9": 9.05, "MULT18X18": 9.05, "MULT36X36": 18.1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +96,12 @@ class Gowin(Part):
     constraints_file = "pins.cst"
     bitstream_file = "spikefold.fs"
     synthesis = "synth_gowin -nowidelut"
-    packing = ("gowin_pack", "--device", _DIE, "--output", bitstream_file, "routed.json")
+    packing = ("gowin_pack", "--device", _DIE, "--output", bitstream_file, ROUTED)
     loads_flash_only = False
+    needs_no_delays = re.compile(
+        r".*BUF.?|IOLOGIC.*|[IO](DDR|SER|DES|VIDEO).*|rPLL|OSC.?|DQCE|DCS|DHCEN|CLKDIV2?|GSR"
+        r"|FLASH.*|DUMMY_CELL"
+    )
 
     def constraints(
         self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
@@ -103,8 +117,23 @@ class Gowin(Part):
         return (
             *("nextpnr-himbaechel-gowin", "--device", f"{self.nextpnr_flag}{package}C6/I5"),
             *("--vopt", f"family={_DIE}", "--vopt", f"cst={self.constraints_file}"),
-            *("--write", "routed.json"),
         )
+
+    def fastest_mhz(self, speed_grade: int | None) -> float:
+        return 1000 / _RAM_READ
+
+    def correct_timing(self, cell: Cell, speed_grade: int | None) -> None:
+        # nextpnr times neither a LUT of under four inputs, nor one that it adds before a flip-flop.
+        if cell.kind.startswith("LUT") and not cell.delays:
+            cell.delays = {(pin, "F"): _LUT_DELAYS[pin] for pin in cell.inputs}
+        elif cell.kind.startswith("RAM16"):
+            for pin in cell.inputs:
+                if pin.startswith("DI"):
+                    cell.setups[pin, "CLK"] = _LUT_RAM_SETUP
+        elif _RAMS.fullmatch(cell.kind):
+            _time_ram(cell)
+        elif cell.kind in _MULTIPLIER_DELAYS:
+            _time_multiplier(cell)
 
     def used(self, counts: Mapping[str, int]) -> Resources:
         """An 18 × 18 multiplier is also two of 9 × 9, or a quarter of a 36 × 36."""
@@ -123,6 +152,25 @@ class Gowin(Part):
             if cell["type"] == "rPLL" and cell["connections"].get(output)
         ]
         return ("--freq", str(max(clocks, default=oscillator_mhz)))
+
+
+def _time_ram(cell: Cell) -> None:
+    """Time each pin that nextpnr has not, such as DOB and ADB, by the clock of its port."""
+    timed = {pin for pins in (*cell.delays, *cell.setups) for pin in pins}
+    for pin in (cell.inputs | cell.outputs) - timed - cell.clocks:
+        own = {f"CLK{pin.rstrip('[]0123456789')[-1]}"} & cell.clocks
+        for clock in own or cell.clocks:
+            if pin in cell.outputs:
+                cell.delays[clock, pin] = _RAM_READ
+            else:
+                cell.setups[pin, clock] = _RAM_SETUP
+
+
+def _time_multiplier(cell: Cell) -> None:
+    """Synthesis uses none of the block's registers. One that does is left untimed, and refused."""
+    if not any(cell.number(name) for name in cell.parameters if name.endswith("REG")):
+        delay = _MULTIPLIER_DELAYS[cell.kind]
+        cell.delays = dict.fromkeys(product(cell.inputs - cell.clocks, cell.outputs), delay)
 
 
 PARTS = {

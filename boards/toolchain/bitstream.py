@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from spikefold.boards.board import Board
 from spikefold.boards.families import PARTS
-from spikefold.boards.toolchain.flow import Flow, Placement
+from spikefold.boards.toolchain.flow import TIMING_RULES, Flow, Placement
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.network.files import write_atomically
 
@@ -24,7 +24,7 @@ _HOPELESS = 0.8  # Seeds differ by a tenth or so, so none will mend a share of t
 
 @dataclass(frozen=True, kw_only=True)
 class Build:
-    """A bitstream, and nextpnr's figures for the whole design."""
+    """A bitstream, and the clock and area of the whole design."""
 
     bitstream: Path
     report: Path
@@ -36,6 +36,8 @@ class Build:
     sprams: int
     dsps: int
     seed: int
+    rewritten: bool = False
+    """Whether the family's own passes changed the netlist after synthesis."""
 
 
 class BuildFolder:
@@ -49,11 +51,12 @@ class BuildFolder:
         self._bitstream = path / board.part.bitstream_file
         self._record = path / _RECORD
 
-    def build(self, seed: int | None = None) -> Build:
+    def build(self, seed: int | None = None, *, rewrite: bool = True) -> Build:
         """With no seed, keep a current bitstream, or else try a few seeds in turn."""
         if seed is not None and seed not in _LEGAL_SEEDS:
             raise OptionError(f"the seed must be from 0 to {_LEGAL_SEEDS[-1]}, not {seed}.")
-        flow = self._flow()
+        self._board.part.check_rewrite(rewrite)
+        flow = self._flow(rewrite)
         kept = self._recorded(sources=flow.sources, tools=flow.tools)
         if kept and seed in (None, kept.seed):
             logger.info("The bitstream is up to date")
@@ -68,7 +71,9 @@ class BuildFolder:
             raise
         figures = {"clock_mhz": self._clock_mhz, "fmax_mhz": round(placement.fmax_mhz, 2)}
         figures |= asdict(placement.resources) | {"seed": placement.seed}
+        figures["rewritten"] = rewrite and bool(self._board.part.rewrites)
         digests = {"sources": flow.sources, "tools": flow.tools, "bitstream": _sha256(bitstream)}
+        digests["timing"] = str(TIMING_RULES)
         write_atomically(self._bitstream, bitstream)
         record = json.dumps({"figures": figures, "digests": digests}, indent=2)
         write_atomically(self._record, record.encode())
@@ -80,10 +85,13 @@ class BuildFolder:
         return self._flow().place(seed, self._path)
 
     def current(self) -> Build:
-        """The bitstream, provided that it was built from the Verilog as it is now."""
-        if build := self._recorded(sources=self._flow().sources):
+        """The bitstream, if it is of the present Verilog and passed the present timing check."""
+        sources = self._flow().sources
+        if build := self._recorded(sources=sources, timing=str(TIMING_RULES)):
             return build
         state = "is out of date" if self._bitstream.exists() else "has not been built"
+        if self._recorded(sources=sources):
+            state = "passed only an earlier release's timing check, which missed some paths"
         raise FormatError(f"{self._bitstream} {state}. Run `spikefold build` first.")
 
     def retire_stale(self) -> None:
@@ -91,7 +99,7 @@ class BuildFolder:
         if not self._recorded(sources=self._flow().sources):
             retire_bitstreams(self._path)
 
-    def _flow(self) -> Flow:
+    def _flow(self, rewrite: bool = True) -> Flow:
         sources = sorted(self._rtl.glob("[!.]*.v"))
         try:
             return Flow(
@@ -99,6 +107,7 @@ class BuildFolder:
                 clock_mhz=self._clock_mhz,
                 verilog={path.name: path.read_bytes() for path in sources},
                 constraints=(self._rtl / self._board.part.constraints_file).read_bytes(),
+                rewrite=rewrite,
             )
         except OSError as error:
             raise FormatError(
@@ -145,7 +154,7 @@ class BuildFolder:
         return (
             f"timing is not met at {self._clock_mhz:g} MHz: the design reaches {reached}. "
             f"You can {', or '.join(ways)}. "
-            f"The critical path is in {self._path / f'place-{best.seed}.log'}."
+            f"The critical path is at the end of {self._path / f'place-{best.seed}.log'}."
         )
 
 

@@ -61,8 +61,9 @@ def verify(
     limit: options.Limit = 100,
     simulator: options.Simulator = "icarus",
     netlist: Annotated[
-        bool, Option("--netlist", help="Simulate the synthesised iCE40 cells, not the RTL.")
+        bool, Option("--netlist", help="Simulate the synthesised cells, not the RTL.")
     ] = False,
+    no_rewrite: options.NoRewrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare the Verilog with the golden model, under cocotb."""
@@ -73,7 +74,9 @@ def verify(
         with progress():
             design = Design(folder)
             samples = load_data(data, limit, Wanted.by(*design.networks.values()))
-            results = design.verify(samples.x, simulator=simulator, netlist=netlist)
+            results = design.verify(
+                samples.x, simulator=simulator, netlist=netlist, rewrite=not no_rewrite
+            )
     except MismatchError as error:
         if as_json:
             show(verification_result(error.results), as_json=True)
@@ -88,6 +91,7 @@ def build(
     data: Annotated[
         Path | None, Option("--data", metavar="DATA", help="Samples for the report to show.")
     ] = None,
+    no_rewrite: options.NoRewrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Make the bitstream and its report. Fails unless timing is met."""
@@ -98,7 +102,7 @@ def build(
         design, x = spikefold.Design(folder), None
         if data:
             x = load_data(data, MOST_SAMPLES, Wanted.by(*design.networks.values())).x
-        built = design.build(seed, x=x)
+        built = design.build(seed, x=x, rewrite=not no_rewrite)
     show(asdict(built), *build_lines(built), as_json=as_json)
 
 

@@ -44,6 +44,9 @@ Limit = Annotated[
     option("N", "Use a file's first N samples, or N spread over a folder's classes.", min=1),
 ]
 Simulator = Annotated[str, option("S", "icarus or verilator.")]
+NoRewrite = Annotated[
+    bool, Option("--no-rewrite", help="Keep the netlist just as Yosys synthesised it.")
+]
 Seed = Annotated[
     int | None, option("N", "The placement seed. Unset, a few are tried.", min=0, max=2**31 - 1)
 ]

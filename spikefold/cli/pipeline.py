@@ -50,13 +50,16 @@ def deploy(
     design: options.DesignOptions,
     simulator: options.Simulator = "icarus",
     seed: options.Seed = None,
+    no_rewrite: options.NoRewrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Convert, generate, verify, build, and run on the virtual board."""
     from spikefold.generation import Target
 
     target = Target.checked(**asdict(design))
-    _run(conversion, target, simulator=simulator, seed=seed, as_json=as_json)
+    _run(
+        conversion, target, simulator=simulator, seed=seed, rewrite=not no_rewrite, as_json=as_json
+    )
 
 
 def _run(
@@ -66,6 +69,7 @@ def _run(
     simulator: str | None,
     as_json: bool,
     seed: int | None = None,
+    rewrite: bool = True,
     show_samples: bool = False,
     left_out: str | None = None,
 ) -> None:
@@ -75,10 +79,16 @@ def _run(
     from spikefold import deployment
 
     with progress():
-        deployment.check_tools(target, simulator)
+        deployment.check_tools(target, simulator, rewrite=rewrite)
         network, data = conversion.run(), conversion.trial_data
         done = deployment.deploy(
-            network, data, target, simulator=simulator, seed=seed, show_samples=show_samples
+            network,
+            data,
+            target,
+            simulator=simulator,
+            seed=seed,
+            rewrite=rewrite,
+            show_samples=show_samples,
         )
         if left_out and as_json:
             logging.getLogger(__name__).warning("%s", left_out)

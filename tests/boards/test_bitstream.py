@@ -27,6 +27,18 @@ module spikefold_top(input oscillator, uart_rx, output uart_tx, heartbeat_led, e
   assign {{uart_tx, heartbeat_led, error_led}} = count[{bits}-:3];
 endmodule
 """
+RAM = """
+module spikefold_top(input oscillator, output reg o);
+  (* no_rw_check *) reg [8:0] memory [0:2047];
+  reg [8:0] word, held;
+  reg [32:0] s;
+  always @(posedge oscillator) begin
+    s <= {s, ~s[32] ^ s[19]};
+    if (s[32]) memory[s[10:0]] <= s[19:11];
+    {word, held, o} <= {memory[s[31:21]], word, ^held};
+  end
+endmodule
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +70,7 @@ def test_an_ice40_design_with_its_weights_in_spram(tmp_path):
     design = spikefold.generate(network, board="icebreaker", out=tmp_path / "d", clock=36)
     build = design.build()
     log = build.bitstream.with_name(f"place-{build.seed}.log")
-    assert logged(r"Max frequency.*: (.*)", log) == f"{build.fmax_mhz:.2f} MHz (PASS at 36.00 MHz)"
+    assert 36 <= build.fmax_mhz <= float(logged(r"(\S+) MHz \(PASS at 36.00 MHz", log))
     assert build.luts == int(logged(r"ICESTORM_LC: +(\d+)/ *5280", log))
     assert build.sprams == design.manifest.estimate.sprams > 0
     assert (build.clock_mhz, build.dsps) == (36, 0)
@@ -89,7 +101,7 @@ def test_a_gowin_design_from_a_users_own_file(tmp_path):
     )
     build = design.build()
     log = build.bitstream.with_name(f"place-{build.seed}.log")
-    assert logged(r"Max frequency.*: (.*)", log) == f"{build.fmax_mhz:.2f} MHz (PASS at 50.00 MHz)"
+    assert 50 <= build.fmax_mhz <= float(logged(r"(\S+) MHz \(PASS at 50.00 MHz", log))
     assert build.luts == int(logged(r" LUT4: +(\d+)/ *8640", log))
     assert build.rams == design.manifest.estimate.rams == int(logged(r"BSRAM: +(\d+)/ *26", log))
     assert 'IO_LOC "uart_tx" 25;' in (design.folder / "rtl/pins.cst").read_text()
@@ -150,6 +162,46 @@ def test_missed_timing_fails_and_the_earlier_bitstream_stays_but_is_not_current(
     assert good.bitstream.with_name("spikefold.bin.previous").read_bytes() == content
 
 
+def test_a_path_through_a_multiplier_fails_the_build_though_nextpnr_passes_it(counter, tmp_path):
+    folder, top = counter(bits=16), tmp_path / "rtl/top.v"
+    top.write_text(top.read_text().replace("count + uart_rx", "count * count * count ^ uart_rx"))
+    with pytest.raises(ToolError, match="not met at 48 MHz"):
+        folder.build()
+    log = (tmp_path / "build/place-1.log").read_text()
+    assert "PASS at 48.00 MHz" in log and "ICESTORM_DSP" in log.partition("With every block")[2]
+
+
+def test_a_bitstream_from_a_laxer_timing_check_is_not_current(counter, tmp_path):
+    counter().build()
+    record = json.loads((tmp_path / "build/build.json").read_text())
+    del record["digests"]["timing"]
+    record["digests"]["tools"] = "those of an earlier release"
+    (tmp_path / "build/build.json").write_text(json.dumps(record))
+    with pytest.raises(FormatError, match="earlier release's timing check"):
+        counter().current()
+    assert counter().build() == counter().current()
+
+
+def test_the_ecp5_rewriting_can_be_left_out(tmp_path):
+    board, rtl = load_board("ulx3s-25f"), tmp_path / "rtl"
+    rtl.mkdir()
+    (rtl / "top.v").write_text(RAM)
+    (rtl / "pins.lpf").write_text(board.part.constraints({"oscillator": "G2", "o": "L4"}, 25))
+    folder = BuildFolder(tmp_path / "build", rtl=rtl, board=board, clock_hz=25_000_000)
+
+    def modes(build):
+        run_tool("ecpunpack", [build.bitstream.name, "unpacked"], cwd=build.bitstream.parent)
+        unpacked = build.bitstream.with_name("unpacked").read_text()
+        return set(re.findall("OUTREG|READBEFOREWRITE", unpacked))
+
+    rewritten = folder.build()
+    assert (rewritten.rewritten, modes(rewritten)) == (True, {"OUTREG"})
+    assert 155 < rewritten.fmax_mhz <= 212
+    plain = folder.build(rewrite=False)
+    assert (plain.rewritten, modes(plain)) == (False, {"READBEFOREWRITE"})
+    assert plain.fmax_mhz < 154.6 and folder.current() == plain
+
+
 def test_near_misses_try_more_seeds_unless_one_was_given(counter, monkeypatch, caplog):
     place, lucky = Flow.place, 3
 
@@ -177,6 +229,8 @@ def test_bad_input(counter, tmp_path):
     folder = counter()
     with pytest.raises(FormatError, match="has not been built"):
         folder.current()
+    with pytest.raises(OptionError, match="never rewritten"):
+        load_board("tang-nano-9k").part.check_rewrite(False)
     with pytest.raises(OptionError, match="from 0 to"):
         folder.build(-1)
     pins = tmp_path / "rtl/pins.pcf"

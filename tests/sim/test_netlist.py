@@ -1,4 +1,4 @@
-"""The bench on the iCE40 cells that synthesis makes of a core."""
+"""The bench on the cells that synthesis makes of a core."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 
 import spikefold as sf
 from spikefold.cli import run
+from tests.folded_networks import random_folded
 from tests.networks import random_codes, random_network
 
 NETWORK = random_network([10, 8, 2], time_bits=2)
@@ -48,7 +49,49 @@ def test_a_fault_that_only_synthesis_sees_is_caught(design):
         design.verify(X, netlist=True)
 
 
-def test_other_families_are_refused(tmp_path):
-    design = sf.generate(NETWORK, board="ulx3s-25f", out=tmp_path, lanes=1, banks=1)
-    with pytest.raises(sf.OptionError, match="ulx3s-25f, and only an iCE40 netlist"):
+def cells(design):
+    return (design.folder / "verify/netlist.v").read_text().partition("module spikefold_core")[2]
+
+
+def test_a_rewritten_ecp5_netlist_and_a_plain_one(tmp_path):
+    design = sf.generate(NETWORK, board="ulx3s-25f", out=tmp_path / "d", lanes=4, banks=1)
+    cycles = design.verify(X)["network"].latency_cycles
+    assert design.verify(X, netlist=True)["network"].latency_cycles == cycles
+    assert '"OUTREG"' in cells(design) and "READBEFOREWRITE" not in cells(design)
+
+    np.savez(tmp_path / "x.npz", x=X)
+    command = ["verify", str(design.folder), "--data", str(tmp_path / "x.npz"), "--no-rewrite"]
+    assert run([*command, "--netlist"]) == 0
+    assert "DP16KD" in cells(design) and '"OUTREG"' not in cells(design)
+    with pytest.raises(sf.OptionError, match="only for --netlist"):
+        design.verify(X, rewrite=False)
+
+
+@pytest.mark.parametrize(
+    ("board", "register"),
+    [("ulx3s-25f", 'REG_OUTPUT_CLK("CLK0")'), ("icebreaker", "PIPELINE_16x16_MULT_REG2(1'h1)")],
+)
+def test_multipliers_that_took_over_their_registers(tmp_path, board, register):
+    network = random_folded([8, 3, 3, 2], loops=2)
+    design = sf.generate(network, board=board, out=tmp_path, lanes=2)
+    x = random_codes(network, 1).astype(np.float32)
+    assert design.verify(x, netlist=True)["network"].samples == 1
+    assert cells(design).count(register) >= 3
+
+
+def test_a_faulty_rewriting_is_caught(tmp_path, monkeypatch):
+    def add_a_register(module):
+        for cell in module["cells"].values():
+            if cell["type"] == "DP16KD":
+                cell["parameters"]["REGMODE_B"] = "OUTREG"
+
+    design = sf.generate(NETWORK, board="ulx3s-25f", out=tmp_path, lanes=4, banks=1)
+    monkeypatch.setattr(type(design.board.part), "rewrites", (add_a_register,))
+    with pytest.raises(sf.VerificationError, match="The netlist differs"):
+        design.verify(X, netlist=True)
+
+
+def test_a_family_with_no_models_is_refused(tmp_path):
+    design = sf.generate(NETWORK, board="tang-nano-9k", out=tmp_path, lanes=1, banks=1)
+    with pytest.raises(sf.OptionError, match="no models of the cells of tang-nano-9k"):
         design.verify(X, netlist=True)

@@ -1,6 +1,6 @@
 """Lattice ECP5: its PLL, its constraints and its flow."""
 
-import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,9 +8,11 @@ from typing import Any, ClassVar, Self
 
 from amaranth import Instance, Signal, Value
 
-from spikefold.boards.families.ecp5.registers import absorb_registers
-from spikefold.boards.part import OSCILLATOR, TOP, Command, Part
+from spikefold.boards.families.ecp5 import simulation, timing
+from spikefold.boards.families.ecp5.registers import absorb_registers, use_fastest_write_modes
+from spikefold.boards.part import OSCILLATOR, Command, Part
 from spikefold.boards.pll import Pll, Range
+from spikefold.boards.timing import Cell
 from spikefold.program.chip import ECP5, Resources
 
 
@@ -109,6 +111,12 @@ class Ecp5(Part):
     synthesis = "synth_ecp5"
     packing = ("ecppack", "--compress", "routed.config", bitstream_file)
     loads_flash_only = False
+    rewrites = (absorb_registers, use_fastest_write_modes)
+    has_cell_models = True
+    needs_no_delays = re.compile(
+        r"TRELLIS_.*|S?IOLOGIC|EHXPLLL|OSCG|DC[CS][AC]|CLKDIVF|ECLK.*|DDRDLLA|DQSBUFM|DCUA"
+        r"|EXTREFB|PCSCLKDIV|USRMCLK|JTAGG|GSR|DTR|SEDGA"
+    )
 
     def constraints(
         self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
@@ -120,10 +128,19 @@ class Ecp5(Part):
             lines.append(f'IOBUF PORT "{port}" IO_TYPE=LVCMOS33{pull};')
         return "\n".join(lines) + "\n"
 
-    def refined(self, netlist: bytes) -> bytes:
-        design = json.loads(netlist)
-        absorb_registers(design["modules"][TOP])
-        return json.dumps(design).encode()
+    def fastest_mhz(self, speed_grade: int | None) -> float:
+        assert speed_grade is not None
+        return timing.fastest_ram_mhz(speed_grade)
+
+    def correct_timing(self, cell: Cell, speed_grade: int | None) -> None:
+        assert speed_grade is not None
+        if cell.kind == "DP16KD":
+            timing.correct_ram(cell, speed_grade)
+        elif cell.kind == "MULT18X18D":
+            timing.check_multiplier(cell)
+
+    def cell_models(self, netlist: dict[str, Any], top: str) -> str:
+        return simulation.cell_models(netlist, top)
 
     def placement(self, package: str, speed_grade: int | None) -> Command:
         return (

@@ -2,15 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Cell = dict[str, Any]
-"""As in Yosys's JSON."""
+from spikefold.boards.netlist import HIGH, LOW, Cell, Net, bus, is_inferred, net_at
 
-Net = int | str
-"""A wire's number, or a constant."""
-
-_LOW, _HIGH = "0", "1"
 _WIDEST_PORT = 36
 LUT_INPUTS = {
     "LUT4": ("A", "B", "C", "D"),
@@ -30,29 +25,33 @@ class Register:
 
     block: str
     outputs: list[Net]
-    clocking: Clocking | None
-    """The only one that it can have, if that is not free to choose."""
+    clock: Net | None
+    """The clock that the register must have, or ``None`` if any will do."""
+    enable: Net
+    """The enable that the register must have."""
     parameters: dict[str, str]
     pins: dict[str, str]
     """What turns it on: each pin takes the ``clock``, the ``enable``, or a constant."""
 
 
 def unused_registers(name: str, cell: Cell) -> Iterator[Register]:
-    """Only of the blocks that Yosys inferred: one in a user's Verilog stays as it is written."""
-    parameters, origin = cell["parameters"], cell["attributes"].get("src", "")
-    if cell["type"] == "MULT18X18D" and "dsp_map" in origin:
-        pins = {"CLK0": "clock", "CE0": "enable", "RST0": _LOW}
-        yield Register(name, _bus(cell, "P"), None, {"REG_OUTPUT_CLK": "CLK0"}, pins)
-    if cell["type"] == "DP16KD" and "brams_map" in origin:
+    """The output registers of a block that Yosys inferred, which leaves them all unused."""
+    parameters = cell["parameters"]
+    if cell["type"] == "MULT18X18D" and is_inferred(cell):
+        # nextpnr does not select a second enable within a DSP block, so the register gets none.
+        pins = {"CLK0": "clock", "CE0": HIGH, "RST0": LOW}
+        yield Register(name, bus(cell, "P"), None, HIGH, {"REG_OUTPUT_CLK": "CLK0"}, pins)
+    if cell["type"] == "DP16KD" and is_inferred(cell):
         # At its widest the block has one read port, B, which has the output pins of both.
         widest = any(int(parameters[f"DATA_WIDTH_{port}"], 2) == _WIDEST_PORT for port in "AB")
         for port, halves in [("B", "AB")] if widest else [("A", "A"), ("B", "B")]:
-            if net_at(cell, f"RST{port}") == _LOW and parameters[f"CLK{port}MUX"] != "INV":
+            if net_at(cell, f"RST{port}") == LOW and parameters[f"CLK{port}MUX"] != "INV":
                 yield Register(
                     name,
-                    outputs=[net for half in halves for net in _bus(cell, f"DO{half}")],
+                    outputs=[net for half in halves for net in bus(cell, f"DO{half}")],
+                    clock=net_at(cell, f"CLK{port}"),
                     # With one enable for the read and the register, either may gate both.
-                    clocking=Clocking(net_at(cell, f"CLK{port}"), net_at(cell, f"CE{port}")),
+                    enable=net_at(cell, f"CE{port}"),
                     parameters={f"REGMODE_{half}": "OUTREG" for half in halves},
                     pins={f"OCE{half}": "enable" for half in halves},
                 )
@@ -62,16 +61,16 @@ def clocking_of(flip_flop: Cell) -> Clocking | None:
     """``None`` unless it takes a rising edge, starts at 0 and has no reset."""
     modes = {name: value.strip() for name, value in flip_flop["parameters"].items()}
     plain = (modes["CLKMUX"], modes["LSRMUX"], modes["REGSET"]) == ("CLK", "LSR", "RESET")
-    if not plain or net_at(flip_flop, "LSR") != _LOW or modes["CEMUX"] not in (_HIGH, "CE"):
+    if not plain or net_at(flip_flop, "LSR") != LOW or modes["CEMUX"] not in (HIGH, "CE"):
         return None
-    enable = net_at(flip_flop, "CE") if modes["CEMUX"] == "CE" else _HIGH
+    enable = net_at(flip_flop, "CE") if modes["CEMUX"] == "CE" else HIGH
     return Clocking(net_at(flip_flop, "CLK"), enable)
 
 
 def at_power_on(net: Net, luts: dict[Net, Cell]) -> int:
     """A net's value while every register in front of these LUTs holds 0."""
     if net not in luts:
-        return int(net == _HIGH)
+        return int(net == HIGH)
     lut = luts[net]
     values = [at_power_on(source, luts) for source in lut_inputs(lut)]
     if lut["type"] != "LUT4":
@@ -82,12 +81,3 @@ def at_power_on(net: Net, luts: dict[Net, Cell]) -> int:
 
 def lut_inputs(lut: Cell) -> list[Net]:
     return [net_at(lut, pin) for pin in LUT_INPUTS[lut["type"]]]
-
-
-def _bus(cell: Cell, name: str) -> list[Net]:
-    return [net_at(cell, pin) for pin in cell["connections"] if pin.rstrip("0123456789") == name]
-
-
-def net_at(cell: Cell, pin: str) -> Net:
-    (net,) = cell["connections"][pin]
-    return net

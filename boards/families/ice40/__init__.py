@@ -1,5 +1,6 @@
 """Lattice iCE40 UltraPlus: its PLL, its constraints and its flow."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ from typing import Any, ClassVar, Self
 
 from amaranth import Const, Instance, Value
 
-from spikefold.boards.part import OSCILLATOR, Command, Part
+from spikefold.boards.families.ice40 import timing
+from spikefold.boards.families.ice40.registers import register_products
+from spikefold.boards.part import OSCILLATOR, Command, Part, yosys_library
 from spikefold.boards.pll import Pll, Range
+from spikefold.boards.timing import Cell
 from spikefold.program.chip import ICE40, Resources
 
 _PLL_PAD = "35"  # The PLL takes over this pin's input, so a clock there cannot go by the fabric.
@@ -87,7 +91,9 @@ class Ice40(Part):
     synthesis = "synth_ice40 -device u -dsp"
     packing = ("icepack", "routed.asc", bitstream_file)
     loads_flash_only = True
-    cell_models = "ice40/cells_sim.v"
+    rewrites = (register_products,)
+    has_cell_models = True
+    needs_no_delays = re.compile(r"ICESTORM_(LC|PLL|[HL]FOSC)|SB_.*")
 
     def constraints(
         self, pins: Mapping[str, str], oscillator_mhz: float, pulled_up: Collection[str] = ()
@@ -103,6 +109,16 @@ class Ice40(Part):
             *("nextpnr-ice40", self.nextpnr_flag, "--package", package),
             *("--pcf", self.constraints_file, "--asc", "routed.asc"),
         )
+
+    def fastest_mhz(self, speed_grade: int | None) -> float:
+        return timing.RAM_MHZ
+
+    def correct_timing(self, cell: Cell, speed_grade: int | None) -> None:
+        timing.correct(cell)
+
+    def cell_models(self, netlist: dict[str, Any], top: str) -> str:
+        # Default values for ports are SystemVerilog, which Icarus is not asked to read.
+        return "`define NO_ICE40_DEFAULT_ASSIGNMENTS\n" + yosys_library("ice40/cells_sim.v")
 
 
 PARTS = {
