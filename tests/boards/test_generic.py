@@ -174,7 +174,7 @@ def test_what_needs_a_chip_is_refused(dense, tmp_path, capsys):
     for command in ("build", "flash", "serve"):
         assert run([command, str(dense.folder)]) == 1
         assert "generic Verilog, with no" in capsys.readouterr().err
-    with pytest.raises(sf.OptionError, match="only an iCE40 netlist"):
+    with pytest.raises(sf.OptionError, match="no models of the cells of generic"):
         dense.verify(np.zeros((1, 21)), netlist=True)
     deploy = ["deploy", "model.py:Net", "--calibrate", "x.npz", "--board", "generic"]
     assert run([*deploy, "-o", str(tmp_path / "d")]) == 1
