@@ -99,6 +99,14 @@ def decremented(value: Value) -> Value:
     return Cat(value[bit] ^ ~value[:bit].any() for bit in range(len(value)))
 
 
+def counted_down(counter: Value, counting: Value, start: Value) -> Value:
+    """``counter - 1`` while ``counting``, and otherwise ``start``.
+
+    The adder and the multiplexer share an input, so the iCE40 fits both into one LUT a bit.
+    """
+    return Mux(counting, counter + counting.as_signed(), start)
+
+
 def one_hot_choice(chosen: Value, options: Iterable[ValueLike]) -> Value:
     """The option whose bit is set, or 0 if none is."""
     return reduce(or_, (Mux(bit, option, 0) for bit, option in zip(chosen, options, strict=True)))

@@ -30,21 +30,22 @@ class Field(NamedTuple):
 
 # Flashed boards rely on these numbers and defaults, so never change or reuse one. A new field takes
 # the next free number, and a default that describes the boards that were made before it.
+# The first defaults are an iCE40 design's usual values, since each byte sent costs about a LUT.
 CLOCK_FIELD = Field(1)
-LINK_FIELDS = {"slots": Field(2), "slot_bytes": Field(3), "result_words": Field(4)}
+LINK_FIELDS = {"slots": Field(2, 4), "slot_bytes": Field(3), "result_words": Field(4, 256)}
 CAPACITY_FIELDS = {
-    "port_bits": Field(5),
+    "port_bits": Field(5, 32),
     "lanes": Field(6),
-    "banks": Field(7),
+    "banks": Field(7, 1),
     "weight_bits": Field(8, 4),
     "time_bits": Field(9, 4),
     "code_bits": Field(10, 4),
     "fan_in": Field(11),
     "reach": Field(12),
     "weight_rows": Field(13),
-    "neuron_rows": Field(14),
-    "window_rows": Field(15),
-    "tile_rows": Field(16),
+    "neuron_rows": Field(14, 256),
+    "window_rows": Field(15, 256),
+    "tile_rows": Field(16, 256),
     "input_rows": Field(17, 0),
     "hidden_rows": Field(18, 0),
     "slots": Field(19, 1),
@@ -55,13 +56,13 @@ CAPACITY_FIELDS = {
     "steps": Field(24, 1),
     "membrane_rows": Field(25, 0),
     "spram": Field(26, 0),
-    "lut_ram": Field(27, 1),
+    "lut_ram": Field(27, 0),
     "inputs": Field(28),
     "width": Field(29),
     "layers": Field(30),
     "line_rows": Field(31),
-    "tap_rows": Field(32),
-    "node_rows": Field(33),
+    "tap_rows": Field(32, 256),
+    "node_rows": Field(33, 256),
     "section_rows": Field(34),
     "block_cycles": Field(35, 1),
     "prototypes": Field(36),

@@ -1,6 +1,5 @@
-"""The gateware between a serial line and any core."""
+"""The gateware between a host's bytes and any core."""
 
-from spikefold.hdl.link.shell import Link, link_ports
-from spikefold.hdl.link.uart import Uart
+from spikefold.hdl.link.shell import Link
 
-__all__ = ["Link", "Uart", "link_ports"]
+__all__ = ["Link"]

@@ -1,21 +1,35 @@
-"""Between the line's bytes and messages: stuffing and CRCs, as :mod:`spikefold.program.wire`."""
+"""Between the line's bytes and messages: the gateware for stuffing and CRCs.
+
+:mod:`spikefold.program.wire` does the same for the host.
+"""
 
 import zlib
 from functools import reduce
 from operator import xor
 
-from amaranth import Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.pipeline import counted_down
 from spikefold.program.link import CRC_BYTES
 from spikefold.program.wire import CRC_RESIDUE, END, ESCAPE, FLIP, LONGEST_RUN
 
 _ONES = 0xFFFF_FFFF
 
+RECEIVED = wiring.Signature({"byte": Out(8), "valid": Out(1), "end": Out(1), "intact": Out(1)})
+"""A frame's unstuffed bytes, its CRC included, at up to one a cycle. It cannot be stalled.
+
+``end`` pulses after the last byte, and ``intact`` pulses one cycle later if the CRC was right. No
+byte comes in the two cycles after ``end``.
+"""
+
+MESSAGE = wiring.Signature({"bytes": Out(stream.Signature(8)), "end": Out(1)})
+"""A message to send. ``end`` pulses once, after its last byte was taken."""
+
 
 def _next_crc(m: Module, crc: Value, mixed: Value) -> Value:
-    """The register after one byte, where ``mixed`` is that byte XOR the register's lowest.
+    """The CRC register after one byte. ``mixed`` is that byte XOR the register's lowest byte.
 
     Written on whole words, it maps to fewer LUTs than ``amaranth.lib.crc`` and simulates faster.
     """
@@ -26,114 +40,102 @@ def _next_crc(m: Module, crc: Value, mixed: Value) -> Value:
     return reduce(xor, terms) ^ crc[8:]
 
 
-def _is_special(byte: Value) -> Value:
+def _is_end_or_escape(byte: Value) -> Value:
     return byte[1:] == END >> 1
 
 
 class Receiver(wiring.Component):
-    """Gives a frame's bytes, its CRC included, at up to one a cycle.
-
-    ``end`` follows the last byte, and ``intact`` pulses in the cycle after it if the CRC was
-    right. No byte comes for two cycles after ``end``. ``restart`` comes with an ``end``.
-    """
+    """Unstuffs the bytes of ``rx`` and checks each frame's CRC. ``restart`` pulses, together with
+    the frame's ``end``, when the host sends the restart mark."""
 
     def __init__(self) -> None:
-        super().__init__(
-            {
-                "rx": In(stream.Signature(8)),
-                "byte": Out(8),
-                "valid": Out(1),
-                "end": Out(1),
-                "intact": Out(1),
-                "restart": Out(1),
-            }
-        )
+        super().__init__({"rx": In(stream.Signature(8)), "frame": Out(RECEIVED), "restart": Out(1)})
 
     def elaborate(self, platform: None) -> Module:
-        m = Module()
-        code = self.rx.payload
+        m, frame, code = Module(), self.frame, self.rx.payload
         byte = Signal(8, reset_less=True)
-        escaped, pausing = Signal(), Signal()
-        # It counts down through zero, and its sign then says that the run is over.
-        zeros = Signal(range(-1, LONGEST_RUN), init=-1)
-        in_run = ~zeros[-1]
-        m.d.comb += [self.byte.eq(byte), self.rx.ready.eq(~in_run & ~pausing)]
+        after_escape, after_end = Signal(), Signal()
+        # It counts down through zero, so its sign ends a run of zeros with no comparison.
+        zeros_left = Signal(range(-1, LONGEST_RUN), init=-1)
+        in_run = ~zeros_left[-1]
+        m.d.comb += [frame.byte.eq(byte), self.rx.ready.eq(~in_run & ~after_end)]
 
-        taken, special = self.rx.valid & self.rx.ready, _is_special(code)
-        ends, counts = special & (code[0] == END & 1), escaped & (code < LONGEST_RUN)
+        taken, is_mark = self.rx.valid & self.rx.ready, _is_end_or_escape(code)
+        is_end = is_mark & (code[0] == END & 1)
+        is_run_length = after_escape & (code < LONGEST_RUN)
         m.d.sync += [
-            byte.eq(Mux(in_run, 0, code ^ Mux(escaped, FLIP, 0))),
-            self.valid.eq(in_run | taken & ~special & ~counts),
-            self.end.eq(taken & ends),
-            self.restart.eq(taken & ends & escaped),
-            pausing.eq(taken & ends | self.end),
-            zeros.eq(Mux(in_run, zeros - 1, code[: len(zeros) - 1])),
+            byte.eq(Mux(in_run, 0, code ^ Mux(after_escape, FLIP, 0))),
+            frame.valid.eq(in_run | taken & ~is_mark & ~is_run_length),
+            frame.end.eq(taken & is_end),
+            self.restart.eq(taken & is_end & after_escape),
+            after_end.eq(taken & is_end | frame.end),
+            zeros_left.eq(counted_down(zeros_left, in_run, code[: len(zeros_left) - 1])),
         ]
         with m.If(~in_run):
-            m.d.sync += zeros[-1].eq(~(taken & counts))
+            m.d.sync += zeros_left[-1].eq(~(taken & is_run_length))
         with m.If(taken):
-            m.d.sync += escaped.eq(special & ~ends)
+            m.d.sync += after_escape.eq(is_mark & ~is_end)
 
         crc = Signal(32, reset_less=True)
-        fresh = Signal(init=1)
-        following = _next_crc(m, crc, crc[:8] ^ byte)
-        m.d.sync += [fresh.eq(self.end), self.intact.eq(self.end & (crc == CRC_RESIDUE ^ _ONES))]
-        with m.If(fresh):
+        clear_crc = Signal(init=1)
+        next_crc = _next_crc(m, crc, crc[:8] ^ byte)
+        m.d.sync += clear_crc.eq(frame.end)
+        m.d.sync += frame.intact.eq(frame.end & (crc == CRC_RESIDUE ^ _ONES))
+        with m.If(clear_crc):
             m.d.sync += crc.eq(_ONES)
-        with m.Elif(self.valid):
-            m.d.sync += crc.eq(following)
+        with m.Elif(frame.valid):
+            m.d.sync += crc.eq(next_crc)
         return m
 
 
 class Sender(wiring.Component):
-    """Frames the bytes of ``i``, at up to one in three cycles.
+    """Stuffs a message, and adds its CRC and the end mark, at up to one byte in three cycles.
 
-    A pulse on ``close``, after a message's last byte was taken, sends the CRC and the end mark.
-    A reset sends an end mark too, so that a frame cut short does not spoil the next.
+    It sends an end mark after a reset too, so that a frame cut short does not spoil the next.
     """
 
     def __init__(self) -> None:
-        super().__init__(
-            {"i": In(stream.Signature(8)), "close": In(1), "tx": Out(stream.Signature(8))}
-        )
+        super().__init__({"message": In(MESSAGE), "tx": Out(stream.Signature(8))})
 
     def elaborate(self, platform: None) -> Module:
-        m = Module()
+        m, source, tx = Module(), self.message.bytes, self.tx
         byte, crc = Signal(8, reset_less=True), Signal(32, reset_less=True)
-        empty, loaded, sending = Signal(), Signal(), Signal(init=1)
-        escaping, flipped, ending = Signal(), Signal(), Signal(init=1)
-        closing, in_crc = Signal(), Signal(reset_less=True)
-        sent = Signal(range(CRC_BYTES + 1))
-        crc_sent = sent[-1]
+        message_ended = Signal()
+        byte_is_crc, escaped = Signal(reset_less=True), Signal(reset_less=True)
+        crc_bytes_sent = Signal(range(CRC_BYTES + 1))
+        # With no feedback the CRC register only shifts, which brings its next byte to the bottom.
+        next_crc = _next_crc(m, crc, Mux(byte_is_crc, 0, crc[:8] ^ byte))
 
-        m.d.comb += [
-            self.i.ready.eq(empty & ~closing),
-            self.tx.valid.eq(sending),
-            self.tx.payload.eq(
-                Mux(escaping | ending, Mux(ending, END, ESCAPE), byte ^ Mux(flipped, FLIP, 0))
-            ),
-        ]
-        m.d.sync += loaded.eq(0)
-        with m.If(empty):
-            m.d.sync += [byte.eq(Mux(closing, ~crc[:8], self.i.payload)), in_crc.eq(closing)]
-            with m.If(closing | self.i.valid):
-                m.d.sync += [empty.eq(0), loaded.eq(1)]
-        with m.If(loaded):
-            m.d.sync += [sending.eq(1), escaping.eq(_is_special(byte)), ending.eq(crc_sent)]
-            m.d.sync += sent.eq(sent + in_crc)
-            with m.If(crc_sent):
-                m.d.sync += [sent.eq(0), closing.eq(0)]
-        with m.If(sending & self.tx.ready):
-            again = escaping & ~ending
-            m.d.sync += [escaping.eq(0), flipped.eq(again), sending.eq(again), empty.eq(~again)]
-            m.d.sync += ending.eq(0)
-        with m.If(self.close):
-            m.d.sync += closing.eq(1)
-
-        # With no feedback the register only shifts, which brings its next byte down.
-        following = _next_crc(m, crc, Mux(in_crc, 0, crc[:8] ^ byte))
-        with m.If(ending):
-            m.d.sync += crc.eq(_ONES)
-        with m.Elif(loaded):
-            m.d.sync += crc.eq(following)
+        m.d.comb += tx.payload.eq(byte)
+        with m.FSM():
+            with m.State("END_FRAME"):
+                m.d.sync += [crc.eq(_ONES), crc_bytes_sent.eq(0), message_ended.eq(0)]
+                m.d.sync += [byte.eq(END), escaped.eq(0)]
+                m.next = "SEND_BYTE"
+            with m.State("TAKE"):
+                m.d.comb += source.ready.eq(~message_ended)
+                m.d.sync += byte.eq(Mux(message_ended, ~crc[:8], source.payload))
+                m.d.sync += byte_is_crc.eq(message_ended)
+                with m.If(crc_bytes_sent[-1]):
+                    m.next = "END_FRAME"
+                with m.Elif(message_ended | source.valid):
+                    m.next = "CLASSIFY"
+            with m.State("CLASSIFY"):
+                m.d.sync += [crc.eq(next_crc), crc_bytes_sent.eq(crc_bytes_sent + byte_is_crc)]
+                m.d.sync += escaped.eq(_is_end_or_escape(byte))
+                with m.If(_is_end_or_escape(byte)):
+                    m.next = "SEND_ESCAPE"
+                with m.Else():
+                    m.next = "SEND_BYTE"
+            with m.State("SEND_ESCAPE"):
+                # The byte is END or ESCAPE, which differ only in their lowest bit.
+                m.d.comb += [tx.valid.eq(1), tx.payload.eq(Cat(Const(ESCAPE, 8)[0], byte[1:]))]
+                with m.If(tx.ready):
+                    m.next = "SEND_BYTE"
+            with m.State("SEND_BYTE"):
+                m.d.comb += [tx.valid.eq(1), tx.payload.eq(byte ^ Mux(escaped, FLIP, 0))]
+                with m.If(tx.ready):
+                    m.next = "TAKE"
+        with m.If(self.message.end):
+            m.d.sync += message_ended.eq(1)
         return m

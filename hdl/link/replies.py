@@ -1,9 +1,11 @@
 """Where a core's results wait, and how a reply is put together."""
 
-from amaranth import Cat, Const, Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.link.framing import MESSAGE
+from spikefold.hdl.link.requests import SERVED
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import COUNTER_BITS, AxiStream
@@ -15,11 +17,11 @@ _WORD_BYTES = OUTPUT_BITS // 8
 
 
 class Replier(wiring.Component):
-    """On ``begin``, sends ``status``, the identity if ``claimed``, any results, and ``counters``.
-    Then it pulses ``answered``.
+    """Sends each request's reply: its status, the identity if it is a claim, any results, and the
+    core's ``counters``. ``sample_fed`` pulses for each sample that has gone into the core.
 
-    Results are collected until the core has finished each sample that was ``fed``, or until the
-    buffer is full, and only then sent: the core waits for the line in the second case alone.
+    Results are collected until the core has finished every sample, or until the buffer is full,
+    and only then sent. So the core waits for the line only if the buffer overflows.
     """
 
     def __init__(self, identity: Identity) -> None:
@@ -27,98 +29,133 @@ class Replier(wiring.Component):
         self._words = identity.link.result_words
         super().__init__(
             {
-                "begin": In(1),
-                "status": In(8),
-                "claimed": In(1),
-                "feeding": In(1),
-                "fed": In(1),
+                "request": In(SERVED),
+                "sample_fed": In(1),
                 "result": In(AxiStream(OUTPUT_BITS)),
                 "counters": In(2 * COUNTER_BITS),
-                "o": Out(stream.Signature(8)),
-                "answered": Out(1),
+                "reply": Out(MESSAGE),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
-        m, result = Module(), self.result
-        m.submodules.memory = memory = ram(8, self._words * _WORD_BYTES)
+        m, request, out = Module(), self.request, self.reply.bytes
+        # After its status byte, a reply has several parts. `index` counts the bytes sent of each.
+        index = Signal(range(max(len(self._identity), self._words * _WORD_BYTES) + 1))
+        words_stored = Signal(range(2 * self._words))
+        result_byte = self._store_results(m, words_stored, index)
+        core_finished = self._watch_core(m)
 
-        stored = Signal(range(2 * self._words))
-        full = stored[-1]
-        storing = result.tvalid & ~full
-        m.d.comb += result.tready.eq(~full)
-        for lane in range(_WORD_BYTES):  # Synthesis merges these into one wide port.
+        exhausted = Signal(reset_less=True)  # The part has no byte at `index`.
+        next_part, last_results = Signal(), Signal(reset_less=True)
+        with m.FSM(name="part") as part:
+            with m.State("COLLECT"):  # This part has no bytes.
+                m.d.sync += exhausted.eq(core_finished | words_stored[-1])
+                m.d.sync += last_results.eq(core_finished)
+                with m.If(next_part & request.is_claim):
+                    m.next = "IDENTITY"
+                with m.Elif(next_part):
+                    m.next = "RESULTS"
+            with m.State("RESULTS"):
+                m.d.sync += exhausted.eq(index[2:] == words_stored)
+                with m.If(next_part):
+                    m.d.sync += words_stored.eq(0)
+                    with m.If(last_results):
+                        m.next = "COUNTERS"
+                    with m.Else():
+                        m.next = "COLLECT"
+            with m.State("IDENTITY"):
+                m.d.sync += exhausted.eq(_reached(index, len(self._identity)))
+                with m.If(next_part):
+                    m.next = "COUNTERS"
+            with m.State("COUNTERS"):
+                m.d.sync += exhausted.eq(_reached(index, len(self.counters) // 8))
+                with m.If(next_part):
+                    m.next = "COLLECT"
+        done = next_part & part.ongoing("COUNTERS")
+        m.d.sync += request.answered.eq(done)
+        m.d.comb += self.reply.end.eq(request.answered)
+
+        # A byte, or the news that its part is exhausted, takes two cycles to follow `index`.
+        with m.FSM(name="pace") as pace:
+            with m.State("IDLE"), m.If(request.begin):
+                m.next = "OFFER_STATUS"
+            with m.State("OFFER_STATUS"):
+                m.d.comb += out.valid.eq(1)
+                with m.If(out.ready):
+                    m.next = "FETCH"
+            with m.State("FETCH"):
+                m.next = "DECIDE"
+            with m.State("DECIDE"):
+                with m.If(exhausted):
+                    m.next = "NEXT_PART"
+                with m.Elif(part.ongoing("COLLECT")):
+                    m.next = "FETCH"
+                with m.Else():
+                    m.next = "OFFER"
+            with m.State("OFFER"):
+                m.d.comb += out.valid.eq(1)
+                with m.If(out.ready):
+                    m.d.sync += index.eq(index + 1)
+                    m.next = "FETCH"
+            with m.State("NEXT_PART"):
+                m.d.comb += next_part.eq(1)
+                m.d.sync += index.eq(0)
+                with m.If(done):
+                    m.next = "IDLE"
+                with m.Else():
+                    m.next = "FETCH"
+
+        # These two are zero outside their own parts, which costs a flip-flop's reset and no LUT.
+        identity_byte = _look_up(self._identity, index)
+        counter_byte = self.counters.word_select(index[:3], 8)
+        identity_byte = delayed(m, Mux(part.ongoing("IDENTITY"), identity_byte, 0))
+        counter_byte = delayed(m, Mux(part.ongoing("COUNTERS"), counter_byte, 0))
+        byte = Mux(part.ongoing("RESULTS"), result_byte, 0) | identity_byte | counter_byte
+        m.d.comb += out.payload.eq(
+            Mux(pace.ongoing("OFFER_STATUS"), request.status.as_value(), byte)
+        )
+        return m
+
+    def _store_results(self, m: Module, words_stored: Signal, index: Value) -> Value:
+        """Fill the buffer from ``result``. Returns its byte at ``index``, two cycles late."""
+        result = self.result
+        m.submodules.memory = memory = ram(8, self._words * _WORD_BYTES)
+        storing = result.tvalid & result.tready
+        m.d.comb += result.tready.eq(~words_stored[-1])
+        for byte in range(_WORD_BYTES):  # Synthesis merges these into one wide port.
             write = memory.write_port()
             m.d.comb += [
-                write.addr.eq(Cat(Const(lane, range(_WORD_BYTES)), stored[:-1])),
-                write.data.eq(result.tdata.word_select(lane, 8)),
+                write.addr.eq(Cat(Const(byte, range(_WORD_BYTES)), words_stored[:-1])),
+                write.data.eq(result.tdata.word_select(byte, 8)),
                 write.en.eq(storing),
             ]
         with m.If(storing):
-            m.d.sync += stored.eq(stored + 1)
-
-        inside = Signal(range(MOST_SAMPLES + 1))
-        entered, left, feeding, finished = (Signal() for _ in range(4))
-        m.d.sync += [
-            entered.eq(self.fed),
-            left.eq(storing & result.tlast),
-            inside.eq(inside + Cat(entered ^ left, (left & ~entered).replicate(len(inside) - 1))),
-            feeding.eq(self.feeding),
-            finished.eq(~self.feeding & ~feeding & (inside == 0)),
-        ]
-
-        # The reply's parts, one flip-flop each. In every part, `index` counts the bytes sent.
-        in_status, in_identity, collecting, in_results, in_counters = parts = [
-            Signal(name=name)
-            for name in ("in_status", "in_identity", "collecting", "in_results", "in_counters")
-        ]
-        longest = max(len(self._identity), self._words * _WORD_BYTES)
-        index = Signal(range(longest + 1))
-        identity_index = index[: len(self._identity).bit_length()]
-        final = Signal(reset_less=True)
-
-        # A byte, or the news that its part is over, takes two cycles to follow `index`.
-        settling, over = Signal(2), Signal()
-        taken = self.o.valid & self.o.ready
-        ends = (
-            in_status & index[0]
-            | in_identity & (~self.claimed | (identity_index == len(self._identity)))
-            | in_results & (index[2:] == stored)
-            | in_counters & index[3]
-        )
-        ended = Signal(reset_less=True)
-        m.d.sync += [
-            ended.eq(ends | collecting & (finished | full)),
-            settling.eq(Cat(self.begin | taken | over & ~in_counters, settling)),
-            over.eq(settling[-1] & ended),
-            self.answered.eq(over & in_counters),
-        ]
-        with m.If(settling[-1] & ~ended & collecting):
-            m.d.sync += settling[0].eq(1)
-        with m.If(settling[-1] & ~ended & ~collecting):
-            m.d.sync += self.o.valid.eq(1)
-        with m.If(taken):
-            m.d.sync += [self.o.valid.eq(0), index.eq(index + 1)]
-        with m.If(collecting):
-            m.d.sync += final.eq(finished)
-        with m.If(over):
-            again = in_results & ~final
-            m.d.sync += [
-                index.eq(0),
-                Cat(parts).eq(
-                    Cat(0, in_status, in_identity | again, collecting, in_results & final)
-                ),
-            ]
-            with m.If(in_results):
-                m.d.sync += stored.eq(0)
-        with m.If(self.begin):
-            m.d.sync += in_status.eq(1)
-
-        # These two are zero outside their own parts, which costs a flip-flop's reset and no LUT.
+            m.d.sync += words_stored.eq(words_stored + 1)
         read = memory.read_port()
-        identity = Const(int.from_bytes(self._identity, "little"), 8 * len(self._identity))
-        from_identity = delayed(m, Mux(in_identity, identity.word_select(identity_index, 8), 0))
-        from_counters = delayed(m, Mux(in_counters, self.counters.word_select(index[:3], 8), 0))
-        byte = Mux(in_results, delayed(m, read.data), from_identity | from_counters)
-        m.d.comb += [read.addr.eq(index), self.o.payload.eq(Mux(in_status, self.status, byte))]
-        return m
+        m.d.comb += read.addr.eq(index)
+        return delayed(m, read.data)
+
+    def _watch_core(self, m: Module) -> Value:
+        """Whether the whole request has gone into the core, and all its results have come out."""
+        result, feeding = self.result, self.request.feeding
+        entered = delayed(m, self.sample_fed, init=0)
+        left = delayed(m, result.tvalid & result.tready & result.tlast, init=0)
+        in_core = Signal(range(MOST_SAMPLES + 1))
+        change = Cat(entered ^ left, (left & ~entered).replicate(len(in_core) - 1))  # -1, 0 or 1.
+        m.d.sync += in_core.eq(in_core + change)
+        # The last sample shows in `in_core` one cycle after `feeding` has fallen.
+        return delayed(m, ~feeding & ~delayed(m, feeding, init=0) & (in_core == 0), init=0)
+
+
+def _reached(counter: Value, limit: int) -> Value:
+    """Whether a counter that rises from zero has reached ``limit``. Its set bits alone tell."""
+    return Cat(bit for place, bit in enumerate(counter) if limit >> place & 1).all()
+
+
+def _look_up(table: bytes, index: Value) -> Value:
+    """``table[index]`` in logic. Past the end it repeats earlier bytes, which saves LUTs."""
+    if len(table) == 1:
+        return Const(table[0], 8)
+    top_bit = (len(table) - 1).bit_length() - 1
+    low, high = table[: 1 << top_bit], table[1 << top_bit :]
+    return Mux(index[top_bit], _look_up(high, index), _look_up(low, index))

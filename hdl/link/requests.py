@@ -1,157 +1,185 @@
 """Where requests wait, and how they reach the core."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.link.framing import RECEIVED
 from spikefold.hdl.memories import ram
+from spikefold.hdl.pipeline import counted_down
 from spikefold.hdl.ports import AxiStream
 from spikefold.program.link import LinkCapacity
 from spikefold.program.wire import HEADER, PREFIX, STATUS, Operation
 
+SERVED = wiring.Signature(
+    {
+        "begin": Out(1),
+        "status": Out(data.StructLayout(STATUS)),
+        "is_claim": Out(1),
+        "feeding": Out(1),
+        "answered": In(1),
+    }
+)
+"""The request that is being served, as the feeder tells the replier about it.
 
-class Slots(wiring.Component):
-    """Holds whole requests, each in a slot of its own, written by bytes and read by beats.
+``begin`` pulses first. ``status`` and ``is_claim`` are valid from the next cycle until the replier
+pulses ``answered``. ``feeding`` is high from ``begin`` until the last beat has gone to the core.
+"""
 
-    A frame counts only once it has proved intact; any other sets ``dropped``, as does one
-    that was too long or found no free slot. While ``waiting``, the oldest request can be read:
-    with ``rewind`` low, each ``step`` moves its next beat along a pipeline of two stages to
-    ``beat``. ``release`` frees its slot, and shows in ``waiting`` two cycles later.
+
+def _oldest_request(port_bits: int) -> wiring.Signature:
+    """How the feeder reads the oldest request, while one is ``waiting``.
+
+    Each ``step`` moves the next beat along a pipeline of two stages, which ends in ``beat``. A step
+    with ``rewind`` goes back to the first beat. ``release`` frees the request's buffer, which shows
+    in ``waiting`` two cycles later.
+    """
+    return wiring.Signature(
+        {
+            "waiting": Out(1),
+            "beat": Out(port_bits),
+            "step": In(1),
+            "rewind": In(1),
+            "release": In(1),
+        }
+    )
+
+
+class RequestQueue(wiring.Component):
+    """A ring of buffers that each hold one whole request, written by bytes and read by beats.
+
+    A frame joins the queue only once its CRC has proved right. A frame that is damaged, is too
+    long or finds no free buffer sets ``dropped`` instead.
     """
 
     def __init__(self, link: LinkCapacity) -> None:
         self._link = link
         super().__init__(
             {
-                "byte": In(8),
-                "valid": In(1),
-                "end": In(1),
-                "intact": In(1),
-                "rewind": In(1),
-                "step": In(1),
-                "release": In(1),
-                "beat": Out(link.port_bits),
-                "waiting": Out(1),
+                "frame": In(RECEIVED),
+                "oldest": Out(_oldest_request(link.port_bits)),
                 "dropped": Out(1),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
-        m, link = Module(), self._link
-        m.submodules.memory = memory = ram(link.port_bits, link.slots * link.slot_beats)
+        m, link, frame, oldest = Module(), self._link, self.frame, self.oldest
+        m.submodules.memory = memory = ram(link.port_bits, link.slots * link.buffer_beats)
         write, read = memory.write_port(granularity=8), memory.read_port()
 
-        # Each has one bit more than it needs, to tell full from empty.
+        # Each counter has one extra bit, which tells a full ring or buffer from an empty one.
         filled, released = Signal(range(2 * link.slots)), Signal(range(2 * link.slots))
         offset = Signal(range(2 * link.slot_bytes))
-        full, spoiled, ended = Signal(), Signal(), Signal()
-        no_room = full | offset[-1]
-        lane_bits = (link.port_bytes - 1).bit_length()
+        full, overflowed, ended = Signal(), Signal(), Signal()
+        byte_bits = (link.port_bytes - 1).bit_length()
         m.d.comb += [
-            write.addr.eq(Cat(offset[lane_bits:-1], filled[:-1])),
-            write.data.eq(self.byte.replicate(link.port_bytes)),
-            write.en.eq((self.valid & ~full) << offset[:lane_bits]),
+            write.addr.eq(Cat(offset[byte_bits:-1], filled[:-1])),
+            write.data.eq(frame.byte.replicate(link.port_bytes)),
+            write.en.eq((frame.valid & ~full) << offset[:byte_bits]),
         ]
-        accepted = self.intact & ~spoiled
+        accepted = frame.intact & ~overflowed
         m.d.sync += [
-            ended.eq(self.end),
+            ended.eq(frame.end),
             filled.eq(filled + accepted),
-            released.eq(released + self.release),
+            released.eq(released + oldest.release),
             full.eq(filled ^ released == link.slots),
-            self.waiting.eq(filled != released),
+            oldest.waiting.eq(filled != released),
             self.dropped.eq(self.dropped | ended & ~accepted),
         ]
         with m.If(ended):
-            m.d.sync += [offset.eq(0), spoiled.eq(0)]
-        with m.Elif(self.valid):
-            m.d.sync += [offset.eq(offset + 1), spoiled.eq(spoiled | no_room)]
+            m.d.sync += [offset.eq(0), overflowed.eq(0)]
+        with m.Elif(frame.valid):
+            m.d.sync += [offset.eq(offset + 1), overflowed.eq(overflowed | full | offset[-1])]
 
-        place = Signal(range(link.slot_beats), reset_less=True)
+        position = Signal(range(link.buffer_beats), reset_less=True)
         beat = Signal(link.port_bits, reset_less=True)
         m.d.comb += [
-            read.addr.eq(Cat(place, released[:-1])),
-            read.en.eq(self.step),
-            self.beat.eq(beat),
+            read.addr.eq(Cat(position, released[:-1])),
+            read.en.eq(oldest.step),
+            oldest.beat.eq(beat),
         ]
-        with m.If(self.step):
+        with m.If(oldest.step):
             # Block RAM is slow to answer, so register it before any logic.
-            m.d.sync += [beat.eq(read.data), place.eq(Mux(self.rewind, 0, place + 1))]
+            m.d.sync += [beat.eq(read.data), position.eq(Mux(oldest.rewind, 0, position + 1))]
         return m
 
 
 class Feeder(wiring.Component):
-    """Reads the oldest request from :class:`Slots`, and gives its transfers to the core at one
-    beat a cycle, with one idle cycle between them.
-
-    ``begin`` pulses when ``status`` and ``claimed`` are known, and they hold until ``answered``.
-    ``feeding`` is high from the cycle after ``begin`` until the last beat has gone.
-    """
+    """Serves the oldest request: checks its tag, and gives its transfers to the core at one beat a
+    cycle, with one idle cycle between transfers."""
 
     def __init__(self, link: LinkCapacity) -> None:
         self._link = link
         super().__init__(
             {
-                "waiting": In(1),
-                "beat": In(link.port_bits),
-                "answered": In(1),
-                "rewind": Out(1),
-                "step": Out(1),
-                "release": Out(1),
-                "begin": Out(1),
-                "status": Out(8),
-                "claimed": Out(1),
-                "feeding": Out(1),
+                "oldest": In(_oldest_request(link.port_bits)),
+                "request": Out(SERVED),
                 "program": Out(AxiStream(link.port_bits)),
                 "sample": Out(AxiStream(link.port_bits)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
-        m = Module()
-        header, prefix = (data.StructLayout(word)(self.beat[:32]) for word in (HEADER, PREFIX))
-        program, sample = self.program, self.sample
-
-        # One state a flip-flop: the first beat takes two cycles to arrive.
-        idle, fetching = Signal(init=1), Signal(2)
-        at_header, at_prefix, freeing = Signal(), Signal(), Signal(2)
-        m.d.comb += [self.rewind.eq(idle), self.release.eq(self.answered)]
-        m.d.sync += [
-            Cat(fetching, at_header).eq(Cat(idle & self.waiting, fetching)),
-            freeing.eq(Cat(self.answered, freeing)),
-            idle.eq(idle & ~self.waiting | freeing[-1]),
-            self.begin.eq(at_header),
-        ]
+        m, oldest, request = Module(), self.oldest, self.request
+        header = data.StructLayout(HEADER)(oldest.beat[:32])
 
         tag = Signal(HEADER["tag"])
         sequence = Signal(HEADER["sequence"], reset_less=True)
         operation = Signal(Operation, reset_less=True)
-        ours, refused = Signal(reset_less=True), Signal(reset_less=True)
-        claims = header.operation[: len(operation)] == Operation.CLAIM
-        with m.If(at_header):
-            m.d.sync += [sequence.eq(header.sequence), operation.eq(header.operation)]
-            m.d.sync += ours.eq(header.tag == tag)
-            with m.If(claims):
-                m.d.sync += tag.eq(header.tag)
-        loads, runs = (ours & (operation == kind) for kind in (Operation.LOAD, Operation.RUN))
-        status = data.StructLayout(STATUS)(self.status)
-        m.d.comb += [status.sequence.eq(sequence), status.refused.eq(refused)]
-        m.d.comb += self.claimed.eq(operation == Operation.CLAIM)
-        m.d.sync += refused.eq(~(self.claimed | loads | runs))
+        tag_matches, refused = Signal(reset_less=True), Signal(reset_less=True)
+        loads = tag_matches & (operation == Operation.LOAD)
+        runs = tag_matches & (operation == Operation.RUN)
+        m.d.sync += refused.eq(~(request.is_claim | loads | runs))
+        m.d.comb += [
+            request.status.sequence.eq(sequence),
+            request.status.refused.eq(refused),
+            request.is_claim.eq(operation == Operation.CLAIM),
+        ]
 
+        m.d.comb += oldest.release.eq(request.answered)
+        with m.FSM() as fsm:
+            with m.State("IDLE"):
+                m.d.comb += oldest.rewind.eq(1)
+                with m.If(oldest.waiting):
+                    m.next = "READ_RAM"
+            with m.State("READ_RAM"):
+                m.next = "REGISTER_BEAT"
+            with m.State("REGISTER_BEAT"):
+                m.next = "HEADER"
+            with m.State("HEADER"):
+                m.d.sync += [sequence.eq(header.sequence), operation.eq(header.operation)]
+                m.d.sync += tag_matches.eq(header.tag == tag)
+                with m.If(header.operation[: len(operation)] == Operation.CLAIM):
+                    m.d.sync += tag.eq(header.tag)
+                m.next = "SERVE"
+            with m.State("SERVE"), m.If(request.answered):
+                m.next = "RELEASED"
+            with m.State("RELEASED"):  # The queue takes this cycle to update `waiting`.
+                m.next = "IDLE"
+        m.d.sync += request.begin.eq(fsm.ongoing("HEADER"))
+        self._transfer(m, start=fsm.ongoing("HEADER"), loads=loads, runs=runs)
+        return m
+
+    def _transfer(self, m: Module, *, start: Value, loads: Value, runs: Value) -> None:
+        """Stream each transfer that follows the header to the program port or the sample port.
+
+        This is outside the state machine, because the core's ``tready`` comes late in the cycle.
+        """
+        oldest, program, sample = self.oldest, self.program, self.sample
+        prefix = data.StructLayout(PREFIX)(oldest.beat[:32])
         # It counts down from the beats less two, so its sign marks the last with no comparison.
-        left = Signal(range(-1, self._link.slot_beats), reset_less=True)
-        more, last = Signal(reset_less=True), left[-1]
+        beats_left = Signal(range(-1, self._link.buffer_beats), reset_less=True)
+        last, more, at_prefix = beats_left[-1], Signal(reset_less=True), Signal()
         streaming = program.tvalid | sample.tvalid
         moves = (~program.tvalid | program.tready) & (~sample.tvalid | sample.tready)
-        m.d.comb += [self.step.eq(moves), self.feeding.eq(streaming | at_prefix)]
+        m.d.comb += [oldest.step.eq(moves), self.request.feeding.eq(at_prefix | streaming)]
         for port in (program, sample):
-            m.d.comb += [port.tdata.eq(self.beat), port.tlast.eq(last)]
+            m.d.comb += [port.tdata.eq(oldest.beat), port.tlast.eq(last)]
 
-        m.d.sync += at_prefix.eq(at_header | streaming & moves & last & more)
+        m.d.sync += at_prefix.eq(start | streaming & moves & last & more)
         with m.If(at_prefix):
             m.d.sync += [program.tvalid.eq(loads), sample.tvalid.eq(runs), more.eq(prefix.more)]
         with m.Elif(streaming & moves & last):
             m.d.sync += [program.tvalid.eq(0), sample.tvalid.eq(0)]
         with m.If(moves):
-            m.d.sync += left.eq(Mux(at_prefix, prefix.beats_less_two, left - 1))
-        return m
+            m.d.sync += beats_left.eq(counted_down(beats_left, ~at_prefix, prefix.beats_less_two))

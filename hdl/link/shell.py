@@ -1,4 +1,4 @@
-"""The link as a whole, round its core."""
+"""The link's parts, joined to each other and to a core."""
 
 from amaranth import Cat, ClockDomain, ClockSignal, DomainRenamer, Module, Signal
 from amaranth.lib import stream, wiring
@@ -6,27 +6,21 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.link.framing import Receiver, Sender
 from spikefold.hdl.link.replies import Replier
-from spikefold.hdl.link.requests import Feeder, Slots
+from spikefold.hdl.link.requests import Feeder, RequestQueue
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
 from spikefold.program.identity import Identity
 from spikefold.program.link import LinkCapacity
 
 
-def link_ports() -> dict[str, wiring.Member]:
-    """The line's bytes each way, and whether a frame was dropped since the host connected."""
-    return {"rx": In(stream.Signature(8)), "tx": Out(stream.Signature(8)), "error": Out(1)}
-
-
 class Link(wiring.Component):
-    """Serves the wire protocol for ``core``, which has the members of any core and becomes a
-    submodule. Its own members are those of :func:`link_ports`.
+    """Serves the wire protocol on the byte streams ``rx`` and ``tx``, whatever carries them::
 
-    ::
+        rx ─▶ Receiver ─▶ RequestQueue ─▶ Feeder ─▶ core ─▶ Replier ─▶ Sender ─▶ tx
 
-        rx ─▶ Receiver ─▶ Slots ─▶ Feeder ─▶ core ─▶ Replier ─▶ Sender ─▶ tx
-
-    Requests arrive while earlier ones run and are answered.
+    ``core`` has the members of :func:`spikefold.hdl.ports.core_ports`, and becomes a submodule.
+    Requests can arrive while earlier ones run and are answered. ``error`` is high if a frame was
+    dropped since the host's last restart.
     """
 
     def __init__(
@@ -42,7 +36,9 @@ class Link(wiring.Component):
             )
         self._identity = Identity(capacity=capacity, link=link, clock_hz=clock_hz)
         self._core = core
-        super().__init__(link_ports())
+        super().__init__(
+            {"rx": In(stream.Signature(8)), "tx": Out(stream.Signature(8)), "error": Out(1)}
+        )
 
     def elaborate(self, platform: None) -> Module:
         m, link = Module(), self._identity.link
@@ -53,36 +49,26 @@ class Link(wiring.Component):
         restarting = Signal(init=1)
         m.d.sync += restarting.eq(receiver.restart)
         m.d.comb += [served.clk.eq(ClockSignal()), served.rst.eq(restarting)]
-        slots, feeder, replier, sender = (
-            Slots(link),
-            Feeder(link),
-            Replier(self._identity),
-            Sender(),
-        )
-        core = self._core
-        parts = {"slots": slots, "feeder": feeder, "core": core}
-        for name, part in (parts | {"replier": replier, "sender": sender}).items():
-            m.submodules[name] = DomainRenamer(served.name)(part)
+        restartable = DomainRenamer(served.name)
+        m.submodules.queue = queue = restartable(RequestQueue(link))
+        m.submodules.feeder = feeder = restartable(Feeder(link))
+        m.submodules.core = core = restartable(self._core)
+        m.submodules.replier = replier = restartable(Replier(self._identity))
+        m.submodules.sender = sender = restartable(Sender())
 
         wiring.connect(m, wiring.flipped(self.rx), receiver.rx)
+        wiring.connect(m, receiver.frame, queue.frame)
+        wiring.connect(m, queue.oldest, feeder.oldest)
         wiring.connect(m, feeder.program, core.program)
         wiring.connect(m, feeder.sample, core.sample)
+        wiring.connect(m, feeder.request, replier.request)
         wiring.connect(m, core.result, replier.result)
-        wiring.connect(m, replier.o, sender.i)
+        wiring.connect(m, replier.reply, sender.message)
         wiring.connect(m, sender.tx, wiring.flipped(self.tx))
-        for source, sink, names in (
-            (receiver, slots, ("byte", "valid", "end", "intact")),
-            (slots, feeder, ("waiting", "beat")),
-            (feeder, slots, ("rewind", "step", "release")),
-            (feeder, replier, ("begin", "status", "claimed", "feeding")),
-        ):
-            m.d.comb += [getattr(sink, name).eq(getattr(source, name)) for name in names]
         m.d.comb += [
-            replier.fed.eq(core.sample.tvalid & core.sample.tready & core.sample.tlast),
+            replier.sample_fed.eq(core.sample.tvalid & core.sample.tready & core.sample.tlast),
             replier.counters.eq(Cat(core.latency_cycles, core.interval_cycles)),
-            core.clear_counters.eq(feeder.begin),
-            feeder.answered.eq(replier.answered),
-            sender.close.eq(replier.answered),
-            self.error.eq(slots.dropped),
+            core.clear_counters.eq(feeder.request.begin),
+            self.error.eq(queue.dropped),
         ]
         return m

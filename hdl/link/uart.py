@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
@@ -24,7 +24,7 @@ def check_rate(*, clock_hz: int, baud: int) -> None:
 
 
 def _divider(ratio: float) -> tuple[int, int]:
-    """The narrowest phase accumulator that overflows at this share of cycles: (bits, step)."""
+    """The (bits, step) of the narrowest accumulator that overflows in ``ratio`` of all cycles."""
     return next(
         (bits, step)
         for bits in count(1)
@@ -36,7 +36,7 @@ class Uart(wiring.Component):
     """Bytes from ``pins.rx`` come out of ``rx``, and bytes into ``tx`` go out on ``pins.tx``.
 
     A received byte is offered until the next one starts, which can be half a bit later. ``error``
-    pulses if it was not taken by then, or if a stop bit is missing.
+    pulses if the byte was not taken by then, or if a stop bit is missing.
     """
 
     def __init__(self, *, clock_hz: int, baud: int) -> None:
@@ -61,38 +61,56 @@ class Uart(wiring.Component):
         line, was_high = Signal(), Signal()
         m.submodules.synchronizer = FFSynchronizer(self.pins.rx, line, init=1)
         phase = Signal(self._bits + 1, reset_less=True)
-        middle = phase[-1]
-        busy, first = Signal(), Signal(reset_less=True)
-        # It starts as ones, so the start bit marks the end when it reaches the bottom.
+        mid_bit = phase[-1]
+        # It starts as ones, so the start bit marks the byte's end when it reaches the bottom.
         shifter = Signal(9, reset_less=True)
         m.d.comb += self.rx.payload.eq(shifter[1:])
-        m.d.sync += [was_high.eq(line), self.error.eq(0), phase.eq(phase[:-1] + self._step)]
-        with m.If(self.rx.ready):
-            m.d.sync += self.rx.valid.eq(0)
+        m.d.sync += was_high.eq(line)
 
-        with m.If(~busy):
-            # Half a bit, less the cycle that sees the edge and the one that shows the overflow.
-            m.d.sync += phase.eq((1 << (self._bits - 1)) + self._step * 3 // 2)
-            with m.If(was_high & ~line):
-                m.d.sync += [busy.eq(1), first.eq(1), shifter.eq(-1), self.rx.valid.eq(0)]
-                m.d.sync += self.error.eq(self.rx.valid & ~self.rx.ready)
-        with m.Elif(middle & shifter[0]):
-            glitch = first & line
-            m.d.sync += [shifter.eq(Cat(shifter[1:], line)), first.eq(0), busy.eq(~glitch)]
-        with m.Elif(middle):
-            m.d.sync += [busy.eq(0), self.rx.valid.eq(line), self.error.eq(~line)]
+        starts, stops = Signal(), Signal()
+        with m.FSM(name="receiver") as fsm:
+            with m.State("IDLE"), m.If(was_high & ~line):
+                m.d.comb += starts.eq(1)
+                m.next = "START_BIT"
+            with m.State("START_BIT"), m.If(mid_bit):
+                with m.If(line):  # It was only a glitch.
+                    m.next = "IDLE"
+                with m.Else():
+                    m.next = "DATA_AND_STOP"
+            with m.State("DATA_AND_STOP"), m.If(mid_bit & ~shifter[0]):
+                m.d.comb += stops.eq(1)
+                m.next = "IDLE"
+
+        # Half a bit, less the cycle that sees the edge and the one that shows the overflow.
+        half_bit = (1 << (self._bits - 1)) + self._step * 3 // 2
+        m.d.sync += phase.eq(Mux(fsm.ongoing("IDLE"), half_bit, phase[:-1] + self._step))
+        with m.If(starts):
+            m.d.sync += shifter.eq(-1)
+        with m.Elif(mid_bit & shifter[0]):
+            m.d.sync += shifter.eq(Cat(shifter[1:], line))
+        waiting = self.rx.valid & ~self.rx.ready
+        m.d.sync += self.rx.valid.eq(stops & line | waiting & ~starts)
+        m.d.sync += self.error.eq(stops & ~line | waiting & starts)
 
     def _transmit(self, m: Module) -> None:
         phase = Signal(self._bits + 1)
+        next_bit = phase[-1]
         # A one above the data is the stop bit, and only zeros follow it.
         shifter = Signal(9, reset_less=True)
-        idle, started = Signal(init=1), Signal(reset_less=True)
-        m.d.comb += self.tx.ready.eq(idle)
         m.d.sync += phase.eq(phase[:-1] + self._step)
+        with m.FSM(name="transmitter") as fsm:
+            with m.State("IDLE"), m.If(self.tx.valid):
+                m.next = "START_BIT"
+            with m.State("START_BIT"), m.If(next_bit):
+                m.next = "DATA_AND_STOP"
+            with m.State("DATA_AND_STOP"), m.If(next_bit & (shifter[1:] == 0)):
+                m.next = "IDLE"
+
+        idle, shifting = fsm.ongoing("IDLE"), fsm.ongoing("DATA_AND_STOP")
+        m.d.comb += self.tx.ready.eq(idle)
         with m.If(idle):
-            m.d.sync += [shifter.eq(Cat(self.tx.payload, 1)), started.eq(0)]
-            m.d.sync += idle.eq(~self.tx.valid)
-        with m.Elif(phase[-1]):
-            m.d.sync += [self.pins.tx.eq(started & shifter[0]), started.eq(1)]
-            with m.If(started):
-                m.d.sync += [shifter.eq(shifter[1:]), idle.eq(shifter[1:] == 0)]
+            m.d.sync += shifter.eq(Cat(self.tx.payload, 1))
+        with m.Elif(next_bit):
+            m.d.sync += self.pins.tx.eq(shifting & shifter[0])
+            with m.If(shifting):
+                m.d.sync += shifter.eq(shifter[1:])

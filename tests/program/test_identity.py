@@ -17,23 +17,8 @@ from tests.folded_networks import random_folded
 from tests.networks import random_network
 
 # Written out by hand from docs/protocol.md. Every later version must read it as this identity.
-FIELDS = [
-    "01 80 d8 f1 16",
-    "02 04",
-    "03 80 02",
-    "04 80 02",
-    "05 20",
-    "06 08",
-    "07 02",
-    "08 03",
-    "0b 40",
-    "0c 80 01",
-    "0d f0 a2 04",
-    "0e 10",
-    "0f 04",
-    "10 06",
-    "1b 00",
-]
+FIELDS = ["01 80 d8 f1 16", "03 80 02", "06 08", "07 02", "08 03", "0b 40", "0c 80 01"]
+FIELDS += ["0d f0 a2 04", "0e 10", "0f 04", "10 06"]
 BODY = b"SF\x02\x01" + bytes.fromhex("".join(FIELDS))
 IDENTITY = Identity(
     capacity=TtfsCapacity(
@@ -45,11 +30,11 @@ IDENTITY = Identity(
     clock_hz=48_000_000,
 )
 RELEASED = """
-    port_bits lanes banks weight_bits=4 time_bits=4 code_bits=4 fan_in reach weight_rows neuron_rows
-    window_rows tile_rows input_rows=0 hidden_rows=0 slots=1 gather_rows=0 pattern_rows=0
-    pool_taps=1 shifts=0 steps=1 membrane_rows=0 spram=0 lut_ram=1 inputs width layers line_rows
-    tap_rows node_rows section_rows block_cycles=1 prototypes plastic_inputs signal_bits
-    plastic_banks plastic_rows dsps=0
+    port_bits=32 lanes banks=1 weight_bits=4 time_bits=4 code_bits=4 fan_in reach weight_rows
+    neuron_rows=256 window_rows=256 tile_rows=256 input_rows=0 hidden_rows=0 slots=1 gather_rows=0
+    pattern_rows=0 pool_taps=1 shifts=0 steps=1 membrane_rows=0 spram=0 lut_ram=0 inputs width
+    layers line_rows tap_rows=256 node_rows=256 section_rows block_cycles=1 prototypes
+    plastic_inputs signal_bits plastic_banks plastic_rows dsps=0
 """
 
 

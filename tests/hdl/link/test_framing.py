@@ -7,10 +7,10 @@ from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from cocotb.triggers import ClockCycles, RisingEdge
-from cocotbext.uart import UartSource
+from cocotbext.uart.uart import UartSource
 
-from spikefold.hdl.link import Uart
 from spikefold.hdl.link.framing import Receiver
+from spikefold.hdl.link.uart import Uart
 from spikefold.program import wire
 from tests.hdl.bench import read, run_bench, start
 
@@ -29,7 +29,7 @@ class Front(wiring.Component):
         wiring.connect(m, uart.rx, receiver.rx)
         m.d.comb += uart.pins.rx.eq(self.pin)
         for name in ("byte", "valid", "intact"):
-            m.d.comb += getattr(self, name).eq(getattr(receiver, name))
+            m.d.comb += getattr(self, name).eq(getattr(receiver.frame, name))
         return m
 
 

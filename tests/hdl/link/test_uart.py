@@ -9,7 +9,7 @@ from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, RisingEdge, Timer
 from cocotbext.uart import UartSink, UartSource
 
-from spikefold.hdl.link import Uart
+from spikefold.hdl.link.uart import Uart
 from spikefold.network.errors import OptionError
 from tests.hdl.bench import parameters, read, run_bench, start
 
