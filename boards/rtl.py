@@ -26,7 +26,7 @@ CORE, LINK = f"{PREFIX}_core", f"{PREFIX}_link"
 def linked_core(
     capacity: Capacity, link: LinkCapacity, clock_hz: int, prefix: str
 ) -> tuple[wiring.Component, Link]:
-    """A core, and the link round an instance of its Verilog."""
+    """A core, and a link that holds an instance of that core's Verilog module."""
     core = make_core(capacity)
     held = VerilogModule(f"{prefix}_core", core.signature)
     return core, Link(capacity=capacity, link=link, clock_hz=clock_hz, core=held)
@@ -78,12 +78,13 @@ class BoardSetup:
         return self.pll.output_hz
 
     def entries(self) -> dict[str, Any]:
+        """What the manifest records about the board."""
         return self.board.entries()
 
     def files(
         self, networks: Mapping[str, Network], capacity: Capacity, link: LinkCapacity
     ) -> dict[str, str]:
-        """Three modules, each an instance in the next, and the pin constraints, by their paths."""
+        """The core, the link, the top level and the pin constraints, by their paths."""
         board, host_link = self.board, self.host_link
         core, linked = linked_core(capacity, link, self.clock_hz, self.prefix)
         held = VerilogModule(LINK, linked.signature)

@@ -44,7 +44,7 @@ class Top(wiring.Component):
         )
         m.submodules.lock = FFSynchronizer(pll_locked, locked)
 
-        # One counter times both the reset and the heartbeat.
+        # One counter times both the reset and the heartbeat. It wraps about once a second.
         uptime = Signal(round(math.log2(clock_hz)), reset_less=True)
         settled = uptime[math.ceil(math.log2(self._board.part.reset_us * clock_hz / 1e6))]
         reset = Signal(init=1, reset_less=True)

@@ -10,8 +10,8 @@ _MOST_IN_FLIGHT = 63
 
 
 class Counters(wiring.Component):
-    """See :func:`spikefold.hdl.ports.core_ports` for what is counted. ``abandon`` forgets the
-    samples in flight.
+    """A core's ``latency_cycles`` and ``interval_cycles``, which
+    :func:`spikefold.hdl.ports.core_ports` defines. ``abandon`` forgets the samples in flight.
 
     Adding the number of samples in flight on each cycle sums their latencies, so overlapping
     samples need no timestamps.
@@ -48,6 +48,7 @@ class Counters(wiring.Component):
             m.d.sync += mid_sample.eq(~self.taken_last)
 
         in_flight = Signal(range(_MOST_IN_FLIGHT + 1))
+        # `chained` is high while the next result belongs to a sample that came back to back.
         chained, was_offered = Signal(), Signal()
         m.d.sync += [in_flight.eq(in_flight + started - left), was_offered.eq(offered)]
         with m.If(left):

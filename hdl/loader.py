@@ -1,4 +1,4 @@
-"""The program port: packets in, memory rows out."""
+"""The program port, which writes the rows in each packet to one of the core's memories."""
 
 from collections.abc import Mapping
 
@@ -25,8 +25,8 @@ class Loader(wiring.Component):
     """Gathers beats into rows in one shift register, which all the memories share.
 
     ``memories`` maps each memory's number to its (bits, rows), and ``write<number>`` is its write
-    port. A row is written two cycles after its last beat. ``busy`` covers that, and the core holds
-    itself in reset meanwhile. Never stalls.
+    port. A row is written two cycles after its last beat. ``busy`` is high from a packet's first
+    beat until then, and the core holds itself in reset meanwhile. The loader never stalls.
     """
 
     def __init__(self, *, port_bits: int, memories: Mapping[int, tuple[int, int]]) -> None:
@@ -53,9 +53,10 @@ class Loader(wiring.Component):
         ]
 
         header = data.StructLayout(HEADER)(beat[: sum(HEADER.values())])
-        in_packet = Signal()
+        in_packet = Signal()  # The header has been taken, and rows follow.
         shifter = Signal(max(beats.values()) * width, reset_less=True)
         selected = Signal(len(beats), reset_less=True)
+        # The beats of this row so far, and their count at the row's last beat.
         taken, row_end = (Signal(range(max(beats.values())), reset_less=True) for _ in range(2))
         row = Signal(range(max(rows for _, rows in self._memories.values())), reset_less=True)
         writing = Signal(len(beats))

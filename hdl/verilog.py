@@ -41,7 +41,8 @@ def to_verilog(component: wiring.Component, name: str) -> str:
 class VerilogModule(wiring.Component):
     """An instance of a module that :func:`to_verilog` made from a component with this signature.
 
-    Outer modules hold inner ones this way, so that one text is verified, simulated and built.
+    The link holds the core this way, and the top level holds the link. So the very file that is
+    verified is also the one that is simulated and built.
     """
 
     def __init__(self, name: str, signature: wiring.Signature) -> None:

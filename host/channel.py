@@ -1,4 +1,4 @@
-"""Requests in, replies out, in order, over a line that may lose either."""
+"""Sends requests to a board and returns its replies in order, though the line may lose either."""
 
 import logging
 import secrets
@@ -19,14 +19,17 @@ logger = logging.getLogger(__name__)
 OUTPUT = np.dtype("<i4")
 """Each integer in the reply to a run."""
 
-_MOST_SENDS = 12  # Of one request.
-_MOST_SILENCES = 3  # In a row.
-_MOST_PATIENCE = 16  # Time-outs.
+_MOST_SENDS = 12  # How often one request is sent before the host gives up.
+_MOST_SILENCES = 3  # How many waits in a row may pass with no reply.
+_MOST_TIMEOUTS = 16  # How many time-outs one wait may grow to, for a board that answers late.
 _IDENTITY_BYTES = 256  # More than any board sends.
 
 
 class ContactLost(Exception):
-    """Sending again will not help: the board must be claimed anew. The text says what it did."""
+    """Sending again will not help, and the board must be claimed anew.
+
+    The message completes a sentence whose subject is the board, such as "does not answer".
+    """
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,14 @@ class Request:
     reply_bytes: int = 0
     """The length of the reply's body."""
     cycles: int = 0
-    """More than the core can take over it."""
+    """An upper bound on the cycles that the core needs for this request."""
 
 
 def run_requests(
     samples: Sequence[bytes], *, count: int, outputs: int, cycles: int
 ) -> Iterator[Request]:
-    """Runs of up to ``count`` packed samples, each of which gives ``outputs`` within ``cycles``."""
+    """Group packed samples into requests of up to ``count``. Each sample gives ``outputs``
+    integers, within ``cycles``."""
     for start in range(0, len(samples), count):
         some = samples[start : start + count]
         yield Request(
@@ -51,8 +55,8 @@ def run_requests(
 
 
 @dataclass(eq=False)
-class _Errand:
-    """A request, and what has become of it so far."""
+class _Pending:
+    """A request whose reply has not yet been handed to the caller."""
 
     request: Request
     sends: int = 0
@@ -61,30 +65,33 @@ class _Errand:
 
 
 class Channel:
-    """Keeps a board's slots full, and sends again whatever is lost. Each sending has a sequence
-    number of its own, so a late reply is never taken for another."""
+    """Keeps a board's request buffers full, and sends again whatever is lost.
+
+    Each attempt has a sequence number of its own, so a late reply is never mistaken for another.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._deframer = wire.Deframer()
         self._received: deque[Reply] = deque()
         self._sequences = cycle(range(wire.SEQUENCES))
-        # In the order of sending. Those of an abandoned exchange still hold the board's slots.
-        self._in_flight: dict[int, _Errand] = {}
+        # By sequence number, oldest first. The requests of an abandoned exchange stay here, since
+        # they still fill the board's buffers.
+        self._in_flight: dict[int, _Pending] = {}
         self._tag = 0
-        self._heard = 0  # Bytes, intact or not.
-        # A board on a pseudo-terminal is simulated, and slower than its clock says. Each late
-        # reply adds one to the time-outs that it is given.
+        self._bytes_heard = 0  # Damaged bytes count too.
+        # A simulated board is slower than its clock says. So each reply that comes after its
+        # time-out makes every later wait one time-out longer.
         self._overdue: set[int] = set()
-        self._patience = 1
+        self._timeouts = 1
 
     def claim(self, attempts: int = _MOST_SENDS) -> Identity:
-        """Reset the board, and give it a new tag: it then serves only this channel."""
+        """Reset the board and give it a new tag, so that it serves only this channel."""
         self._in_flight.clear()
         self._tag = secrets.choice(wire.TAGS)
         silences = 0
         for _ in range(attempts):
-            heard = self._heard
+            heard = self._bytes_heard
             sequence = next(self._sequences)
             claim = wire.request(Operation.CLAIM, sequence=sequence, tag=self._tag)
             self._transport.write(wire.RESTART + claim)
@@ -93,44 +100,44 @@ class Channel:
                 if reply.sequence == sequence and reply.body.startswith(MAGIC):
                     return Identity.parse(reply.body)
             # Even a damaged answer shows that it is worth asking again.
-            if self._heard == heard:
+            if self._bytes_heard == heard:
                 silences += 1
             if silences == _MOST_SILENCES:
                 break
         raise ContactLost("does not answer")
 
     def exchange(self, requests: Iterable[Request], identity: Identity) -> Iterator[Reply]:
-        """Each request's reply. Requests are drawn only a little ahead of the replies."""
-        fresh = map(_Errand, requests)
-        errands: deque[_Errand] = deque()
-        slots, silences = identity.link.slots, 0
+        """Yield each request's reply, in order. ``requests`` is read only a little ahead."""
+        unsent = map(_Pending, requests)
+        queue: deque[_Pending] = deque()
+        buffers, silences = identity.link.slots, 0
         while True:
             flying = set(self._in_flight.values())
-            lost = deque(e for e in errands if e.reply is None and e not in flying)
-            while len(self._in_flight) < slots:
+            lost = deque(p for p in queue if p.reply is None and p not in flying)
+            while len(self._in_flight) < buffers:
                 if lost:
                     self._send(lost.popleft(), identity)
-                elif len(errands) < 4 * slots and (errand := next(fresh, None)):
-                    errands.append(errand)
-                    self._send(errand, identity)
+                elif len(queue) < 4 * buffers and (pending := next(unsent, None)):
+                    queue.append(pending)
+                    self._send(pending, identity)
                 else:
                     break
-            if errands and (reply := errands[0].reply):
-                errands.popleft()
+            if queue and (reply := queue[0].reply):
+                queue.popleft()
                 yield reply
             elif not self._in_flight:
                 return
-            elif self._await_reply(identity, self._patience * 2**silences):
+            elif self._await_reply(identity, self._timeouts * 2**silences):
                 silences = 0
             else:
                 silences += 1
                 if silences == _MOST_SILENCES:
                     raise ContactLost("has stopped answering")
 
-    def _send(self, errand: _Errand, identity: Identity) -> None:
-        if errand.sends == _MOST_SENDS:
+    def _send(self, pending: _Pending, identity: Identity) -> None:
+        if pending.sends == _MOST_SENDS:
             raise ContactLost("keeps losing a message")
-        request, sequence = errand.request, next(self._sequences)
+        request, sequence = pending.request, next(self._sequences)
         port_bytes = identity.link.port_bytes
         frame = wire.request(
             request.operation,
@@ -139,34 +146,35 @@ class Channel:
             tag=self._tag,
             port_bytes=port_bytes,
         )
-        errand.sends += 1
+        pending.sends += 1
         self._overdue.discard(sequence)
         # Stuffing can double a reply, and the link takes time over the zeros that it expands.
         expanded = sum(port_bytes + len(transfer) for transfer in request.transfers)
         longest_reply = 2 * (request.reply_bytes + wire.REPLY_OVERHEAD)
-        errand.wire_bytes = max(len(frame), expanded) + longest_reply
-        self._in_flight[sequence] = errand
+        pending.wire_bytes = max(len(frame), expanded) + longest_reply
+        self._in_flight[sequence] = pending
         self._transport.write(frame)
 
     def _await_reply(self, identity: Identity, timeouts: int) -> bool:
-        """Settle the oldest requests in flight, as answered or lost. False if nothing came."""
+        """Wait for one reply, and take the requests that it shows to be answered or lost out of
+        flight. Returns False if no reply came, in which case all of them count as lost."""
         flying = self._in_flight
-        size = sum(errand.wire_bytes for errand in flying.values())
-        seconds = sum(errand.request.cycles for errand in flying.values()) / identity.clock_hz
+        size = sum(pending.wire_bytes for pending in flying.values())
+        seconds = sum(pending.request.cycles for pending in flying.values()) / identity.clock_hz
         for reply in self._listen(size, seconds, timeouts):
             if reply.sequence in self._overdue:
                 self._overdue.remove(reply.sequence)
-                self._patience = min(self._patience + 1, _MOST_PATIENCE)
+                self._timeouts = min(self._timeouts + 1, _MOST_TIMEOUTS)
                 return True
-            if (errand := flying.get(reply.sequence)) is None:
+            if (pending := flying.get(reply.sequence)) is None:
                 continue
             if reply.refused:
                 raise ContactLost("keeps being reset or claimed by another program")
-            if len(reply.body) != errand.request.reply_bytes:
+            if len(reply.body) != pending.request.reply_bytes:
                 raise ContactLost("gives the wrong number of outputs")
-            errand.reply = reply
-            # A board answers in order, so those that were sent before it are lost.
-            while flying.pop(next(iter(flying))) is not errand:
+            pending.reply = reply
+            # A board answers in order, so every request sent before this one is lost.
+            while flying.pop(next(iter(flying))) is not pending:
                 logger.debug("%s lost a message", self._transport.name)
             return True
         logger.debug("%s timed out", self._transport.name)
@@ -184,6 +192,6 @@ class Channel:
         while not self._received:
             if not (data := self._transport.read(deadline)):
                 return None
-            self._heard += len(data)
+            self._bytes_heard += len(data)
             self._received += map(Reply.parse, self._deframer.feed(data))
         return self._received.popleft()

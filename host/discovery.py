@@ -21,7 +21,8 @@ _WITH_JTAG = (0x6010, 0x6011)  # The FT2232H and FT4232H.
 
 @dataclass(frozen=True)
 class Port:
-    """It has a ``baud`` and an ``identity`` if a board answered, and otherwise a ``problem``."""
+    """A serial port. It has a ``baud`` and an ``identity`` if a usable board answered there, and
+    otherwise a ``problem``."""
 
     name: str
     baud: int | None = None
@@ -44,23 +45,24 @@ def find_boards(ports: Sequence[str] = (), baud: int | None = None) -> list[Port
             for info in usb
             if info.device not in ports
         ]
-    # A port that goes by two names would find itself in use.
+    # If a port were tried under two names at once, one try would find it in use.
     distinct = {Path(port).resolve(): port for port in ports}.values()
     with ThreadPoolExecutor() as pool:
-        return [*pool.map(partial(_ask, baud=baud), distinct), *others]
+        return [*pool.map(partial(_try_port, baud=baud), distinct), *others]
 
 
 def _may_be_a_board(info: ListPortInfo) -> bool:
     if info.vid != _FTDI:
         return False
-    if info.pid == _FT231X:  # All sorts of devices have one.
+    if info.pid == _FT231X:  # Many other devices use this bridge too.
         return "ULX3S" in (info.product or "")
-    # The first channel is wired to the FPGA's JTAG or flash. Where it is not known, none is tried.
+    # The bridge's first channel is wired to the FPGA's JTAG or flash, and must not be opened. So if
+    # the system does not say which channel a port is, the port is not tried.
     _, colon, channel = (info.location or "").partition(":")
     return info.pid in _WITH_JTAG and bool(colon) and not channel.endswith(".0")
 
 
-def _ask(port: str, baud: int | None) -> Port:
+def _try_port(port: str, baud: int | None) -> Port:
     try:
         with closing(SerialTransport(port, baud or COMMON_BAUD)) as transport:
             # A board speaks only when asked. So this is another device, or a board at work for a

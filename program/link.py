@@ -12,9 +12,10 @@ from spikefold.program.widths import power_of_two
 
 CRC_BYTES = 4
 MOST_SAMPLES = 31
-"""In one request."""
+"""The most samples in one request."""
 SPARE_RAMS = (8, 4, 0)
-"""What a buffer may take for speed alone, most first. Requests in flight hide USB's delay."""
+"""The block RAMs that a buffer may take just to make the link faster, in the order that the planner
+tries them. Larger buffers keep more requests in flight, which hides USB's delay."""
 
 _LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64): 640}
 _LUTS |= {("gowin", 32): 565, ("gowin", 64): 575}
@@ -29,14 +30,14 @@ def _request_bytes(port_bytes: int, transfers: int, size: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class LinkCapacity:
-    """A link's shape. Every field is a power of two."""
+    """The sizes of a link's buffers. Every field is a power of two."""
 
     port_bits: int
     """The width of the core's program and sample streams."""
     slots: int
-    """The requests that the link can hold, and so the most that may be in flight."""
+    """The number of request buffers, and so the most requests that may be in flight."""
     slot_bytes: int
-    """The longest request, with its CRC and before stuffing."""
+    """The size of each: the longest request, with its CRC and before stuffing."""
     result_words: int
     """The outputs that a request can give without the core waiting for the line."""
 
@@ -72,9 +73,9 @@ class LinkCapacity:
 
         slot_bytes = power_of_two(_request_bytes(port_bytes, 1, capacity.longest_transfer))
         sample = max(capacity.sample_bytes(network) for network in networks)
-        roomy = power_of_two(_request_bytes(port_bytes, 2, sample))
-        if affordable(2 * roomy, port_bits):
-            slot_bytes = max(slot_bytes, roomy)
+        for_two_samples = power_of_two(_request_bytes(port_bytes, 2, sample))
+        if affordable(2 * for_two_samples, port_bits):
+            slot_bytes = max(slot_bytes, for_two_samples)
         slots = 4 if affordable(4 * slot_bytes, port_bits) else 2
 
         outputs = power_of_two(max(network.outputs for network in networks))
@@ -91,7 +92,7 @@ class LinkCapacity:
         return self.port_bits // 8
 
     @property
-    def slot_beats(self) -> int:
+    def buffer_beats(self) -> int:
         return self.slot_bytes // self.port_bytes
 
     @property
@@ -101,14 +102,14 @@ class LinkCapacity:
         return room - room % self.port_bytes
 
     def samples_per_request(self, sample_bytes: int, outputs: int) -> int:
-        """As many as a slot holds, but no more than keep the core from waiting for the line."""
+        """As many as a request buffer holds, and as the result buffer has room for."""
         room = self.slot_bytes - _request_bytes(self.port_bytes, 0, 0)
         most = min(MOST_SAMPLES, max(1, self.result_words // outputs))
         return min(most, room // (self.port_bytes + sample_bytes))
 
     def resources(self, family: Family) -> Resources:
         """An estimate for the link, the UART and a board's top level together."""
-        requests = family.rams(self.slots * self.slot_beats, self.port_bits)
+        requests = family.rams(self.slots * self.buffer_beats, self.port_bits)
         results = family.rams(self.result_words, OUTPUT_BITS)
         luts = _LUTS[family.name, self.port_bits] + _TOP_LUTS
         return Resources(luts=luts, rams=requests + results)

@@ -11,11 +11,12 @@ from typing import Self
 from spikefold.program.link import CRC_BYTES
 
 END, ESCAPE = 0xA5, 0xA4
-"""They differ in the lowest bit alone, so that the gateware finds both with one comparison."""
+"""The two marks differ only in their lowest bit, so the gateware finds both with one comparison."""
 FLIP = 0x40
-"""``ESCAPE, byte ^ FLIP`` stands for either of them."""
+"""``ESCAPE, byte ^ FLIP`` stands for a data byte that equals one of the marks."""
 LONGEST_RUN = 64
-"""``ESCAPE, n - 1`` stands for n zeros. The link writes one a cycle, between two UART bytes."""
+"""``ESCAPE, n - 1`` stands for n zeros. The gateware expands one zero a cycle, and must finish
+before the UART has the next byte."""
 RESTART = bytes([ESCAPE, END])
 """Resets the link and the core, whatever they are doing."""
 
@@ -31,7 +32,7 @@ PREFIX = {"beats_less_two": 31, "more": 1}
 STATUS = {"sequence": 7, "refused": 1}
 SEQUENCES = 1 << HEADER["sequence"]
 TAGS = range(1, 1 << HEADER["tag"])
-"""A board's tag is 0 after a reset."""
+"""What a host may claim a board with. A board's tag is 0 after a reset, so no host uses that."""
 
 _COUNTERS = struct.Struct("<II")
 REPLY_OVERHEAD = 1 + _COUNTERS.size + CRC_BYTES
@@ -73,6 +74,7 @@ class Deframer:
 
 
 def _word(layout: Mapping[str, int], size: int, **values: int) -> bytes:
+    """Pack a header or a prefix into ``size`` bytes."""
     word = 0
     for name, bits in reversed(list(layout.items())):
         word = word << bits | values.get(name, 0) % (1 << bits)

@@ -34,7 +34,8 @@ class Export:
     """The settings of an exported design. It has no PLL and no pins, so the clock and the link
     only set the times that are reported."""
 
-    # Most vendors' block RAMs take an ECP5's shapes. The user's chip is unknown, so this is vast.
+    # Most vendors' block RAMs take an ECP5's shapes.
+    # The user's chip is unknown, so assume a vast one.
     chip: ClassVar = Chip(GENERIC, ECP5, Resources(luts=1_000_000, rams=4096, dsps=2048))
 
     prefix: str
@@ -69,7 +70,7 @@ class Export:
     def files(
         self, networks: Mapping[str, Network], capacity: Capacity, link: LinkCapacity
     ) -> dict[str, str]:
-        """By their paths in the design folder, as ``networks`` is."""
+        """The design's files. Their keys, like those of ``networks``, are paths in its folder."""
         core, linked = linked_core(capacity, link, self.clock_hz, self.prefix)
         programs = network_files(networks, capacity)
         return programs | {
@@ -88,7 +89,7 @@ class Export:
             "filesets": {
                 "rtl": {"files": ["rtl/core.v"]} | verilog,
                 "link": {"files": ["rtl/link.v"]} | verilog,
-                # A copy in the tool's own folder is one that $readmemh can find.
+                # They are copied to the tool's own folder, where $readmemh can find them.
                 "programs": {
                     "files": [{path: {"copyto": f"{self.prefix}/{path}"}} for path in programs],
                     "file_type": "user",
@@ -103,7 +104,7 @@ class Export:
 
 
 def _portable(text: str) -> str:
-    """With plain names for the inner modules, and no range that a strict tool would refuse."""
+    """Give the inner modules plain names, and drop the empty ranges that strict tools refuse."""
     for name in re.findall(r"^module (\\\S+ )", text, re.MULTILINE):
         text = text.replace(name, name[1:].replace(".", "__").replace("$", "_"))
     return _WAIVER.format(text=_ZERO_BITS.sub(r"\1", text))

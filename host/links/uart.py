@@ -16,9 +16,9 @@ from spikefold.program.wire import UART_BITS_A_BYTE
 BAUDS = (3_000_000, 115_200, 1_000_000, 2_000_000, 921_600, 6_000_000, 12_000_000)
 """The rates that are tried when none is given, likeliest first."""
 COMMON_BAUD = 115_200
-"""Every port takes it."""
+"""Every bridge supports this rate, so a port is opened at it before others are tried."""
 
-_SLACK_SECONDS = 0.5  # For USB, and for a busy host.
+_SLACK_SECONDS = 0.5  # Added to every time-out, for USB's delay and for a busy host.
 _POLL_SECONDS = 0.05
 _BUSY = "is in use by another program. Close that, and try again"
 _OPEN_FAILURES = {
@@ -44,7 +44,7 @@ class SerialTransport:
                 "Check its name and the rate",
             )
             raise LinkError(f"{port} {problem}.") from error
-        # It cuts an FTDI bridge's delay from 16 ms to 1 ms, where the system and driver have it.
+        # This cuts an FTDI bridge's delay from 16 ms to 1 ms, where the driver supports it.
         with suppress(AttributeError, NotImplementedError, ValueError):
             self._port.set_low_latency_mode(True)
 
@@ -52,21 +52,22 @@ class SerialTransport:
         """Change the rate. False if the bridge or its driver does not have that one."""
         try:
             self._port.baudrate = baud
-        except Exception:  # As when opening.
+        except Exception:  # pyserial lets each system's own errors through.
             return False
         return True
 
     def write(self, data: bytes) -> None:
-        with self._in_use():
-            if (patience := self._seconds(len(data))) > (self._port.write_timeout or 0):
-                self._port.write_timeout = 16 * patience  # Seldom, as it reconfigures the port.
+        with self._as_link_errors():
+            if (seconds := self._seconds(len(data))) > (self._port.write_timeout or 0):
+                # Setting the time-out reconfigures the port, so leave room to do it seldom.
+                self._port.write_timeout = 16 * seconds
             self._port.write(data)
 
     def deadline(self, size: int, seconds: float) -> float:
         return time.monotonic() + self._seconds(size) + seconds
 
     def read(self, deadline: float) -> bytes:
-        with self._in_use():
+        with self._as_link_errors():
             while time.monotonic() < deadline:
                 if data := self._port.read(self._port.in_waiting or 1):
                     return data
@@ -79,7 +80,7 @@ class SerialTransport:
         return size * UART_BITS_A_BYTE / self._port.baudrate + _SLACK_SECONDS
 
     @contextmanager
-    def _in_use(self) -> Iterator[None]:
+    def _as_link_errors(self) -> Iterator[None]:
         if not self._port.is_open:
             raise LinkError(f"{self.name} is closed. Connect again.")
         try:

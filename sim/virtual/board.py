@@ -1,4 +1,4 @@
-"""A compiled link and core, as a transport."""
+"""The virtual board at its byte streams: a compiled link and core, as a transport."""
 
 import ctypes
 import weakref
@@ -17,7 +17,7 @@ _CYCLES_A_CALL = 20_000  # Python sees Ctrl-C only between calls.
 
 
 class _Progress(ctypes.Structure):
-    """As in shim.cc."""
+    """The struct ``Progress`` of shim.cc."""
 
     _fields_ = tuple((name, ctypes.c_uint64) for name in ("taken", "given", "cycles"))
 
@@ -66,7 +66,7 @@ class VirtualBoard:
             raise LinkError(f"{self.name} is closed. Connect again.")
         while (cycles := min(int(deadline) - self.cycles, _CYCLES_A_CALL)) > 0:
             offered, output = bytes(self._input[:cycles]), self._output
-            # Stopping at a frame's end lets the host refill that slot at once.
+            # Stopping at a frame's end lets the host refill that request buffer at once.
             done = self._library.board_run(
                 self._model, offered, len(offered), output, len(output), END, cycles
             )

@@ -1,4 +1,5 @@
-// Clocks a top level's CXXRTL model round a link from shim.cc. pins.py is the caller.
+// Clocks the CXXRTL model of a top level, together with the model of its link from shim.cc.
+// pins.py is the caller.
 
 #include <cstdint>
 
@@ -17,7 +18,7 @@ struct Board {
     Top top;
     Edge edge{};
     bool mid_reply = false;
-    unsigned awake = 0;
+    unsigned awake = 0; // The link is clocked for at least this many more cycles.
 };
 
 // More cycles than a link takes from a frame's end, in or out, to the start of its next reply.
@@ -29,20 +30,21 @@ Board *pins_create() { return new Board; }
 
 void pins_destroy(Board *board) { delete board; }
 
-// A cycle for each level of `rx`, which gives one of `tx`. Returns those that the link worked in.
+// Runs one cycle for each level in `rx`, and writes the transmit pin's levels to `tx`. Returns the
+// number of cycles in which the link was clocked.
 uint64_t pins_run(Board *board, void *link, Step step, const uint8_t *rx, uint8_t *tx,
                   uint8_t end, uint64_t cycles) {
     Top &top = board->top;
     Edge &edge = board->edge;
     uint64_t worked = 0;
     for (uint64_t cycle = 0; cycle < cycles; cycle++) {
-        // All that the link reads comes from flip-flops, so it needs no answer from the link.
+        // The link's inputs depend only on the top level's flip-flops, so that can settle first.
         top.p_clk.set(false);
         top.step();
         bool rst = top.p_link__rst.get<bool>(), rx_valid = top.p_link__rx__valid.get<bool>();
         bool tx_ready = top.p_link__tx__ready.get<bool>();
-        // Link and core take most of the time to simulate, and spend most of it waiting for the
-        // line. Their clock stops then, which to them is only a quicker line.
+        // The link and core are slow to simulate, and mostly wait for the line. So their clock is
+        // stopped while they wait. To them, that looks like a faster line.
         bool giving = edge.tx_valid && tx_ready, computing = board->mid_reply && !edge.tx_valid;
         if (board->awake || rst || rx_valid || !edge.rx_ready || giving || computing) {
             uint8_t rx_payload = top.p_link__rx__payload.get<uint8_t>();

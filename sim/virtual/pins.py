@@ -1,4 +1,4 @@
-"""A whole design behind its UART pins, as a transport."""
+"""The virtual board at its UART pins: a design with its top level, as a transport."""
 
 import ctypes
 import math
@@ -17,7 +17,7 @@ from spikefold.program.wire import END, UART_BITS_A_BYTE
 from spikefold.sim.virtual.compiler import compile_board, compile_pins, load_library
 
 Levels = NDArray[np.uint8]
-"""A pin, cycle by cycle."""
+"""A pin's level in each clock cycle."""
 
 _BYTES_A_STEP = 16
 _SLACK_BYTES = 32
@@ -25,8 +25,8 @@ _START_SECONDS = 1e-4  # Longer than any family's reset.
 
 
 class PinBoard:
-    """The design in ``folder`` with its own reset and UART, and the host's UART at the exact baud
-    rate. It is clocked only while the host waits, and ``cycles`` is its time."""
+    """The design in ``folder``, with its own reset and UART. This class plays the host's UART, at
+    the exact baud rate. The board is clocked only while the host waits, and ``cycles`` counts."""
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         manifest = Manifest.read(folder)
@@ -39,28 +39,28 @@ class PinBoard:
         self.idle = False
         """Whether nothing will happen until the host writes."""
 
-        self._tops = tops = load_library(compile_pins(Path(folder)))
-        self._links = links = load_library(compile_board(Path(folder)))
+        self._top_library = tops = load_library(compile_pins(Path(folder)))
+        self._link_library = links = load_library(compile_board(Path(folder)))
         pointer = ctypes.c_void_p
         links.board_create.restype = tops.pins_create.restype = pointer
         links.board_destroy.argtypes = tops.pins_destroy.argtypes = (pointer,)
         tops.pins_run.argtypes = (*[pointer] * 5, ctypes.c_uint8, ctypes.c_uint64)
         tops.pins_run.restype = ctypes.c_uint64
 
-        # The bit that is on the line in each cycle of a step, and the middle of each in a byte.
+        # Which bit is on the line in each cycle of a step, and where in a byte each bit is sampled.
         cycles = math.ceil(_BYTES_A_STEP * UART_BITS_A_BYTE * self.bit_cycles)
         self._bit_at = (np.arange(cycles) / self.bit_cycles).astype(np.intp)
         self._middles = ((np.arange(UART_BITS_A_BYTE) + 0.5) * self.bit_cycles).astype(np.intp)
         self._input = bytearray()
-        self._heard: Levels = np.ones(1, np.uint8)
+        self._undecoded: Levels = np.ones(1, np.uint8)
         self._power_on()
         self.drive(np.ones(math.ceil(_START_SECONDS * self.clock_hz), np.uint8))
 
     def _power_on(self) -> None:
-        self._top, self._link = self._tops.pins_create(), self._links.board_create()
+        self._top, self._link = self._top_library.pins_create(), self._link_library.board_create()
         self._finalizers = (
-            weakref.finalize(self, self._tops.pins_destroy, self._top),
-            weakref.finalize(self, self._links.board_destroy, self._link),
+            weakref.finalize(self, self._top_library.pins_destroy, self._top),
+            weakref.finalize(self, self._link_library.board_destroy, self._link),
         )
 
     def power_cycle(self) -> None:
@@ -105,15 +105,15 @@ class PinBoard:
         if not self._finalizers[0].alive:
             raise LinkError(f"{self.name} is closed. Connect again.")
         rx, tx = np.ascontiguousarray(rx, np.uint8), np.empty(len(rx), np.uint8)
-        models = (self._top, self._link, self._links.board_step)
-        worked = self._tops.pins_run(*models, rx.ctypes.data, tx.ctypes.data, END, len(rx))
+        models = (self._top, self._link, self._link_library.board_step)
+        worked = self._top_library.pins_run(*models, rx.ctypes.data, tx.ctypes.data, END, len(rx))
         self.cycles += len(rx)
         self.idle = not worked and bool(rx.all() and tx.all())
         return tx
 
     def _receive(self, tx: Levels) -> bytes:
-        """Like a USB bridge, it passes on a byte whose stop bit is missing."""
-        line = np.concatenate([self._heard, tx])
+        """The bytes on the transmit pin. As a USB bridge does, it ignores a missing stop bit."""
+        line = np.concatenate([self._undecoded, tx])
         starts, free, keep = [], 0, len(line) - 1
         for edge in np.flatnonzero(line[:-1] > line[1:]).tolist():
             if edge >= free:
@@ -122,6 +122,6 @@ class PinBoard:
                     keep = edge
                     break
                 starts.append(edge + 1)
-        self._heard = line[keep:]
+        self._undecoded = line[keep:]
         bits = line[np.array(starts, np.intp)[:, None] + self._middles[1:-1]]
         return np.packbits(bits, axis=1, bitorder="little").tobytes()

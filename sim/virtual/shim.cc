@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-// What the flip-flops saw of the link's outputs at a clock edge.
+// The link's outputs, as a flip-flop would sample them at a clock edge.
 struct Edge {
     bool rx_ready, tx_valid;
     uint8_t tx_payload;

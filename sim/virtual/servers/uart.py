@@ -8,11 +8,11 @@ from typing import NoReturn
 from spikefold.network.errors import ToolError
 from spikefold.sim.virtual.pins import PinBoard
 
-_MOST_QUEUED = 4096  # Beyond it a writer waits, as it would for a real line.
+_MOST_QUEUED = 4096  # Past this many bytes a writer waits, as it would for a real line.
 
 
 class Server:
-    """``port`` is the terminal's path. Any rate that a program sets stands for the design's."""
+    """``port`` is the terminal's path. A program may set any rate, and gets the design's."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         if not hasattr(os, "openpty"):

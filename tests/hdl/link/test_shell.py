@@ -118,7 +118,7 @@ async def runs_samples_and_reports_the_counters_of_each_request(dut):
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
-async def drops_frames_that_are_damaged_too_long_or_beyond_the_slots(dut):
+async def drops_frames_that_are_damaged_too_long_or_beyond_the_buffers(dut):
     line = await loaded_line(dut)
     codes = random_codes(NETWORK, 20)
     good = line.run_frame(codes[:1], sequence=9)
@@ -150,7 +150,7 @@ async def refuses_another_tag_and_an_unknown_operation(dut):
 
 
 @cocotb.test(timeout_time=1, timeout_unit="ms")
-async def restarts_in_mid_reply_with_full_slots(dut):
+async def restarts_in_mid_reply_with_full_buffers(dut):
     line = await loaded_line(dut)
     codes = random_codes(NETWORK, 7)
     await line.send(line.run_frame(codes))
