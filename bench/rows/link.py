@@ -10,21 +10,21 @@ from pathlib import Path
 from bench import measure
 from bench.figure import Figure
 from bench.rows import dense
+from spikefold.sim.faults.campaign import NETWORKS, Campaign
+from spikefold.sim.faults.lines import NoisyPins
 from spikefold.sim.virtual import VirtualBoard
-from tests.host.campaign import Campaign
-from tests.host.designs import FIRST
-from tests.host.line_rate import measure_line
-from tests.host.lines import NoisyPins
+from spikefold.sim.virtual.line_rate import measure_line
 
 _IMAGES = 1000
 
 
-def faults(board: Callable[[Path], object], count: int) -> Iterator[Figure]:
+def faults(board: Callable[[Path], VirtualBoard | NoisyPins], count: int) -> Iterator[Figure]:
     """Each trial loads a 60-12-5 network and runs a batch, through a killed host, a reset, an
     unplugged board or another design, and up to 12 damaged bytes in either direction (4 at the
     pins, with glitches and breaks). Only an unplugged board or another design must end in an error.
     """
-    designs = [measure.design(f"link-{n}", FIRST, "icebreaker", lanes=n, banks=1) for n in (4, 2)]
+    network = NETWORKS[0]
+    designs = [measure.design(f"link-{n}", network, "icebreaker", lanes=n, banks=1) for n in (4, 2)]
     campaign = Campaign(*(board(design.folder) for design in designs)).run(count)
     kinds = ", ".join(f"{kind} {n:,}" for kind, n in campaign.faults.most_common())
     outcomes = campaign.outcomes
@@ -43,8 +43,8 @@ def rate(board: str) -> Iterator[Figure]:
     network, x = dense.network("mnist"), measure.strided(measure.images("mnist"), _IMAGES).x
     design = measure.design(f"link-{board}", network, board)
     link, line = design.manifest.link, measure_line(design.folder, network, x, round_trip=0.002)
-    slots = f"{link.slots} slots of {link.slot_bytes:,} bytes"
-    yield Figure("use of the line", round(100 * line.use, 1), "%", at_least=95, note=slots)
+    buffers = f"{link.slots} buffers of {link.slot_bytes:,} bytes"
+    yield Figure("use of the line", round(100 * line.use, 1), "%", at_least=95, note=buffers)
     size = f"{line.bytes_a_sample:.0f} bytes an image on the wire"
     yield Figure("rate", line.samples_a_second, "images/s", at_least=1400, note=size)
     slow = measure_line(design.folder, network, x[::5], round_trip=0.017)

@@ -4,9 +4,9 @@ import spikefold
 from spikefold.host import Device
 from spikefold.program.link import LinkCapacity
 from spikefold.program.ttfs import TtfsCapacity
+from spikefold.sim.faults.lines import FaultyLine
 from spikefold.sim.virtual import VirtualBoard
 from tests.host.designs import FIRST, SECOND, WIDE, write_design
-from tests.host.lines import FaultyLine
 
 
 @pytest.fixture(scope="session")

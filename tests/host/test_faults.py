@@ -12,10 +12,10 @@ from spikefold.host import BatchError, Device
 from spikefold.network.errors import LinkError
 from spikefold.program import wire
 from spikefold.program.ttfs import TtfsCapacity
+from spikefold.sim.faults.campaign import LOSSES, UPSETS, Campaign
+from spikefold.sim.faults.lines import DAMAGE, NOISE, TO_HOST, NoisyPins
 from spikefold.sim.virtual import VirtualBoard
-from tests.host.campaign import LOSSES, UPSETS, Campaign
 from tests.host.designs import FIRST, SECOND, samples
-from tests.host.lines import DAMAGE, NOISE, TO_HOST, NoisyPins
 
 X = samples(FIRST, 200)
 Y = FIRST.run(X)
@@ -48,7 +48,7 @@ def test_the_campaign_catches_a_host_that_ignores_crcs(design, small_design, mon
         return wire.CRC_RESIDUE if sys._getframe(1).f_code.co_name == "feed" else crc32(content)
 
     monkeypatch.setattr(wire, "zlib", SimpleNamespace(crc32=careless))
-    monkeypatch.setattr("tests.host.campaign.DIRECTIONS", [TO_HOST])
+    monkeypatch.setattr("spikefold.sim.faults.campaign.DIRECTIONS", [TO_HOST])
     campaign = Campaign(VirtualBoard(design), VirtualBoard(small_design)).run(300)
     assert campaign.outcomes["wrong"], campaign.outcomes
 

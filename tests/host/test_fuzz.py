@@ -14,9 +14,9 @@ from spikefold.network.errors import LinkError, SpikefoldError
 from spikefold.program import wire
 from spikefold.program.identity import Identity
 from spikefold.program.manifest import Manifest
+from spikefold.sim.faults.lines import DAMAGE, garbage
 from spikefold.sim.virtual import VirtualBoard
 from tests.host.designs import FIRST, samples
-from tests.host.lines import DAMAGE, garbage
 from tests.program.test_wire import messages, reply_frame, unstuff
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from spikefold.sim.virtual.line_rate import measure_line
 from tests.host.designs import FIRST, samples
-from tests.host.line_rate import measure_line
 
 
 def test_a_batch_fills_the_line_unless_usb_outlasts_the_slots(board_design):

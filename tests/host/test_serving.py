@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 from spikefold.host import BatchError, Device, open_serial
 from spikefold.program import wire
 from spikefold.program.identity import Identity
+from spikefold.sim.faults.lines import FaultyLine
 from spikefold.sim.virtual import PinBoard, open_virtual
 from tests.host.designs import FIRST, samples
-from tests.host.lines import FaultyLine
 from tests.host.terminals import serving
 from tests.spikefold.user import shell
 

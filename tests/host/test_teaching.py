@@ -10,9 +10,9 @@ from spikefold.network.errors import CapacityError, LinkError
 from spikefold.network.spk import serialize
 from spikefold.program.learning import LearningCapacity
 from spikefold.program.link import LinkCapacity
+from spikefold.sim.faults.lines import FaultyLine
 from spikefold.sim.virtual import VirtualBoard
 from tests.host.designs import FIRST, write_design
-from tests.host.lines import FaultyLine
 from tests.networks import random_network
 from tests.plastic_networks import lessons, plastic_network, stream
 from tests.spikefold.user import shell

@@ -1,54 +1,59 @@
 """What can go wrong between a host and its board."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from os import PathLike
 from random import Random
 
 import numpy as np
 
 from spikefold.program.wire import END, ESCAPE
-from spikefold.sim.virtual import PinBoard
+from spikefold.sim.virtual.board import VirtualBoard
+from spikefold.sim.virtual.pins import Levels, PinBoard
 
 DIRECTIONS = TO_BOARD, TO_HOST = "to the board", "to the host"
 
 
-def garbage(random, most):
-    """Half of it is bytes that mean something to a parser."""
-    choices = (random.choice([END, ESCAPE, 0, random.randrange(64)]) for _ in range(most))
+def garbage(random: Random, size: int) -> bytes:
+    """Random bytes, half of which mean something to a frame's parser."""
+    choices = (random.choice([END, ESCAPE, 0, random.randrange(64)]) for _ in range(size))
     return bytes(random.choice([byte, random.randrange(256)]) for byte in choices)
 
 
-DAMAGE = {
+DAMAGE: dict[str, Callable[[Random, bytes], bytes]] = {
     "flipped byte": lambda random, byte: bytes([byte[0] ^ 1 << random.randrange(8)]),
     "dropped byte": lambda random, byte: b"",
     "repeated byte": lambda random, byte: byte * random.choice([2, 2, 3, 40]),
     "garbage": lambda random, byte: garbage(random, random.choice([1, 2, 9, 300])) + byte,
 }
-"""What stands in the place of a byte."""
+"""For each kind of damage, what takes the place of one byte."""
 
 NOISE = ("glitch", "break")
 """A pin is inverted for up to two bits, or held low for up to five bytes."""
 
 
 class Killed(BaseException):
-    """The host's process ends here."""
+    """Stands for the host's process being killed at this point."""
 
 
 class NoisyPins(PinBoard):
-    """Each (kind, direction) in `armed` strikes the next traffic on that pin."""
+    """Each (kind of noise, direction) in ``armed`` strikes the next traffic on that pin."""
 
-    def __init__(self, folder):
-        self.armed, self.faults, self._random = [], Counter(), Random(0)
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.armed: list[tuple[str, str]] = []
+        self.faults: Counter[str] = Counter()
+        self._random = Random(0)
         super().__init__(folder)
 
-    def drive(self, rx):
+    def drive(self, rx: Levels) -> Levels:
         return self._disturb(super().drive(self._disturb(rx, TO_BOARD)), TO_HOST)
 
-    def _disturb(self, levels, direction):
+    def _disturb(self, levels: Levels, direction: str) -> Levels:
         for kind in NOISE:
             if (kind, direction) in self.armed and not levels.all():
                 self.armed.remove((kind, direction))
                 self.faults[kind] += 1
-                start = self._random.choice(np.flatnonzero(levels == 0))
+                start = self._random.choice(np.flatnonzero(levels == 0).tolist())
                 bits = self._random.uniform(*(0.2, 2) if kind == "glitch" else (10, 50))
                 struck = levels[start : start + round(bits * self.bit_cycles)]
                 struck[:] = 1 - struck if kind == "glitch" else 0
@@ -56,31 +61,37 @@ class NoisyPins(PinBoard):
 
 
 class FaultyLine:
-    """A transport round a virtual board. It damages a share `rate` of the pieces that cross and
-    the next for each (kind, direction) in `armed`, loses all while `unplugged`, and calls
-    `events[n]` before it carries frame number n. `faults` counts the damage done."""
+    """A transport that puts faults between a host and a virtual board.
+
+    It damages the share ``rate`` of all writes and reads, and also the next one for each (kind of
+    damage, direction) in ``armed``. It loses everything while ``unplugged``. ``faults`` counts the
+    damage done, by kind.
+    """
 
     name = "the line"
 
-    def __init__(self, board, seed=0):
+    def __init__(self, board: VirtualBoard | PinBoard, seed: int = 0) -> None:
         self.board = board
-        self.rate, self.armed, self.faults, self.unplugged = 0, [], Counter(), False
-        self.events = defaultdict(list)
+        self.rate, self.unplugged = 0.0, False
+        self.armed: list[tuple[str, str]] = []
+        self.faults: Counter[str] = Counter()
+        self.events: defaultdict[int, list[Callable[[], object]]] = defaultdict(list)
         self.frames, self.reads, self.most_in_flight, self._in_flight = 0, 0, 0, 0
         self._killing = False
         self._random = Random(seed)
 
-    def after(self, frames, event):
+    def after(self, frames: int, event: Callable[[], object]) -> None:
+        """Call ``event`` once this many more frames have gone to the board."""
         self.events[self.frames + frames].append(event)
 
-    def unplug(self):
+    def unplug(self) -> None:
         self.unplugged = True
 
-    def kill_host(self):
-        """Part of the way through the next frame."""
+    def kill_host(self) -> None:
+        """Raise :class:`Killed` part of the way through the next frame."""
         self._killing = True
 
-    def _damage(self, data, direction):
+    def _damage(self, data: bytes, direction: str) -> bytes:
         random = self._random
         kinds = [kind for kind in DAMAGE if (kind, direction) in self.armed]
         if kinds:
@@ -93,7 +104,7 @@ class FaultyLine:
         at = random.choice([0, len(data) - 1, *random.choices(range(len(data)), k=4)])
         return data[:at] + DAMAGE[kinds[0]](random, data[at : at + 1]) + data[at + 1 :]
 
-    def write(self, data):
+    def write(self, data: bytes) -> None:
         for event in self.events.pop(self.frames, ()):
             event()
         self.frames += 1
@@ -106,10 +117,10 @@ class FaultyLine:
         if not self.unplugged:
             self.board.write(self._damage(data, TO_BOARD))
 
-    def deadline(self, size, seconds):
+    def deadline(self, size: int, seconds: float) -> float:
         return self.board.deadline(size, seconds)
 
-    def read(self, deadline):
+    def read(self, deadline: float) -> bytes:
         self.reads += 1
         while data := self.board.read(deadline):
             self._in_flight = max(0, self._in_flight - data.count(END))
@@ -117,5 +128,5 @@ class FaultyLine:
                 return data
         return b""
 
-    def close(self):
+    def close(self) -> None:
         self.board.close()

@@ -2,29 +2,35 @@
 
 from collections import deque
 from dataclasses import dataclass
+from os import PathLike
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spikefold.host import Device
+from spikefold.network import Network
 from spikefold.program.wire import UART_BITS_A_BYTE
-from spikefold.sim.virtual import PinBoard
+from spikefold.sim.virtual.pins import PinBoard
 
 
 class UsbLine(PinBoard):
-    """Behind a USB bridge. The host sees only the round trip, so it is all on the way out."""
+    """A board behind a USB bridge whose ``round_trip`` takes so many seconds. A host cannot tell
+    the two directions' delays apart, so the whole delay is put on the way to the board."""
 
-    def __init__(self, folder, round_trip):
-        self.sent, self._round_trip, self._on_the_way = 0, round_trip, deque()
+    def __init__(self, folder: str | PathLike[str], round_trip: float) -> None:
+        self.sent, self._round_trip = 0, round_trip
+        self._on_the_way: deque[tuple[float, bytes]] = deque()
         super().__init__(folder)
 
-    def write(self, data):
+    def write(self, data: bytes) -> None:
         self.sent += len(data)
         self._on_the_way.append((self.cycles + self._round_trip * self.clock_hz, data))
 
-    def deadline(self, size, seconds):
+    def deadline(self, size: int, seconds: float) -> float:
         return super().deadline(size, seconds + self._round_trip)
 
-    def step(self):
+    def step(self) -> bytes:
         while self._on_the_way and self._on_the_way[0][0] <= self.cycles:
             super().write(self._on_the_way.popleft()[1])
         return super().step()
@@ -38,7 +44,9 @@ class LineRate:
     samples_a_second: float
 
 
-def measure_line(folder, network, x, round_trip):
+def measure_line(
+    folder: str | PathLike[str], network: Network, x: NDArray[Any], round_trip: float
+) -> LineRate:
     line = UsbLine(folder, round_trip)
     with Device(line) as device:
         device.load(network)
