@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from spikefold.network.columns import Table, column_names, find_names, with_names
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,9 @@ def check_size(what: str, size: int) -> None:
 
 
 def as_array(values: Any, what: str = "samples") -> NDArray[Any]:
-    """View an array, a tensor or nested lists as a NumPy array of real numbers."""
+    """View an array, a tensor, a data frame or nested lists as a NumPy array of real numbers."""
+    if isinstance(values, Table):
+        return values
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = (values.float() if values.is_floating_point() else values).numpy()
@@ -47,7 +50,20 @@ def as_array(values: Any, what: str = "samples") -> NDArray[Any]:
         raise DataError(f"the {what} differ in shape. Pass one rectangular array.") from error
     if array.dtype.kind not in "biuf":
         raise DataError(f"the {what} hold {array.dtype} values. Pass an array of real numbers.")
-    return array
+    return with_names(array, values.columns) if hasattr(values, "columns") else array
+
+
+def check_label_count(what: str, shape: tuple[int, ...], labels: int) -> None:
+    """Refuse samples of this ``shape`` unless there is a label for each. ``what`` names them."""
+    if shape[0] == labels:
+        return
+    if len(shape) > 2 and shape[1] == labels:
+        raise DataError(
+            f"{what} is shaped {shape} and has {labels} labels, so its time steps seem to come "
+            "first. Swap its first two axes to (samples, steps, ...); a loader may have "
+            "batch_first=True for that."
+        )
+    raise DataError(f"{what} has {shape[0]} samples and {labels} labels. Give one for each.")
 
 
 def is_stream(data: Any) -> bool:
@@ -117,12 +133,13 @@ def _gather_stream(data: Any, enough: Callable[[int], int] | None) -> _Batch:
         raise DataError("the data yields no samples. An iterator can be used only once.")
     labels = [y for y in ys if y is not None and y.ndim]
     usable = len(labels) == len(xs) and len({y.shape[1:] for y in labels}) == 1
-    return _Batch(np.concatenate(xs), np.concatenate(labels) if usable else None, any_paired)
+    x = with_names(np.concatenate(xs), column_names(xs[0]) or ())
+    return _Batch(x, np.concatenate(labels) if usable else None, any_paired)
 
 
 def _batches(data: Any) -> Iterator[_Batch]:
     # A data set yields samples and a loader batches. Of any other stream, the items must tell.
-    batched = None
+    batched, names = None, None
     if hasattr(data, "batch_sampler") and data.batch_sampler is not None:
         batched = True
     elif hasattr(data, "__getitem__") and not isinstance(data, list | tuple):
@@ -130,13 +147,19 @@ def _batches(data: Any) -> Iterator[_Batch]:
     for item in (data[i] for i in range(len(data))) if is_data_set(data) else data:
         sample, label = _split(item) if _is_pair(item) else (item, None)
         x, y = as_array(_unless_mapping(sample)), _labels(label)
+        names = names or column_names(x)
+        if names and (own := column_names(x)):
+            x = x[..., find_names(names, own, "a batch")]
+        if batched is not False and y is not None and x.ndim > 2 and y.shape == x.shape[1:2]:
+            check_label_count("a batch", x.shape, len(y))
         if batched is None:
             one_each = y.shape[:1] == x.shape[:1] if y is not None else not isinstance(label, str)
             batched = x.ndim > 1 and one_each
         if not batched:
             x, y = x[np.newaxis], None if y is None else y[np.newaxis]
         # Copied, since a generator may fill the same buffer again.
-        yield _Batch(x.copy(), None if y is None else y.copy(), label is not None)
+        x = with_names(x.copy(), names or ())
+        yield _Batch(x, None if y is None else y.copy(), label is not None)
 
 
 def _is_array(value: Any) -> bool:

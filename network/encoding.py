@@ -8,66 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network.batches import Samples, gather
-from spikefold.network.errors import DataError, ModelError, OptionError
-
-Floats = NDArray[np.float32]
+from spikefold.network.columns import column_names, find_names
+from spikefold.network.errors import DataError, ModelError
+from spikefold.network.preprocessing import Floats, Preprocessing
 
 
 def same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """Whether one shape can be read as the other with no doubt about the order of elements."""
-    ours, theirs = ([n for n in shape if n != 1] for shape in (given, wanted))
+    ours, theirs = squeezed(given), squeezed(wanted)
     either_flat = min(len(ours), len(theirs)) <= 1
     return math.prod(given) == math.prod(wanted) and (ours == theirs or either_flat)
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """How raw data becomes the model's input: ``(x·scale − mean) / std``.
-
-    With no ``scale``, unsigned 8-bit data is divided by 255 and other data is left as it is.
-    ``mean`` and ``std`` hold one value, or one for each channel: along a sample's first axis or,
-    if that has another length, along its last.
-    """
-
-    scale: float | None = None
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-
-    def __post_init__(self) -> None:
-        for name in ("mean", "std"):
-            object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
-        if self.scale is not None:
-            object.__setattr__(self, "scale", float(self.scale))
-            if not 0 < self.scale < math.inf:
-                raise OptionError(f"scale must be a finite number above 0, not {self.scale}.")
-        if not self.mean or not all(map(math.isfinite, self.mean)):
-            raise OptionError(f"mean must hold finite numbers, not {self.mean}.")
-        if not self.std or not all(0 < value < math.inf for value in self.std):
-            raise OptionError(f"std must hold finite numbers above 0, not {self.std}.")
-
-    def apply(self, raw: NDArray[Any]) -> Floats:
-        """The model's inputs, as a new array, for raw data shaped ``[samples, ...]``."""
-        values = raw.astype(np.float32)
-        if self.scale is not None:
-            values *= np.float32(self.scale)
-        elif raw.dtype == np.uint8:
-            values /= 255
-        if self.mean != (0.0,):
-            values -= self._per_channel("mean", raw.shape[1:])
-        if self.std != (1.0,):
-            values /= self._per_channel("std", raw.shape[1:])
-        return values
-
-    def _per_channel(self, name: str, shape: tuple[int, ...]) -> Floats:
-        values = np.array(getattr(self, name), np.float32)
-        if len(values) != 1 and shape[:1] != values.shape:
-            if shape[-1:] == values.shape:
-                return values
-            raise OptionError(
-                f"{name} has {len(values)} values, and a sample is shaped {shape}. "
-                "Give one value, or one for each entry of a sample's first axis or its last."
-            )
-        return values.reshape(-1, *[1] * (len(shape) - 1))
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(n for n in shape if n != 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,6 +37,11 @@ class Encoding:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     calibrated: tuple[float, float] | None = None
     """The least and greatest model input seen in calibration, to catch data on another scale."""
+    layout: tuple[int, ...] | None = None
+    """The shape of a calibration sample, if the model takes it flattened. Samples with their axes
+    in another order would flatten differently, and are refused."""
+    columns: tuple[str, ...] | None = None
+    """The inputs' names, if the calibration data had any. Named data is put in this order."""
 
     def __post_init__(self) -> None:
         if not self.shape or min(self.shape) < 1 or self.window not in range(1, 256):
@@ -96,31 +55,56 @@ class Encoding:
             object.__setattr__(self, name, values)
         if self.step.min() <= 0:
             raise ModelError("the input's step must be above 0.")
+        if self.layout and math.prod(self.layout) != self.size:
+            raise ModelError(f"the input's layout, {self.layout}, must hold {self.size} values.")
+        if self.columns and len(self.columns) != self.size:
+            raise ModelError(f"the input needs {self.size} names for its columns, or none.")
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def takes(self, shape: tuple[int, ...]) -> bool:
+        """Whether a sample of this shape has its values in the order that the network needs."""
+        as_the_model = squeezed(shape) == squeezed(self.shape)
+        return as_the_model or same_layout(shape, self.layout or self.shape)
+
     def batch(self, samples: Samples) -> NDArray[Any]:
-        """Check the shape, and give the array a leading axis of samples. No array is copied."""
+        """The samples as one array with a leading axis of samples, and its columns in order."""
         array, _ = gather(samples)
-        if array.ndim and same_layout(array.shape[1:], self.shape):
+        names, array = column_names(array), np.asarray(array)
+        if self.columns and names and names != self.columns:
+            array = array[..., find_names(self.columns, names, "the data")]
+        if array.ndim and self.takes(array.shape[1:]):
             return array
-        if same_layout(array.shape, self.shape):
+        if self.takes(array.shape):
             return array[np.newaxis]
-        wanted = ", ".join(map(str, self.shape))
-        raise DataError(
-            f"the data is shaped {array.shape}, and the network takes (samples, {wanted}). "
-            "Reshape or transpose it to match."
-        )
+        raise DataError(f"the data is shaped {array.shape}, and {self._shape_advice(array.shape)}")
+
+    def _shape_advice(self, given: tuple[int, ...]) -> str:
+        wanted = ", ".join(map(str, self.layout or self.shape))
+        takes = f"the network takes (samples, {wanted})"
+        if self.layout and math.prod(given[1:]) == self.size:
+            return (
+                f"{takes}, which is the layout that it was calibrated on. The model flattens its "
+                "input, so the order of the axes matters: transpose the data to match."
+            )
+        if len(given) > 2 and self.takes((given[0], *given[2:])):
+            return f"{takes}. It looks time-first: swap its axes to (samples, steps, ...)."
+        return f"{takes}. Reshape or transpose it to match."
+
+    def model_inputs(self, raw: NDArray[Any]) -> Floats:
+        """A :meth:`batch` of raw samples after preprocessing, as ``[samples, size]``."""
+        with np.errstate(over="ignore"):
+            return self.preprocessing.apply(raw.reshape(-1, *self.shape)).reshape(-1, self.size)
 
     def encode(self, samples: Samples) -> NDArray[np.uint8]:
         """The codes of raw samples, as ``[samples, size]``."""
         raw = self.batch(samples)
         if not len(raw):
             return np.empty((0, self.size), np.uint8)
+        values = self.model_inputs(raw)
         with np.errstate(over="ignore"):
-            values = self.preprocessing.apply(raw.reshape(-1, *self.shape)).reshape(-1, self.size)
             self._check_values(raw, values)
             values -= self.low
             values /= self.step
@@ -132,32 +116,36 @@ class Encoding:
             raise DataError("the data holds NaN or infinite values. Remove or fill them first.")
         if self.calibrated is None or self.calibrated[0] >= self.calibrated[1]:
             return
-        if advice := _scale_advice(raw, values, (least, greatest), self.calibrated):
+        if advice := self._scale_advice(raw, values, (least, greatest), self.calibrated):
             low, high = self.calibrated
             raise DataError(
                 f"the data gives model inputs from {least:.4g} to {greatest:.4g}, and the network "
                 f"was calibrated on {low:.4g} to {high:.4g}. {advice}"
             )
 
-
-def _scale_advice(
-    raw: NDArray[Any], values: Floats, seen: tuple[float, float], calibrated: tuple[float, float]
-) -> str | None:
-    """The way out if the data is plainly on another scale. Stray values are only clamped."""
-    (least, greatest), (low, high) = seen, calibrated
-    width = high - low
-    if least < low - 8 * width or greatest > high + 8 * width:
-        far = np.count_nonzero((values < low - 8 * width) | (values > high + 8 * width))
-        if 2 * far > np.count_nonzero(raw):
-            return "Scale it as the calibration data was: pass pixels of 0 to 255 as uint8."
-    if raw[0].size < 64:
-        return None  # Too few values in a sample to tell another scale from an odd sample.
-    stretched = least < low - width / 4 and greatest > high - width / 4
-    if stretched and 2 * np.count_nonzero(values < low - width / 4) > values.size:
-        return "It looks normalised: pass it raw, as the calibration data was."
-    if 0 < greatest - least < width / 200 and least <= low + width / 200:
-        if raw.dtype.kind == "f" and raw.min() >= 0 and 0.5 < raw.max() <= 1:
-            return "It looks divided by 255: pass it raw, as the calibration data was."
-        if raw.dtype == np.uint8 and raw.max() > 127:
-            return "uint8 data is divided by 255: pass it as float32, or convert with --scale 1."
-    return None
+    def _scale_advice(
+        self,
+        raw: NDArray[Any],
+        values: Floats,
+        seen: tuple[float, float],
+        calibrated: tuple[float, float],
+    ) -> str | None:
+        """The way out if the data is plainly on another scale. Stray values are only clamped."""
+        (least, greatest), (low, high) = seen, calibrated
+        width, takes_pixels = high - low, self.preprocessing.scale is None
+        if least < low - 8 * width or greatest > high + 8 * width:
+            far = np.count_nonzero((values < low - 8 * width) | (values > high + 8 * width))
+            if 2 * far > np.count_nonzero(raw):
+                pixels = ": pass pixels of 0 to 255 as uint8" if takes_pixels else ""
+                return f"Scale it as the calibration data was{pixels}."
+        if raw[0].size < 64:
+            return None  # Too few values in a sample to tell another scale from an odd sample.
+        stretched = least < low - width / 4 and greatest > high - width / 4
+        if stretched and 2 * np.count_nonzero(values < low - width / 4) > values.size:
+            return "It looks normalised: pass it raw, as the calibration data was."
+        shrunk = 0 < greatest - least < width / 200 and least <= low + width / 200
+        if shrunk and raw.dtype.kind == "f" and raw.min() >= 0 and 0.5 < raw.max() <= 1:
+            whole = ((raw == 0) | (raw == 1)).all()  # Small counts, as any other type would hold.
+            if not whole:
+                return "It looks divided by 255: pass it raw, as the calibration data was."
+        return None

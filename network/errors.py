@@ -17,6 +17,10 @@ class DataError(SpikefoldError, ValueError):
     """Samples or labels cannot be read, or do not suit the network."""
 
 
+class PoorResultError(SpikefoldError):
+    """The integer network falls too far from its model, at every width that may be chosen."""
+
+
 class FormatError(SpikefoldError, ValueError):
     """A network, design or board file is missing, damaged or too new."""
 

@@ -1,5 +1,6 @@
 """A network as a graph of nodes, and its golden model."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,59 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network.batches import Samples
-from spikefold.network.encoding import Encoding, Floats
+from spikefold.network.encoding import Encoding
 from spikefold.network.errors import ModelError, OptionError
 from spikefold.network.node import INPUT, Integers, Node, Span
+from spikefold.network.output import Output
+from spikefold.network.preprocessing import Floats
+
+logger = logging.getLogger(__name__)
 
 MOST_STEPS = 4096
 
 _CHUNK_VALUES = 1 << 17  # A chunk's widest layer stays in the processor's cache.
 _CHUNK_ROWS = 16  # At least, counting each step of each sample, or the products would be slow.
-
-
-def _log_softmax(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    shifted = values - values.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-
-
-FINAL_FUNCTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
-    "identity": lambda values: values,
-    "relu": lambda values: np.maximum(values, 0),
-    "unit_clip": lambda values: np.clip(values, 0, 1),
-    "tanh": np.tanh,
-    "sigmoid": lambda values: np.exp(-np.logaddexp(0, -values)),
-    "softmax": lambda values: np.exp(_log_softmax(values)),
-    "log_softmax": _log_softmax,
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Output:
-    """From the last node's integers to the model's own units: ``function(scale · integers)``.
-
-    With several time steps, the result is the mean over them.
-    """
-
-    scale: float = 1.0
-    function: str = "identity"
-    shape: tuple[int, ...] | None = None
-    """One sample's result as the model shapes it; unset, it is flat."""
-
-    def __post_init__(self) -> None:
-        if not 0 < self.scale < math.inf:
-            raise ModelError(f"the output scale must be finite and above 0, not {self.scale}.")
-        if self.function not in FINAL_FUNCTIONS:
-            raise ModelError(
-                f"the final function {self.function!r} is not one of {', '.join(FINAL_FUNCTIONS)}."
-            )
-
-    def decode(self, integers: Integers, steps: int = 1) -> Floats:
-        """``[samples, steps · size]`` integers in the model's units."""
-        samples, size = len(integers), integers.shape[1] // steps
-        values = integers.reshape(samples * steps, size) * np.float64(self.scale)
-        values = FINAL_FUNCTIONS[self.function](values).reshape(samples, steps, size).mean(axis=1)
-        shape = (size,) if self.shape is None else self.shape
-        return values.astype(np.float32).reshape(samples, *shape)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -101,6 +61,7 @@ class Network:
         spans = self.spans
         if math.prod(self.result_shape) * self.steps != self.outputs:
             raise ModelError(f"{self.outputs} outputs cannot be shaped {self.output.shape}.")
+        self.output.each(self.outputs // self.steps)
         for name, shares in self.activity.items():
             fits = name in spans and len(shares) == spans[name].high + 1
             if not (fits and min(shares) >= 0 and 0 < sum(shares) < math.inf):
@@ -215,6 +176,11 @@ class Network:
         cut = Network(encoding=self.encoding, nodes=kept, steps=self.steps, sequence=self.sequence)
         object.__setattr__(cut, "cut_from", self.cut_from or self)
         return cut
+
+    def repeat_warning(self, name: object = None) -> None:
+        """Log what conversion warned of, if anything. ``name`` says which network this is."""
+        if warning := self.report.get("warning"):
+            logger.warning("%s%s", "" if name is None else f"{name}: ", warning)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a ``.spk`` file. An existing file is replaced only if it is one too."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -17,13 +17,14 @@ from spikefold.network.encoding import Encoding
 from spikefold.network.errors import FormatError, OutputError
 from spikefold.network.files import write_atomically
 from spikefold.network.folded import InputLayer, LoopLayer, OutputLayer
-from spikefold.network.graph import Network, Output
+from spikefold.network.graph import Network
 from spikefold.network.membrane import LeakyReadout, LifConv, LifDense
 from spikefold.network.node import Node
+from spikefold.network.output import Output
 from spikefold.network.plastic import Plastic
 from spikefold.network.ttfs import Dense, Readout
 
-VERSION = 1
+VERSION = 2
 NODE_TYPES: dict[str, type[Node]] = {
     node.kind: node
     for node in (
@@ -37,6 +38,15 @@ NODE_TYPES: dict[str, type[Node]] = {
 _KEY = "spikefold"  # One key, because safetensors orders several differently on each run.
 _SIGNATURE = b'{"__metadata__":{"spikefold":'
 _UPGRADE = "Upgrade spikefold to open it."
+_DAMAGE = (
+    safetensors.SafetensorError,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -105,7 +115,7 @@ def load(path: str | PathLike[str]) -> Network:
         raise
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error}.") from error
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except _DAMAGE as error:
         raise FormatError(
             f"{path} is truncated, damaged or not a .spk file ({str(error).rstrip('.')}). "
             "Copy it again, or make it anew with `spikefold convert`."
@@ -118,8 +128,9 @@ def _assemble(path: object, graph: dict[str, Any], arrays: Arrays) -> Network:
         if (kind := entry.pop("kind")) not in NODE_TYPES:
             raise FormatError(f"{path} has a layer of the unknown type {kind!r}. {_UPGRADE}")
         nodes.append(_join(NODE_TYPES[kind], entry, f"nodes.{index}", arrays))
+    encoding = _join(Encoding, graph["encoding"], "encoding", arrays)
     return Network(
-        encoding=_join(Encoding, graph["encoding"], "encoding", arrays),
+        encoding=_with_settled_scale(encoding) if graph["version"] == 1 else encoding,
         nodes=tuple(nodes),
         output=_join(Output, graph["output"], "output", arrays),
         steps=graph.get("steps", 1),
@@ -127,6 +138,19 @@ def _assemble(path: object, graph: dict[str, Any], arrays: Arrays) -> Network:
         activity={name: tuple(shares) for name, shares in graph["activity"].items()},
         report=graph["report"],
     )
+
+
+def _with_settled_scale(encoding: Encoding) -> Encoding:
+    """Format 1 took any unsigned 8-bit data for pixels. Its calibrated range shows if it can be."""
+    steps = encoding.preprocessing
+    one_axis = len({len(steps.mean), len(steps.std)} - {1}) < 2
+    if steps.scale is not None or encoding.calibrated is None or not one_axis:
+        return encoding
+    low, high = (end * np.array(steps.std) + steps.mean for end in encoding.calibrated)
+    flags = encoding.window == 1 and np.allclose([low.max(), high.min()], [0, 1], atol=1e-6)
+    # The channels share one calibrated range, so only the ends that all of them reach are sure.
+    settled = steps.for_plain_values(low.max(), high.min(), flags=bool(flags))
+    return replace(encoding, preprocessing=settled)
 
 
 def _split(value: Any, key: str, arrays: Arrays) -> Any:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from spikefold.network import progress
 from spikefold.network.conv import SHIFTS, Branch
 from spikefold.quantize.float_graph import Convolution, Reals
 from spikefold.quantize.kernels import Indices, Kernel
@@ -15,6 +16,7 @@ from spikefold.quantize.rounding import Inputs, clipping_units, full_range, roun
 
 _MOST_PATCHES = 1 << 14
 _PATCH_VALUES = 1 << 23
+_TRIED_INPUTS = 1024
 _DEAD_VARIANCE = 1e-12
 
 
@@ -72,8 +74,23 @@ class LayerFit:
             np.hstack(weights), np.hstack(variances), self._bits, shared=shared, exact=exact
         )
 
-    def round(self, units: Reals) -> RoundedLayer:
-        """Each branch makes up for the errors of those before it, and the largest comes last."""
+    def round_best(self, options: Reals) -> RoundedLayer:
+        """Round at whichever row of units gives the least error.
+
+        A wide layer tries the rows on a part of its inputs, and only the best row on all.
+        """
+        widest = max(group.weights.shape[1] for groups in self._groups for group in groups)
+        every = math.ceil(widest / _TRIED_INPUTS)
+        with progress.share(1 if every == 1 else len(options) / (len(options) + every)):
+            attempts = (self.round(units, every) for units in progress.track(list(options)))
+            best = min(attempts, key=lambda attempt: attempt.loss)
+        return best if every == 1 else self.round(best.units)
+
+    def round(self, units: Reals, every: int = 1) -> RoundedLayer:
+        """Each branch makes up for the errors of those before it, and the largest comes last.
+
+        With ``every`` above 1, only that share of the inputs is rounded, to estimate the loss.
+        """
         residuals = self._targets.copy()
         for group in (group for groups in self._groups for group in groups):
             residuals[:, group.channels] -= group.inputs.values @ group.weights.T
@@ -85,7 +102,9 @@ class LayerFit:
             for group in groups:
                 values, unit = group.inputs.values, units[group.channels] * (1 << shift)
                 targets = residuals[:, group.channels] + values @ group.weights.T
-                rounded = round_weights(group.weights, group.inputs, targets, unit, self._bits)
+                rounded = round_weights(
+                    group.weights, group.inputs, targets, unit, self._bits, every
+                )
                 steps = np.take_along_axis(group.inputs.steps, rounded.choices[None], axis=0)
                 real = rounded.weights * unit[:, None] / steps
                 residuals[:, group.channels] = targets - values @ real.T

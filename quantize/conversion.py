@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,23 @@ from numpy.typing import ArrayLike
 
 from spikefold.network import Network, Preprocessing
 from spikefold.network.activity import measure_activity
-from spikefold.network.batches import Labelled, Samples
-from spikefold.network.errors import DataError, OptionError
-from spikefold.quantize.float_graph import FloatGraph, chunks
+from spikefold.network.batches import Samples
+from spikefold.network.errors import OptionError
+from spikefold.network.preprocessing import Floats
+from spikefold.quantize.calibration import Calibration
 from spikefold.quantize.folded import quantize_folded
 from spikefold.quantize.front_ends import Model, choose_front_end
+from spikefold.quantize.judging.kinds import missing_classes, note_unused_labels
+from spikefold.quantize.judging.metric import Metric, OwnMetric
+from spikefold.quantize.judging.misses import Misses, TestSet, calibration_miss
+from spikefold.quantize.judging.report import format_report, make_report
+from spikefold.quantize.judging.standard import Standard
+from spikefold.quantize.judging.trials import Quantizer, Trials
 from spikefold.quantize.membranes import SteppedGraph
 from spikefold.quantize.multistep.fixed_point import quantize_stepped
 from spikefold.quantize.multistep.timing import Timing
-from spikefold.quantize.quality import Quality, Standard, choose_standard
-from spikefold.quantize.report import format_report, make_report
-from spikefold.quantize.samples import (
-    checked_samples,
-    draw_calibration,
-    labelled_samples,
-    model_inputs,
-)
-from spikefold.quantize.trials import Quantizer, Trials
+from spikefold.quantize.outputs import Standardised
+from spikefold.quantize.samples import read_calibration
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
 from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, Widths, allowed_widths
@@ -40,6 +39,8 @@ _FIRST_WIDTHS = {
     "folded": Widths(weight_bits=6, time_bits=8),
 }
 """For each core, the widths that are tried first."""
+_BUDGETS = ("spikes", "work", "epochs", "max_loss")
+"""The options with which a user trades accuracy for speed in fine-tuning."""
 
 
 def convert(
@@ -60,6 +61,9 @@ def convert(
     scale: float | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    metric: Metric | None = None,
+    metric_tolerance: float | None = None,
+    accept_poor: bool = False,
     train: Samples | None = None,
     **tuning: Any,
 ) -> Network:
@@ -81,12 +85,20 @@ def convert(
         windows, layer_bits: Fewer ticks, and fewer weight bits, for the layers named in a mapping
             or for all. The input's window goes by the name ``"input"``.
         labels: Classes or regression targets for ``calibration``. They only judge the widths.
-        test: Samples in any of those forms, which are reported on and decide nothing.
+        test: Samples in any of those forms, which are reported on and never choose a width.
         scale, mean, std: The model's input is ``(raw·scale − mean) / std``. With no ``scale``,
-            unsigned 8-bit data is divided by 255.
+            8-bit pixels are divided by 255, and other data is taken as it stands.
+        metric: A function of ``(outputs, labels)`` that judges the network, in the place of the
+            usual aims. Without labels, it is given the float model's outputs as those.
+        metric_tolerance: How much worse than the float model's the network's metric may be.
+        accept_poor: Return a network that misses its aim, with a warning. Setting any width or
+            training budget does that too.
         train: Samples to fine-tune the integer network on. With no labels, it learns the float
             model's answers.
         tuning: Fields of :class:`~spikefold.quantize.tuning.Tuning`, such as ``spikes=0.2``.
+
+    Raises:
+        PoorResultError: The network misses its aim, on the calibration or on the test samples.
     """
     timing = Timing(steps, sequence, dt)
     front_end = choose_front_end(model, core, timing, output)
@@ -99,72 +111,82 @@ def convert(
             "--train, --windows and --layer-bits are for the TTFS core. Leave them out, and train "
             "a FoldedNet in torch."
         )
+    if metric is None and metric_tolerance is not None:
+        raise OptionError("metric_tolerance is for a metric. Give metric= too, or leave it out.")
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
-    raw, y = draw_calibration(calibration, labels)
-    preprocessing = timing.adapted(preprocessing, raw)
+    timing.check_preprocessing(preprocessing)
+    budgeted = any(tuning.get(name) is not None for name in _BUDGETS)
+    widths_set = weight_bits is not None or time_bits is not None or layers != UNIFORM
+    misses = Misses(accepted=accept_poor or widths_set or budgeted)
+    samples = read_calibration(calibration, labels)
 
     logger.info("Tracing the model.")
-    source = front_end.source(raw.shape)
-    x = model_inputs(raw, source.shape, preprocessing)
-    graph = source.float_graph(x)
+    known = Calibration.of(front_end, *samples, preprocessing)
+    standard = _standard(known, metric, metric_tolerance)
+    if metric is None:
+        misses.add(missing_classes(known.expected, standard.reading, known.y))
+    quantize = _quantizer(known, standard, core, layers)
+    trials = Trials(quantize, standard, known.x, known.expected, known.y, known.graph.widest)
+    widths = trials.settle(narrowest, widest)
+    network = known.taking_raw_data(trials.network(widths))
+    # Read before any fine-tuning, which bad test data would otherwise throw away.
+    test_set = None if test is None else TestSet(test, network, known, standard)
 
-    expected = graph.run(x)
-    standard = choose_standard(x, expected, graph.function, y)
-    if isinstance(graph, SteppedGraph):
-        # One moved spike moves many after it, so no widths can be closer than this.
-        nudged = graph.nudged().run(x).astype(np.float32)
-        standard = standard.allowing(standard.measure(expected, nudged, y))
-    trials = Trials(_quantizer(graph, core, layers), standard, x, expected, y, graph.widest)
-    widths, warning = trials.settle(narrowest, widest, pinned=layers != UNIFORM)
-    network = trials.network(widths)
-
-    # Until here the network has taken the model's inputs. From here on it takes raw data.
-    encoding = replace(
-        network.encoding, preprocessing=preprocessing, calibrated=(float(x.min()), float(x.max()))
-    )
-    network = replace(network, encoding=encoding)
-    # Before any fine-tuning, which bad test data would otherwise throw away.
-    test_set = None if test is None else _checked_test_set(test, network)
     verdict = None
     if options and train is not None:
-        lessons = Lessons(train, network, standard, graph.run, options.distill)
-        verdict = fine_tune(network, lessons, options)
-        network, warning = verdict.network, verdict.warning_after(warning)
-    network = replace(network, activity=measure_activity(network, raw))
-    tested = None if test_set is None else _test(graph, network, standard, test_set)
-    quality = trials.quality(widths)
-    report = make_report(network, widths, standard, quality, tested, warning, source.result)
+        lessons = Lessons(train, network, standard, known.graph.run, options.distill)
+        keep_poor = budgeted or trials.misses(widths)
+        verdict = fine_tune(network, lessons, options, keep_poor=keep_poor)
+        misses.note(verdict.note)
+    held_out = None
+    if verdict and verdict.tuned:
+        network, standard = verdict.network, verdict.standard
+        misses.add(verdict.miss)
+    else:
+        held_out = trials.results(widths)
+        misses.add(calibration_miss(trials, known, widths, narrowest, pinned=layers != UNIFORM))
+    tested = test_set.results(network, standard) if test_set else None
+    if test_set and tested and not misses.any:
+        misses.add(test_set.miss(network, standard, tested, held_out))
+
+    network = replace(network, activity=measure_activity(network, known.raw))
+    result, warning = known.source.result, misses.warning
+    report = make_report(network, widths, standard, held_out, tested, warning, result)
     if verdict:
-        report |= verdict.report
+        report["tuning"] = verdict.record
     print(format_report(report), file=sys.stderr)
-    if warning:
-        logger.warning("%s", warning)
-    return replace(network, report={**report, **network.report})
+    network = replace(network, report={**report, **network.report})
+    network.repeat_warning()
+    return network
 
 
-def _quantizer(graph: FloatGraph, core: str, layers: LayerWidths) -> Quantizer:
-    if core == "folded":
-        return partial(quantize_folded, graph)
-    if isinstance(graph, SteppedGraph):
-        return partial(quantize_stepped, graph, layers=layers)
-    return partial(quantize_ttfs, graph, layers=layers)
+def _standard(known: Calibration, metric: Metric | None, tolerance: float | None) -> Standard:
+    standard = known.standard()
+    if metric is not None:
+        own = OwnMetric.of(metric, tolerance, known.expected, known.y, known.graph.output_shape)
+        return replace(standard, aims=(own,))
+    if known.y is not None:
+        note_unused_labels(standard, known.expected, known.y)
+    noise = known.noise(standard)
+    return standard if noise is None else standard.allowing(noise)
+
+
+def _quantizer(known: Calibration, standard: Standard, core: str, layers: LayerWidths) -> Quantizer:
+    own_scales = standard.own_scales
+    outputs = Standardised.of(known.graph, known.expected, standard.spreads if own_scales else None)
+    graph = outputs.graph
+
+    def quantize(x: Floats, widths: Widths) -> Network:
+        if core == "folded":
+            network = quantize_folded(graph, x, widths)
+        elif isinstance(graph, SteppedGraph):
+            network = quantize_stepped(graph, x, widths, layers, own_scales=own_scales)
+        else:
+            network = quantize_ttfs(graph, x, widths, layers, own_scales=own_scales)
+        return outputs.restore(network)
+
+    return quantize
 
 
 def _per_channel(values: float | Sequence[float] | None, unset: float) -> tuple[float, ...]:
     return tuple(np.ravel(unset if values is None else values))
-
-
-def _checked_test_set(test: Samples, network: Network) -> Labelled:
-    samples, y = labelled_samples(test, "test")
-    raw = checked_samples(samples, network)
-    if not len(raw):
-        raise DataError("the test data holds no samples.")
-    return raw, y
-
-
-def _test(graph: FloatGraph, network: Network, standard: Standard, test_set: Labelled) -> Quality:
-    encoding, (raw, y) = network.encoding, test_set
-    got = network.run(raw)
-    parts = (raw[part].reshape(-1, *encoding.shape) for part in chunks(len(raw), encoding.size))
-    expected = np.concatenate([graph.run(encoding.preprocessing.apply(part)) for part in parts])
-    return standard.measure(expected, got, y)

@@ -91,14 +91,15 @@ class FirstPhase:
         self.biases = (wanted - low) / rounded.units - got
         return by_channel(self.potentials, len(low)) + self.biases
 
-    def connect_outputs(self, finest: float = 0.0) -> float:
-        """Fix the weights at the best unit that all channels can share, and give that unit."""
+    def connect_outputs(self, finest: float = 0.0, *, shared: bool) -> Reals:
+        """Fix the weights at the best unit for each channel, or ``shared`` by all, and give it."""
         low = np.zeros(len(self.op.biases))
-        plain, least = self.fit.units(shared=True), max(self.least_units(low).max(), finest)
-        attempts = map(self.fit.round, np.maximum(_OUTPUT_UNITS[:, None] * plain, least))
-        rounded = min(attempts, key=lambda attempt: attempt.loss)
+        least = np.maximum(self.least_units(low), finest)
+        plain = self.fit.units(shared=shared)
+        options = np.maximum(_OUTPUT_UNITS[:, None] * plain, least.max() if shared else least)
+        rounded = self.fit.round_best(options)
         self.connect(rounded, low)
-        return float(rounded.units[0])
+        return rounded.units
 
     def maps(self, values: Reals) -> Reals:
         """``[samples, channels, positions]``"""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT
 from spikefold.network.conv import Pool
 from spikefold.network.encoding import Floats
-from spikefold.network.graph import FINAL_FUNCTIONS
+from spikefold.network.output import FINAL_FUNCTIONS
 from spikefold.quantize.kernels import Kernel, Reals, Shape
 
 _CHUNK_VALUES = 1 << 20

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch.nn import functional
 
 from spikefold.network import Encoding
-from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.float_graph import Reals, chunks
 from spikefold.quantize.rounding import Inputs
 
 _CLIPS = np.geomspace(1, 0.2, 16)
@@ -87,11 +89,8 @@ def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals
     """The ReLU of ``potentials``, with the noise that each of several ``steps`` would add."""
     values = np.maximum(potentials, 0)
     tops, peaks = steps * window, values.max(axis=0)
-    noises = np.array(
-        [
-            np.mean(np.minimum(values**2, step**2 / 12) + np.maximum(values - top, 0) ** 2, axis=0)
-            for step, top in zip(steps, tops, strict=True)
-        ]
+    noises = np.hstack(
+        [_noises(values[:, part], steps[:, part], window) for part in chunks(*values.shape[::-1])]
     )
     # One later sample in as many as were seen passes the peak: give those an exponential tail.
     tails = _TAIL * np.maximum(potentials.std(axis=0), 0.01 * tops[0])
@@ -100,6 +99,22 @@ def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals
     # A neuron that matters little is better off coarser: its weights then survive rounding.
     usual = np.maximum(best, np.sqrt(best * _typical_width(best, gains)))
     return Inputs(values, steps, noises, np.minimum(usual, steps[-1]))
+
+
+def _noises(values: Reals, steps: Reals, window: int) -> Reals:
+    """``[steps, columns]``: the mean squared error from rounding and clipping values of 0 and up.
+
+    A value adds step²/12, or its own square if that is less, and the square of what is clipped.
+    With each column sorted, running sums give that for every step at once.
+    """
+    ordered = torch.from_numpy(np.sort(np.ascontiguousarray(values.T), axis=1))
+    count, step = len(values), torch.from_numpy(np.ascontiguousarray(steps.T))
+    sums, squares = (functional.pad((ordered**n).cumsum(1), (1, 0)) for n in (1, 2))
+    small, kept = (torch.searchsorted(ordered, step * factor) for factor in (12**-0.5, window))
+    rounding = squares.gather(1, small) + (count - small) * step**2 / 12
+    first, second = (each[:, -1:] - each.gather(1, kept) for each in (sums, squares))
+    clipping = second - 2 * first * step * window + (count - kept) * (step * window) ** 2
+    return ((rounding + clipping.clamp(min=0)) / count).T.numpy()
 
 
 def _lattice(x: Reals, window: int) -> Grid | None:

@@ -9,10 +9,18 @@ from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import DataLoader, SequentialSampler, Subset
 
 from spikefold.network import Network, Preprocessing
-from spikefold.network.batches import Labelled, Samples, as_array, gather, is_data_set, is_stream
-from spikefold.network.encoding import Floats
+from spikefold.network.batches import (
+    Labelled,
+    Samples,
+    as_array,
+    check_label_count,
+    gather,
+    is_data_set,
+    is_stream,
+)
 from spikefold.network.errors import DataError
-from spikefold.quantize.quality import ENOUGH_SAMPLES
+from spikefold.network.preprocessing import Floats
+from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +38,8 @@ def labelled_samples(data: Any, role: str, enough: Callable[[int], int] | None =
     x = np.atleast_1d(x)
     if labels is None:
         return x, None
-    y = np.atleast_1d(as_array(labels, f"{role} labels"))
-    if len(y) != len(x):
-        raise DataError(f"there are {len(x)} {role} samples and {len(y)} labels. Give one each.")
+    y = np.atleast_1d(np.asarray(as_array(labels, f"{role} labels")))
+    check_label_count(f"the {role} data", x.shape, len(y))
     return x, y
 
 
@@ -44,8 +51,8 @@ def checked_samples(samples: NDArray[Any], network: Network) -> NDArray[Any]:
     return raw
 
 
-def draw_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled:
-    """A seeded shuffle of the raw samples, since data sets are often sorted by class."""
+def read_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled:
+    """All the samples of an array, or as many from a stream as conversion can use."""
     if labels is not None:
         paired = (calibration, labels)
         if is_stream(calibration) or is_stream(paired):
@@ -60,9 +67,14 @@ def draw_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled
             f"the calibration data is shaped {raw.shape}. "
             "Pass a few hundred real samples, as (samples, ...)."
         )
-    count = min(len(raw), _most_samples(raw[0].size))
-    drawn = np.random.default_rng(0).choice(len(raw), count, replace=False)
-    return raw[drawn], None if y is None else y[drawn]
+    return raw, y
+
+
+def draw_order(raw: NDArray[Any]) -> tuple[NDArray[np.intp], int]:
+    """A seeded shuffle, since data sets are often sorted by class, and how much of it to use."""
+    count, rng = min(len(raw), _most_samples(raw[0].size)), np.random.default_rng(0)
+    drawn = rng.choice(len(raw), count, replace=False)
+    return np.concatenate([drawn, rng.permutation(np.delete(np.arange(len(raw)), drawn))]), count
 
 
 def _most_samples(size: int) -> int:
@@ -87,21 +99,9 @@ def _draw(count: int) -> list[int]:
 
 
 def model_inputs(raw: NDArray[Any], shape: tuple[int, ...], preprocessing: Preprocessing) -> Floats:
-    """The calibration samples as the model takes them."""
+    """Calibration samples as the model takes them."""
     with np.errstate(over="ignore"):
         x = preprocessing.apply(raw.reshape(len(raw), *shape))
     if not np.isfinite(x).all():
         raise DataError("the calibration data holds NaN or infinite values. Remove or fill them.")
-    if (x == x[0]).all():
-        raise DataError("the calibration samples are all the same. Pass a few hundred real ones.")
-    if raw.dtype == np.uint8 and preprocessing.scale is None:
-        logger.warning(
-            "uint8 data is scaled by 1/255. If the model takes 0 to 255, pass --scale 1."
-        )
-    if len(x) < ENOUGH_SAMPLES:
-        logger.warning(
-            "%d calibration samples are too few to measure accuracy to a point. "
-            "A few hundred give a better network, often at narrower widths.",
-            len(x),
-        )
     return x

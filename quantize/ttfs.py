@@ -5,13 +5,12 @@ open until its first reader's weights are rounded, since the best tick is one at
 well.
 """
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network import INPUT, Encoding, Network, Output
+from spikefold.network import INPUT, Encoding, Network, Output, progress
 from spikefold.network.encoding import Floats
 from spikefold.network.node import Node
 from spikefold.network.ttfs import slope_bits
@@ -34,8 +33,6 @@ from spikefold.quantize.grids import (
 )
 from spikefold.quantize.kernels import Kernel
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
-
-logger = logging.getLogger(__name__)
 
 _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
 """What a neuron's window may cover, as multiples of its range in calibration."""
@@ -101,8 +98,11 @@ class _Hidden(Source):
 class TtfsQuantizer:
     """Fits each layer to the float model's values, from the spikes that really reach it."""
 
-    def __init__(self, graph: FloatGraph, widths: Widths, layers: LayerWidths) -> None:
+    def __init__(
+        self, graph: FloatGraph, widths: Widths, layers: LayerWidths, own_scales: bool
+    ) -> None:
         self._graph, self._widths, self._layers = graph, widths, layers
+        self._own_scales = own_scales
 
     def parts(self, x: Floats) -> tuple[tuple[Node, ...], Encoding, Output]:
         graph, widths, layers = self._graph, self._widths, self._layers
@@ -121,15 +121,14 @@ class TtfsQuantizer:
                     done = sources.pop(name)
                     nodes[done.name] = done.node
 
-        for op in hidden:
-            logger.debug("Rounding layer %r.", op.name)
+        for op in progress.track([*hidden, last]):
             inputs, bits = [sources[name] for name in op.inputs], layers.bits(op.name, widths)
-            sources[self._result(op).name] = self._hidden(op, inputs, bits)
+            if op is last:
+                readout, scales = self._last(op, inputs, bits)
+            else:
+                sources[self._result(op).name] = self._hidden(op, inputs, bits)
             release(op)
-        inputs = [sources[name] for name in last.inputs]
-        readout, scale = self._last(last, inputs, layers.bits(last.name, widths))
-        release(last)
-        output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
+        output = Output(scale=tuple(scales), function=graph.function, shape=graph.output_shape)
         return (*(nodes[op.name] for op in hidden), readout), encoding, output
 
     def _result(self, op: Linear | Convolution) -> Op:
@@ -148,18 +147,24 @@ class TtfsQuantizer:
 
     def _last(
         self, op: Linear | Convolution, sources: list[Source], bits: int
-    ) -> tuple[Node, float]:
-        """The last node, and the one scale of its outputs."""
+    ) -> tuple[Node, Reals]:
+        """The last node, and the scale of each channel of its outputs."""
         centred = _centred(op) if self._graph.function.endswith("softmax") else op
         phase = FirstPhase(centred, sources, bits)
-        unit = phase.connect_outputs()
-        return phase.readout(), unit
+        units = phase.connect_outputs(shared=not self._own_scales)
+        return phase.readout(), units
 
 
 def quantize_ttfs(
-    graph: FloatGraph, x: Floats, widths: Widths, layers: LayerWidths = UNIFORM
+    graph: FloatGraph,
+    x: Floats,
+    widths: Widths,
+    layers: LayerWidths = UNIFORM,
+    *,
+    own_scales: bool = False,
 ) -> Network:
-    nodes, encoding, output = TtfsQuantizer(graph, widths, layers).parts(x)
+    """Fit a network to the model inputs ``x``. With ``own_scales``, each output has a scale."""
+    nodes, encoding, output = TtfsQuantizer(graph, widths, layers, own_scales).parts(x)
     return Network(encoding=encoding, nodes=nodes, output=output)
 
 

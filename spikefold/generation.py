@@ -108,6 +108,8 @@ class Target:
 
     def generate(self, sources: Source | Sequence[Source]) -> Design:
         networks, setup = _by_file_name(sources), self.setup
+        for name, network in networks.items():
+            network.repeat_warning(Path(name).name)
         fixed = [net for net in networks.values() if self.learning and plastic_layer(net) is None]
         chosen = self._plan([*networks.values(), *map(add_plastic_layer, fixed)])
         if isinstance(setup, BoardSetup):

@@ -12,7 +12,8 @@ from spikefold.data import Data, accuracy, count_classes
 from spikefold.devices import connect, virtual_folder
 from spikefold.host import Device, Transport
 from spikefold.network import INPUT, Network
-from spikefold.network.encoding import Floats
+from spikefold.network.clamping import measure_clamping
+from spikefold.network.preprocessing import Floats
 from spikefold.program.manifest import Manifest
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,15 @@ class Inference:
     outputs: Floats
     figures: dict[str, Any]
     """What ``infer --json`` prints. Counts and times are means for one sample."""
+
+
+def check_data(network: Network, x: NDArray[Any]) -> float:
+    """Refuse data that the network cannot answer rightly. Gives the share of inputs it clamps."""
+    for _ in network.chunks(x):  # Encoding refuses NaNs, and data on another scale.
+        pass
+    clamping = measure_clamping(network, x)
+    clamping.check()
+    return clamping.share
 
 
 def on_golden(network: Network, data: Data) -> Inference:
@@ -48,8 +58,6 @@ def on_device(
 ) -> Inference:
     """``link_us`` is the time that a sample takes on the line: by the clock on a real board,
     and from the bytes and the rate of the design's link on a virtual board."""
-    for _ in network.chunks(data.x):  # Refuses bad data before a board is compiled or loaded.
-        pass
     if folder := virtual_folder(address, baud):
         device, outputs, seconds = _run_virtual(network, data.x, folder, simulator)
     else:
@@ -74,7 +82,7 @@ def on_device(
 
 def accuracy_of(network: Network, outputs: Floats, y: NDArray[Any] | None) -> float | None:
     """None unless both the network's outputs and ``y`` stand for classes."""
-    if count_classes(network) is None:
+    if count_classes(network) is None or network.report.get("task") == "autoencoder":
         return None
     # A few logits near 0 look like probabilities, so the level is the one found in calibration.
     return accuracy(outputs, y, network.report.get("decision_level"))

@@ -16,7 +16,8 @@ from bench.measure import TITLES
 from bench.recipes.training import train
 from bench.recipes.ttfs import FASHION, MNIST, RECIPES, converted, path
 from spikefold.network import INPUT, load
-from spikefold.quantize.quality import MAX_LOSS, Standard
+from spikefold.quantize.judging.comparison import Reading
+from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.tuning import Lessons, Tuning
 from spikefold.quantize.tuning.trainer import Trainer
 
@@ -91,7 +92,7 @@ def latency() -> Iterator[Figure]:
 def _epoch(name: str, label: str, samples: int) -> Figure:
     recipe, tuning = RECIPES[name], Tuning(device="cpu")
     model, data = recipe.model(recipe), measure.images(recipe.data_set, "train", samples)
-    network, standard = converted(recipe), Standard("classifier", MAX_LOSS)
+    network, standard = converted(recipe), Standard(task="classifier", aims=(), reading=Reading())
     teacher = torch.no_grad()(lambda x: model(torch.from_numpy(x)).numpy())
     lessons = Lessons(tuple(data), network, standard, teacher, tuning.distill)
     ours = measure.seconds(partial(Trainer(network, lessons, tuning).epoch, tuning.epochs - 1))

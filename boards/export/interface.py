@@ -11,6 +11,7 @@ from string import Template
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spikefold.network import Network
 from spikefold.program.capacity import OUTPUT_BITS, Capacity
@@ -61,13 +62,15 @@ def _program_beats(network: Network, capacity: Capacity) -> list[str]:
 
 def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
     encoding, arrangement = network.encoding, capacity.arrangement(network)
+    scales, offsets = network.output.each(network.outputs // network.steps)
     return {
         "port_bits": capacity.port_bits,
         "code_bits": _code_bits(capacity),
         "sample_beats": capacity.sample_bytes(network) // capacity.port_bytes,
         "result_beats": network.outputs,
         "most_cycles": capacity.cycle_bound(network),
-        "input_shape": encoding.shape,
+        "input_shape": encoding.layout or encoding.shape,
+        "input_names": encoding.columns,
         "preprocessing": asdict(encoding.preprocessing),
         "window": encoding.window,
         "low": encoding.low.tolist(),
@@ -75,10 +78,15 @@ def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
         "input_places": np.arange(arrangement.size)[arrangement.inputs].tolist(),
         "output_beats": np.arange(network.outputs)[arrangement.outputs].tolist(),
         "output_shape": network.result_shape,
-        "output_scale": network.output.scale,
+        "output_scale": _one_or_each(scales),
+        "output_offset": _one_or_each(offsets),
         "output_function": network.output.function,
         "steps": network.steps,
     }
+
+
+def _one_or_each(values: NDArray[np.float64]) -> float | list[float]:
+    return values.tolist() if np.ptp(values) else float(values[0])
 
 
 def _code_bits(capacity: Capacity) -> int:

@@ -66,24 +66,29 @@ class _SteppedQuantizer(TtfsQuantizer):
 
     def _last(
         self, op: Linear | Convolution, sources: list[Source], bits: int
-    ) -> tuple[Node, float]:
+    ) -> tuple[Node, Reals]:
         if not isinstance(result := self._result(op), Membranes):
             return super()._last(op, sources, bits)
         if result.thresholds is not None:
-            return _neurons(FirstPhase(op, sources, bits), result), self._graph.scale
+            return _neurons(FirstPhase(op, sources, bits), result), np.array([self._graph.scale])
         phase = FirstPhase(_as_linear(op), sources, bits)
         highest = np.abs(result.evaluate(phase.targets)).max()
-        unit = phase.connect_outputs(
-            _HEADROOM * highest / (1 << (MEMBRANE_BITS - 1 - FRACTION_BITS))
-        )
+        finest = _HEADROOM * highest / (1 << (MEMBRANE_BITS - 1 - FRACTION_BITS))
+        unit = phase.connect_outputs(finest, shared=not self._own_scales)
         fields = phase.fields(phase.biases, dense=True) | _leak(result, phase)
         return LeakyReadout(**fields), self._graph.scale * unit / (1 << FRACTION_BITS)
 
 
 def quantize_stepped(
-    graph: SteppedGraph, x: Floats, widths: Widths, layers: LayerWidths = UNIFORM
+    graph: SteppedGraph,
+    x: Floats,
+    widths: Widths,
+    layers: LayerWidths = UNIFORM,
+    *,
+    own_scales: bool = False,
 ) -> Network:
-    nodes, encoding, output = _SteppedQuantizer(graph, widths, layers).parts(graph.frames(x))
+    quantizer = _SteppedQuantizer(graph, widths, layers, own_scales)
+    nodes, encoding, output = quantizer.parts(graph.frames(x))
     if graph.sequence:
         low, step = (
             np.tile(v, graph.steps) if len(v) > 1 else v for v in (encoding.low, encoding.step)

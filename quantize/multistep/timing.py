@@ -1,13 +1,10 @@
 """How the user says that a model runs in time, and whether that suits the model."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from spikefold.network import Preprocessing
 from spikefold.network.errors import DataError, OptionError, SpikefoldError
@@ -62,15 +59,11 @@ class Timing:
                 "or --sequence if each sample holds a frame for each step."
             )
 
-    def adapted(self, preprocessing: Preprocessing, raw: NDArray[Any]) -> Preprocessing:
-        """Frames of spikes are often stored as bytes, and are no pixels to divide by 255."""
+    def check_preprocessing(self, preprocessing: Preprocessing) -> None:
         if self.sequence and max(len(preprocessing.mean), len(preprocessing.std)) > 1:
             raise OptionError(
                 "with --sequence, give one mean and one std, or normalise in the model itself."
             )
-        spikes = raw.dtype == np.uint8 and raw.max() <= 1
-        unset = self.sequence and preprocessing.scale is None
-        return replace(preprocessing, scale=1) if unset and spikes else preprocessing
 
     def stepped(self, model: Any, shape: tuple[int, ...], output: int | None) -> SteppedModel:
         """The model, ready to run on data of this ``shape``, whose first axis counts samples."""

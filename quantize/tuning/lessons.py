@@ -10,9 +10,10 @@ from spikefold.network import Network
 from spikefold.network.batches import Samples
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
-from spikefold.quantize.quality import Standard
+from spikefold.quantize.judging.comparison import Comparison
+from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.samples import checked_samples, labelled_samples
-from spikefold.quantize.tuning.tasks import Indices, choose_task
+from spikefold.quantize.tuning.tasks import Classes, Indices, choose_task
 
 Teacher = Callable[[Floats], NDArray[Any]]
 """The float model: from its inputs to ``[samples, size]`` outputs."""
@@ -42,6 +43,15 @@ class Lessons:
         self.trained = np.delete(np.arange(len(self.raw)), self.held_out)
         theirs = self._answers(self.held_out) if answers is None else answers[self.held_out]
         self.float_error = self.task.error(theirs, self.held_out)
+        self._expected, self._labels = theirs, None if y is None else y[self.held_out]
+        learnt = standard.after_learning(classes=isinstance(self.task, Classes))
+        self.standard = standard if y is None else learnt
+        """What the fine-tuned network is held to."""
+
+    def results(self, network: Network) -> Comparison:
+        """A network's outputs beside the float model's, on the samples that are held out."""
+        got, x = network.run(self.raw[self.held_out]), self.inputs(self.held_out)
+        return self.standard.compare(self._expected, got, self._labels, x)
 
     def inputs(self, chosen: Indices) -> Floats:
         """As the model takes them."""

@@ -14,9 +14,10 @@ from torch.nn import functional
 from spikefold.network import Network
 from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
-from spikefold.network.graph import FINAL_FUNCTIONS
-from spikefold.network.labels import class_labels, predicted_classes
-from spikefold.quantize.quality import MAX_ERROR, MAX_LOSS, MIN_AGREEMENT, Standard
+from spikefold.network.labels import check_counted_from_zero, class_labels, predicted_classes
+from spikefold.network.output import FINAL_FUNCTIONS
+from spikefold.quantize.judging.comparison import Reading
+from spikefold.quantize.judging.standard import Standard
 
 Indices = NDArray[np.intp]
 
@@ -40,8 +41,6 @@ class Task(ABC):
     function: str
     measure: str
     """What :meth:`error` is, in words."""
-    allowance: float
-    """How much more error than the float model's makes a result poor."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
@@ -133,10 +132,14 @@ def choose_task(
     rows = y.reshape(len(y), -1)
     if not np.isfinite(rows).all():
         raise DataError("the training labels hold NaN or infinite values. Remove those samples.")
+    if answers is not None and standard.each_class:
+        check_counted_from_zero(standard.reading.classes(answers), y, size)
     labels, fits = class_labels(y, size), rows.shape[1] == size
-    odds = fits and standard.task != "regression" and _are_probabilities(rows)
+    odds = fits and standard.task not in ("regression", "autoencoder") and _are_probabilities(rows)
     # A lone output is a logit only if its classes part at 0.
-    logits = size > 1 or function == "sigmoid" or (function == "identity" and not standard.level)
+    logits = (
+        size > 1 or function == "sigmoid" or (function == "identity" and not standard.reading.level)
+    )
     if fits and not softmax and not ((labels is not None or odds) and logits):
         blend = rows if answers is None else rows + distill * (answers - rows)
         return _values(rows, blend, function, standard)
@@ -150,9 +153,8 @@ def choose_task(
         goals=(rows.astype(np.float32) if labels is None else labels, *taught),
         distill=distill,
         measure="error rate",
-        allowance=MAX_LOSS,
         function=function,
-        level=standard.level,
+        level=standard.reading.level,
     )
 
 
@@ -165,19 +167,18 @@ def _imitation(answers: NDArray[Any], function: str, standard: Standard) -> Task
     goals = answers.argmax(axis=1), _softened(answers, function)
     fields: dict[str, Any] = {
         "function": function,
-        "level": standard.level,
+        "level": standard.reading.level,
         "distill": 1,
         "measure": "disagreement",
-        "allowance": 1 - MIN_AGREEMENT,
     }
     if certain:
         return Classes(goals=goals, **fields)
-    spreads = _spreads(answers, each_output=True)
+    spreads = _spreads(answers, standard)
     return PresumedClasses(goals=(*goals, answers.astype(np.float32)), spreads=spreads, **fields)
 
 
 def _softened(answers: NDArray[Any], function: str) -> Floats:
-    logits = Standard("classifier", function=function).logits(answers.astype(np.float64))
+    logits = Reading(function).logits(answers.astype(np.float64))
     return FINAL_FUNCTIONS["softmax"](logits / _TEMPERATURE).astype(np.float32)
 
 
@@ -189,17 +190,18 @@ def _values(targets: NDArray[Any], goal: NDArray[Any], function: str, standard: 
     return Values(
         goals=(goal.astype(np.float32),),
         targets=targets,
-        spreads=_spreads(targets, each_output=standard.each_output),
+        spreads=_spreads(targets, standard),
         function=function,
         measure="RMS error",
-        allowance=MAX_ERROR,
     )
 
 
-def _spreads(targets: NDArray[Any], *, each_output: bool) -> Floats:
+def _spreads(targets: NDArray[Any], standard: Standard) -> Floats:
+    if standard.spreads is not None:
+        return standard.spreads.repeat(targets.shape[1] // len(standard.spreads)).astype(np.float32)
     variances = targets.var(axis=0)
     overall = variances.mean() or 1
-    return np.sqrt(np.where((variances > 0) & each_output, variances, overall)).astype(np.float32)
+    return np.sqrt(np.where(variances > 0, variances, overall)).astype(np.float32)
 
 
 def _squared_error(results: Tensor, goal: Tensor, spreads: Floats) -> Tensor:

@@ -87,7 +87,8 @@ class Twin(nn.Module):
     def forward(self, x: Tensor, jitter: float = 0.0) -> Outcome:
         responses = self.trace(x, jitter)
         integers = responses[self._layers[-1].node.name].values
-        outputs = integers * (self.gain.exp() * self._network.output.scale)
+        scale, offset = map(integers.new_tensor, self._network.output.each(integers.shape[1]))
+        outputs = integers * (self.gain.exp() * scale) + offset
         fired = [each.fired for each in responses.values() if each.fired is not None]
         work = [
             each.sent * self._costs[name]
@@ -111,7 +112,7 @@ class Twin(nn.Module):
 
     def export(self) -> Network:
         network = self._network
-        scale = network.output.scale * math.exp(self.gain.item())
+        scale = tuple(np.ravel(network.output.scale) * math.exp(self.gain.item()))
         return replace(
             network,
             encoding=self.encoder.export(),

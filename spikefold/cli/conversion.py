@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import spikefold
-from spikefold.cli.options import number, option, words
+from spikefold.cli.options import LabelColumn, number, option, words
 
 if TYPE_CHECKING:
     from spikefold.data import Data
@@ -30,6 +30,7 @@ class ModelOptions:
         ),
     ]
     calibrate: Annotated[Path, option("DATA", "Typical inputs: a few hundred are enough.")]
+    label_column: LabelColumn = None
     weights: Annotated[Path | None, option("FILE", "A state_dict to load into the model.")] = None
     core: Annotated[
         str | None,
@@ -47,7 +48,7 @@ class ModelOptions:
         option("N", "Which of the model's several results to take, from 0.", "--output", min=0),
     ] = None
     scale: Annotated[
-        str | None, option("X", "Multiplies raw data. Unset, 1/255 for uint8 and otherwise 1.")
+        str | None, option("X", "Multiplies raw data. Unset, 1/255 for uint8 pixels, or else 1.")
     ] = None
     mean: Annotated[
         list[str] | None,
@@ -56,6 +57,9 @@ class ModelOptions:
     std: Annotated[
         list[str] | None, option("X[,X...]", "Divides last: one value, or one a channel.")
     ] = None
+    accept_poor: Annotated[
+        bool, Option("--accept-poor", help="Write a network even if it misses its aim.")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +128,7 @@ class Conversion(ModelOptions):
             scale=scale,
             mean=mean,
             std=std,
+            accept_poor=self.accept_poor,
             train=None if train is None else (train.x, train.y),
             spikes=self.spikes,
             work=self.work,
@@ -143,14 +148,23 @@ class Conversion(ModelOptions):
     @cached_property
     def _data(self) -> "tuple[Data, Data | None, Data | None]":
         """For calibration, testing and training."""
-        from spikefold.data import Wanted, load_data
+        from spikefold.data import Wanted, is_table, load_data
+
+        tables = [
+            path for path in (self.calibrate, self.test, self.train) if path and is_table(path)
+        ]
+
+        def load(path: Path, limit: int | None, wanted: Wanted) -> "Data":
+            # With no table at all, the reader refuses the option.
+            column = self.label_column if path in tables or not tables else None
+            return load_data(path, limit, wanted, label_column=column)
 
         # More images than this would be decoded only to be left out of the draw.
         limit = _CALIBRATION_IMAGES if self.calibrate.is_dir() else None
         wanted = Wanted(self._takes, unit_range=None if self.scale is None else False)
-        calibration = load_data(self.calibrate, limit, wanted)
-        test = load_data(self.test, None, Wanted.like(calibration)) if self.test else None
-        train = load_data(self.train, None, Wanted.like(calibration)) if self.train else None
+        calibration = load(self.calibrate, limit, wanted)
+        test = load(self.test, None, Wanted.like(calibration)) if self.test else None
+        train = load(self.train, None, Wanted.like(calibration)) if self.train else None
         return calibration, test, train
 
     @cached_property

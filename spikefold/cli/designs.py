@@ -59,6 +59,7 @@ def verify(
     folder: options.Folder,
     data: options.Data,
     limit: options.Limit = 100,
+    label_column: options.LabelColumn = None,
     simulator: options.Simulator = "icarus",
     netlist: Annotated[
         bool, Option("--netlist", help="Simulate the synthesised cells, not the RTL.")
@@ -73,7 +74,8 @@ def verify(
     try:
         with progress():
             design = Design(folder)
-            samples = load_data(data, limit, Wanted.by(*design.networks.values()))
+            wanted = Wanted.by(*design.networks.values())
+            samples = load_data(data, limit, wanted, label_column=label_column)
             results = design.verify(
                 samples.x, simulator=simulator, netlist=netlist, rewrite=not no_rewrite
             )
@@ -91,6 +93,7 @@ def build(
     data: Annotated[
         Path | None, Option("--data", metavar="DATA", help="Samples for the report to show.")
     ] = None,
+    label_column: options.LabelColumn = None,
     no_rewrite: options.NoRewrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -101,7 +104,10 @@ def build(
     with progress():
         design, x = spikefold.Design(folder), None
         if data:
-            x = load_data(data, MOST_SAMPLES, Wanted.by(*design.networks.values())).x
+            wanted = Wanted.by(*design.networks.values())
+            x = load_data(data, MOST_SAMPLES, wanted, label_column=label_column).x
+        elif label_column is not None:
+            raise spikefold.OptionError("--label-column is for --data. Give that, or leave it out.")
         built = design.build(seed, x=x, rewrite=not no_rewrite)
     show(asdict(built), *build_lines(built), as_json=as_json)
 

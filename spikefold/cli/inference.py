@@ -19,6 +19,7 @@ def infer(
         str | None, Option(metavar="S", help="For sim:DIR: cxxrtl, or verilator for long runs.")
     ] = None,
     limit: options.Limit = None,
+    label_column: options.LabelColumn = None,
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="OUT.npy", help="Save the outputs.")
     ] = None,
@@ -26,7 +27,7 @@ def infer(
 ) -> None:
     """Run data through a network."""
     from spikefold.data import Wanted, load_data
-    from spikefold.inference import on_device, on_golden
+    from spikefold.inference import check_data, on_device, on_golden
     from spikefold.network import load
     from spikefold.network.errors import OptionError
     from spikefold.outputs import check_array_path, save_array
@@ -37,7 +38,9 @@ def infer(
         if out:
             check_array_path(out, reading=data)
         network = load(net)
-        samples = load_data(data, limit, Wanted.by(network))
+        network.repeat_warning(net)
+        samples = load_data(data, limit, Wanted.by(network), label_column=label_column)
+        clamped = check_data(network, samples.x)  # Before a board is compiled or loaded.
         if on.address is None:
             inference = on_golden(network, samples)
         else:
@@ -45,10 +48,11 @@ def infer(
                 inference = on_device(network, samples, on.address, on.baud, simulator=simulator)
         if out:
             save_array(out, inference.outputs)
-    lines = inference_lines(inference.figures)
+    figures = inference.figures | {"clamped": clamped}
+    lines = inference_lines(figures)
     if out:
         lines.append(f"Wrote {out}")
-    show(inference.figures, *lines, as_json=as_json)
+    show(figures, *lines, as_json=as_json)
 
 
 @contextmanager
@@ -76,6 +80,7 @@ def inference_lines(figures: dict[str, Any]) -> list[str]:
     templates = {
         "samples": "Samples: {samples:,}",
         "accuracy": "Accuracy: {accuracy:.2%}",
+        "clamped": "Inputs clamped: {clamped:.2%}",
         "spikes_per_neuron": "Spikes a hidden neuron: {spikes_per_neuron:.3f}",
         "input_spikes": "Input spikes a sample: {input_spikes:,.1f}",
         "latency_us": "Latency: {latency_cycles:,.1f} cycles, {latency_us:,.2f} µs at "

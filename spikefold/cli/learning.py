@@ -41,6 +41,7 @@ def learn(
         bool, Option("--shuffle", help="Mix the samples first, always in the same way.")
     ] = False,
     limit: options.Limit = None,
+    label_column: options.LabelColumn = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Learn in a plastic last layer, on the golden model or a board."""
@@ -56,7 +57,7 @@ def learn(
         network = load(net)
         learned, figures = adapt(
             network,
-            load_data(data, limit, Wanted.by(network)),
+            load_data(data, limit, Wanted.by(network), label_column=label_column),
             address=on.address,
             baud=on.baud,
             unsupervised=unsupervised,

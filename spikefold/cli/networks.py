@@ -37,6 +37,7 @@ def inspect(net: options.Net, as_json: options.AsJson = False) -> None:
 
     with progress():
         network = load(net)
+        network.repeat_warning(net)
         boards = _fits(network)
     layers: list[dict[str, Any]] = [
         {"name": node.name, "kind": node.kind, "shape": network.spans[node.name].shape}

@@ -39,6 +39,9 @@ PortBaud = Annotated[int | None, option("N", "A port's rate. Unset, the usual ar
 Data = Annotated[
     Path, option("DATA", "An .npz, .npy, IDX or CSV file, or a folder of images.", "--data")
 ]
+LabelColumn = Annotated[
+    str | None, option("NAME", "The column of a CSV file that holds the labels, by name or number.")
+]
 Limit = Annotated[
     int | None,
     option("N", "Use a file's first N samples, or N spread over a folder's classes.", min=1),

@@ -4,20 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-
-def _console(*, stderr: bool) -> "Console":
-    from rich.console import Console
-
-    # Names and paths are the user's, so nothing in them is taken as markup.
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 200
-    return console
+from typing import Any
 
 
 @contextmanager
@@ -30,7 +17,9 @@ def progress() -> Iterator[None]:
 
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    console = _console(stderr=True)
+    from spikefold.network.progress import error_console
+
+    console = error_console()
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -75,6 +64,8 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
     """Rows as text, with a column for each key that any of them has."""
     from rich.table import Column, Table
 
+    from spikefold.network.progress import make_console
+
     keys = list(dict.fromkeys(key for row in rows for key in row))
     columns = (
         Column(key.replace("_", " "), justify="right" if index else "left", overflow="fold")
@@ -84,7 +75,7 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
     for row in rows:
         cells = (row.get(key, "") for key in keys)
         grid.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells))
-    console = _console(stderr=False)
+    console = make_console(stderr=False)
     with console.capture() as capture:
         console.print(grid)
     return capture.get().rstrip("\n")

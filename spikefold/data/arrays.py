@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from spikefold.data.reading import Data
-from spikefold.network.batches import check_size
+from spikefold.network.batches import check_label_count, check_size
 from spikefold.network.errors import DataError
 
 _PIECE_BYTES = 1 << 22
@@ -38,8 +38,7 @@ class _Part(NamedTuple):
 
 
 def _paired(path: Path, x: _Part, y: _Part) -> Data:
-    if y.total != x.total:
-        raise DataError(f"{path} has {x.total} samples and {y.total} labels. Give one for each.")
+    check_label_count(str(path), (x.total, *x.values.shape[1:]), y.total)
     return Data(x.values, y.values)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from spikefold.data.cells import Row, number
 from spikefold.data.reading import Wanted
+from spikefold.network.columns import find_names, listed, name_key
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ _REMARK_NAMES = re.compile(r"remarks?|comments?|notes")
 _SUMMARIES = {"total", "totals", "grand total", "sum"}
 _JUDGED_CELLS = 16
 _MOST_CLASSES = 128
-_NAME_IT = 'Add or change the header line, so that the label\'s column is called "label".'
+_NAME_IT = "Give its name, or its number from 1, with --label-column."
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Columns:
     titles: list[str]
     """Every column, as a message calls it."""
     inputs: list[int]
+    input_names: list[str]
+    """Empty if the file has no header."""
     label: int | None
     named_classes: bool
     """Whether the labels are text."""
@@ -39,13 +42,14 @@ class Columns:
     """The numbers of cells that a row may fill: remarks at its end may be blank."""
 
 
-def find_columns(path: Path, head: list[Row], wanted: Wanted) -> Columns:
+def find_columns(path: Path, head: list[Row], wanted: Wanted, label_column: str | None) -> Columns:
     """``head`` is the first rows of the file."""
-    names, first_row, width = _header(path, head)
+    names, first_row, width = _header(path, head, [label_column or "", *(wanted.columns or ())])
     if first_row == len(head):
         raise DataError(f"{path} holds no samples. Write one a line, as numbers.")
     keys = [name.lower() for name in names]
-    remarks = _named_remarks(keys, head[first_row:])
+    label = None if label_column is None else _chosen_label(path, names, width, label_column)
+    remarks = [i for i in _named_remarks(keys, head[first_row:]) if i != label]
     used = [i for i in range(width) if i not in remarks]
     widths = range(max(used, default=0) + 1, width + 1)
     rows = [row.cells for row in head[first_row:] if len(row.cells) in widths]
@@ -55,27 +59,37 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted) -> Columns:
         f"column {names[i]!r}" if names and names[i] else f"column {i + 1}" for i in range(width)
     ]
     cells = {i: [row[i] for row in rows] for i in used}
+    named = wanted.columns and any(name and not name.isdigit() for name in names)
+    inputs = find_names(wanted.columns, names, path) if wanted.columns and named else []
+    if label in inputs:
+        raise DataError(f"{path}: {titles[label]} is an input of the network, and not its label.")
     for i, key in enumerate(keys):
         # A first column with no name is the index that pandas and R write.
-        if _INDEX_NAMES.fullmatch(key) and (key or i == 0) and width > 1:
+        is_index = _INDEX_NAMES.fullmatch(key) and (key or i == 0) and width > 1
+        if is_index and i != label and i not in inputs:
             logger.warning("%s: %s is taken to name the rows, and is left out.", path, titles[i])
             del cells[i]
-    label = _named_label(path, keys, cells, wanted)
-    if label is None:
-        label = _unnamed_label(path, titles, cells, wanted)
-        if label is not None:
+    if inputs:
+        others = {i: cells[i] for i in sorted(cells.keys() - set(inputs))}
+        label = _label_among(path, keys, titles, others) if label is None else label
+        for i in others.keys() - {label}:
+            logger.warning("%s: %s is no input of the network, and is left out.", path, titles[i])
+    else:
+        label = _named_label(path, keys, cells, wanted) if label is None else label
+        if label is None and (label := _unnamed_label(path, titles, cells, wanted)) is not None:
             logger.warning("%s: %s is taken as the label.", path, titles[label])
-    inputs = [i for i in cells if i != label]
-    numberless = [i for i in inputs if _is_text(cells[i]) or not "".join(cells[i]).strip()]
-    if numberless and wanted.takes((len(inputs) - len(numberless),)):
-        remarks += numberless
-        inputs = [i for i in inputs if i not in numberless]
+        inputs = [i for i in cells if i != label]
+        numberless = [i for i in inputs if _is_text(cells[i]) or not "".join(cells[i]).strip()]
+        if numberless and wanted.takes((len(inputs) - len(numberless),)):
+            remarks += numberless
+            inputs = [i for i in inputs if i not in numberless]
     for i in remarks:
         logger.warning("%s: %s holds no numbers, and is left out.", path, titles[i])
     if not inputs:
         raise DataError(f"{path} has no columns of numbers to use as inputs. Save it as CSV.")
     named_classes = label is not None and _is_text(cells[label])
-    return Columns(titles, inputs, label, named_classes, first_row, widths)
+    input_names = [names[i] for i in inputs] if names else []
+    return Columns(titles, inputs, input_names, label, named_classes, first_row, widths)
 
 
 def check_row(path: Path, row: Row, widths: range) -> None:
@@ -88,8 +102,11 @@ def check_row(path: Path, row: Row, widths: range) -> None:
         raise DataError(f"{path}, line {row.line}: this row sums up the others. Remove it.")
 
 
-def _header(path: Path, head: list[Row]) -> tuple[list[str], int, int]:
-    """The columns' names if there are any, the first row of samples, and the table's width."""
+def _header(path: Path, head: list[Row], expected: list[str]) -> tuple[list[str], int, int]:
+    """The columns' names if there are any, the first row of samples, and the table's width.
+
+    A row that holds one of the ``expected`` names is the header, whatever else it holds.
+    """
     widths = Counter(len(row.cells) for row in head)
     width = max(widths, key=lambda n: (widths[n], n), default=0)
     start = 0
@@ -105,9 +122,10 @@ def _header(path: Path, head: list[Row]) -> tuple[list[str], int, int]:
         name for i, name in enumerate(names[:width]) if not _is_text([row[i] for row in below])
     ]
     worded = [name for name in over_numbers if name and number(name) is None]
+    known = {name_key(name) for name in (*_LABEL_NAMES, *expected) if name and number(name) is None}
     if len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]:
         logger.warning("%s: line %d counts from 0, so it is the header.", path, head[start].line)
-    elif 2 * len(worded) <= len(over_numbers) and not any(n.lower() in _LABEL_NAMES for n in names):
+    elif 2 * len(worded) <= len(over_numbers) and known.isdisjoint(map(name_key, names)):
         return [], start, width  # A word or two among numbers is a fault in a sample.
     return names, start + 1, len(names)
 
@@ -135,6 +153,37 @@ def _named_remarks(keys: list[str], rows: list[Row]) -> list[int]:
     return [i for i in named if not holds_numbers(i)]
 
 
+def _chosen_label(path: Path, names: list[str], width: int, chosen: str) -> int:
+    """The column that ``--label-column`` names, or else numbers."""
+    found = [i for i, name in enumerate(names) if name_key(name) == name_key(chosen)]
+    if not found and chosen.strip().isdecimal() and 1 <= int(chosen) <= width:
+        return int(chosen) - 1
+    if len(found) != 1:
+        held = f"the columns {listed(names)}" if names else f"{width} columns and no header"
+        raise DataError(
+            f"--label-column {chosen!r} names {len(found) or 'none'} of the columns of {path}, "
+            f"which has {held}. Give one column's name, or its number from 1."
+        )
+    return found[0]
+
+
+def _label_among(
+    path: Path, keys: list[str], titles: list[str], others: dict[int, list[str]]
+) -> int | None:
+    """The label among the columns that are known to be no inputs."""
+    named = [i for i in others if keys[i] in _LABEL_NAMES]
+    likely = named or [i for i in others if _is_text(others[i]) or _look_like_classes(others[i])]
+    if len(likely) > 1:
+        raise DataError(
+            f"{path}: {titles[likely[0]]} or {titles[likely[1]]} may be the label. {_NAME_IT}"
+        )
+    if not likely and len(others) == 1:
+        likely = list(others)  # A regression's targets.
+    if likely and not named:
+        logger.warning("%s: %s is taken as the label.", path, titles[likely[0]])
+    return likely[0] if likely else None
+
+
 def _named_label(
     path: Path, keys: list[str], cells: dict[int, list[str]], wanted: Wanted
 ) -> int | None:
@@ -145,7 +194,7 @@ def _named_label(
             named.remove(keys.index("y"))  # A coordinate.
     if len(named) > 1:
         found = " and ".join(repr(keys[i]) for i in named)
-        raise DataError(f"{path} has the columns {found}. Keep just one as the label.")
+        raise DataError(f"{path} has the columns {found}, and either may be the label. {_NAME_IT}")
     return named[0] if named else None
 
 
@@ -156,7 +205,7 @@ def _unnamed_label(
     if len(texts) > 1:
         raise DataError(
             f"{path}: {titles[texts[0]]} and {titles[texts[1]]} both hold text, and only the label "
-            "may. Remove the others, or save them as plain numbers."
+            f"may. {_NAME_IT} Save any input as plain numbers."
         )
     count = len(cells)
     if texts or count < 2:

@@ -27,17 +27,24 @@ _DAMAGE = (
 
 
 def load_data(
-    path: str | PathLike[str], limit: int | None = None, wanted: Wanted | None = None
+    path: str | PathLike[str],
+    limit: int | None = None,
+    wanted: Wanted | None = None,
+    *,
+    label_column: str | None = None,
 ) -> Data:
     """Read a file or a folder of images, with the labels if there are any.
 
     ``limit`` takes a file's first samples, and spreads a folder's evenly over its classes.
+    ``label_column`` names the column of a CSV file that holds the labels.
     """
     path = Path(path)
     if limit is not None and limit < 1:
         raise OptionError(f"the limit must be at least 1 sample, not {limit}.")
+    if label_column is not None and not is_table(path):
+        raise OptionError(f"--label-column is for CSV files, and {path} is none. Leave it out.")
     try:
-        return _read(path, limit, wanted or Wanted())
+        return _read(path, limit, wanted or Wanted(), label_column)
     except _DAMAGE as error:
         if isinstance(error, SpikefoldError):
             raise
@@ -49,7 +56,11 @@ def load_data(
         raise DataError(f"cannot read {error.filename or path}: {error.strerror}.") from error
 
 
-def _read(path: Path, limit: int | None, wanted: Wanted) -> Data:
+def is_table(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES) and not path.is_dir()
+
+
+def _read(path: Path, limit: int | None, wanted: Wanted, label_column: str | None) -> Data:
     if path.is_dir():
         from spikefold.data.images import read_images  # Only folders need Pillow.
 
@@ -58,6 +69,6 @@ def _read(path: Path, limit: int | None, wanted: Wanted) -> Data:
         raise DataError(
             f"there is no file {path}. Name an .npz, .npy, IDX or CSV file, or a folder of images."
         )
-    if path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
-        return read_table(path, limit, wanted)
+    if is_table(path):
+        return read_table(path, limit, wanted, label_column)
     return {".npz": read_npz, ".npy": read_npy}.get(path.suffix.lower(), read_idx)(path, limit)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import Network
+from spikefold.network.columns import column_names
 from spikefold.network.encoding import same_layout
 from spikefold.network.prototypes import plastic_layer
 
@@ -35,19 +36,22 @@ class Wanted:
     takes: Callable[[Shape], bool] = lambda shape: True
     """Whether a sample of this shape will do."""
     unit_range: bool | None = None
-    """Whether 8-bit pixels would suit it once divided by 255: no scale was given, and the
-    calibration data was such pixels or lay between 0 and 1. None before calibration."""
+    """Whether the network takes 8-bit pixels and divides them by 255. None before calibration."""
     classes: int | None = None
     """There are at least this many."""
+    columns: tuple[str, ...] | None = None
+    """The names of the inputs, if the calibration data had any."""
 
     @classmethod
     def by(cls, *networks: Network) -> "Wanted":
         """Data for any one of these networks."""
-        ranges = {_unit_range(network) for network in networks}
+        ranges = {network.encoding.preprocessing.scale is None for network in networks}
+        columns = {network.encoding.columns for network in networks}
         return cls(
-            takes=lambda shape: any(same_layout(shape, net.encoding.shape) for net in networks),
+            takes=lambda shape: any(network.encoding.takes(shape) for network in networks),
             unit_range=ranges.pop() if len(ranges) == 1 else None,
             classes=count_classes(networks[0]) if len(networks) == 1 else None,
+            columns=columns.pop() if len(columns) == 1 else None,
         )
 
     @classmethod
@@ -59,6 +63,7 @@ class Wanted:
             takes=lambda shape: same_layout(shape, x.shape[1:]),
             unit_range=bool(x.dtype == np.uint8 or (x.min() >= 0 and x.max() <= 1)),
             classes=len(np.unique(y)) if y is not None and numbered else None,
+            columns=column_names(x),
         )
 
 
@@ -66,20 +71,6 @@ def count_classes(network: Network) -> int | None:
     """The size of a sample's result. None if that scores prototypes that no labels have named."""
     layer = plastic_layer(network)
     return None if layer and not layer.named else math.prod(network.result_shape)
-
-
-def _unit_range(network: Network) -> bool | None:
-    steps, calibrated = network.encoding.preprocessing, network.encoding.calibrated
-    if steps.scale is not None:
-        return False
-    if calibrated is None:
-        return None
-    mean, std = np.array(steps.mean), np.array(steps.std)
-    if len(mean) != len(std) and min(len(mean), len(std)) > 1:
-        return None
-    slack = 1e-3
-    low, high = ((-slack - mean) / std).min(), ((1 + slack - mean) / std).max()
-    return bool(low <= calibrated[0] and calibrated[1] <= high)
 
 
 def number_classes(

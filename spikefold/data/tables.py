@@ -15,6 +15,7 @@ from spikefold.data.cells import Numbers, Row, number, open_rows
 from spikefold.data.columns import IMAGE_PIXELS, Columns, check_row, find_columns
 from spikefold.data.reading import Data, Wanted, number_classes
 from spikefold.network.batches import check_size
+from spikefold.network.columns import with_names
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -24,12 +25,12 @@ _HEAD_CELLS = 1 << 21
 _NO_CLASS = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-"}
 
 
-def read_table(path: Path, limit: int | None, wanted: Wanted) -> Data:
+def read_table(path: Path, limit: int | None, wanted: Wanted, label_column: str | None) -> Data:
     if limit is None:
         check_size(str(path), path.stat().st_size)
     with open_rows(path) as (rows, numbers):
         head = list(_head(rows))
-        columns = find_columns(path, head, wanted)
+        columns = find_columns(path, head, wanted, label_column)
         samples = _whole_rows(path, chain(head[columns.first_row :], rows), columns)
         values = array("f")
         titles = [columns.titles[i] for i in columns.inputs]
@@ -54,7 +55,8 @@ def read_table(path: Path, limit: int | None, wanted: Wanted) -> Data:
             y = _numeric_labels(numbers, labels, columns.titles[label])
     numbers.check_marks()
     x = np.frombuffer(values, np.float32).reshape(-1, len(titles))
-    return Data(x.astype(np.uint8) if _are_pixels(path, x, wanted) else x, y)
+    typed = x.astype(np.uint8) if _are_pixels(path, x, wanted) else x
+    return Data(with_names(typed, columns.input_names), y)
 
 
 def _head(rows: Iterator[Row]) -> Iterator[Row]:

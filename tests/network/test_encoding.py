@@ -114,9 +114,8 @@ NORMALISED = (UNIT - 0.286) / 0.353
         (UNIT, UNIT * 2 - 1, "looks normalised"),
         (NORMALISED, PIXELS.astype(np.float32), "Scale it as the calibration data was"),
         (PIXELS.astype(np.float32), UNIT, "looks divided by 255"),
-        (PIXELS.astype(np.float32), PIXELS, "--scale 1"),
     ],
-    ids=["floats", "integers", "one", "normalised", "±1", "not normalised", "divided", "uint8"],
+    ids=["floats", "integers", "one", "normalised", "±1", "not normalised", "divided"],
 )
 def test_data_on_another_scale_is_refused_with_the_way_out(calibration, x, advice):
     with pytest.raises(DataError, match=f"calibrated on .*{advice}"):

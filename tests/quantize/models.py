@@ -48,3 +48,14 @@ def imported(model, x):
 
 def relative_error(got, expected):
     return np.sqrt(np.mean((got - expected) ** 2) / expected.var(axis=0).mean())
+
+
+def trained(model, x, y, loss=nn.functional.cross_entropy, steps=300, rate=1e-2):
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    x, y = torch.as_tensor(x, dtype=torch.float32), torch.as_tensor(y)
+    for _ in range(steps):
+        batch = torch.randint(len(x), (512,))
+        optimizer.zero_grad()
+        loss(model(x[batch]), y[batch]).backward()
+        optimizer.step()
+    return model.eval()

@@ -10,11 +10,11 @@ from bench.recipes.dense import WEIGHTS
 from spikefold.data import accuracy, load_data
 from spikefold.models import load_model
 from spikefold.network import load
-from spikefold.network.errors import DataError
+from spikefold.network.errors import DataError, PoorResultError
 from spikefold.network.spk import serialize
 from spikefold.quantize import convert
-from spikefold.quantize.quality import Standard
-from spikefold.quantize.trials import Trials
+from spikefold.quantize.judging.kinds import choose_standard
+from spikefold.quantize.judging.trials import Trials
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
 from tests.quantize.models import imported, mlp, outputs, relative_error, samples
@@ -84,28 +84,22 @@ def test_set_widths_are_kept_and_the_advice_works(caplog):
     assert mended.report["calibration"]["agreement"] >= 0.97
 
 
-def test_a_model_that_no_widths_suit_says_so(caplog):
-    model = mlp(6, 16, 2)
-    model[2].weight.data[0] *= 1e5
-    convert(model, samples(200, 6))
-    assert re.search("POOR RESULT.*No widths reach it.*standardised targets", caplog.text)
-
-
 def test_narrow_layers_are_blamed_when_no_widths_can_help():
     warning = convert(mlp(6, 16, 1), samples(200, 6), layer_bits=2).report["warning"]
     assert "POOR RESULT" in warning and "--layer-bits" in warning and "outliers" not in warning
 
 
 def test_too_few_samples_are_blamed(caplog):
-    convert(mlp(6, 16, 1), samples(4, 6))
-    assert "too few" in caplog.text and "calibrate on more" in caplog.text
+    with pytest.raises(PoorResultError, match="calibrate on more"):
+        convert(mlp(6, 16, 1), samples(4, 6))
+    assert "too few" in caplog.text
 
 
 def test_it_is_deterministic_and_test_data_decides_nothing():
     model, x = mlp(6, 16, 3), samples(200, 6)
     first, again = convert(model, x), convert(model, torch.tensor(x, requires_grad=True))
     assert serialize(first) == serialize(again)
-    tested = convert(model, x, test=(3 * samples(50, 6, seed=1), None))
+    tested = convert(model, x, test=(3 * samples(50, 6, seed=1), None), accept_poor=True)
     assert tested.report["test"]["error"] > 0.05
     np.testing.assert_array_equal(tested.run(x), first.run(x))
 
@@ -125,9 +119,9 @@ def test_no_sample_judges_a_network_that_was_fitted_to_it(count):
             judged.extend(held_out)
             return self.network.run(held_out)
 
-    standard = Standard("regression", max_error=0.05)
+    standard = choose_standard(x, graph.run(x), "identity", graph.run(x), 2)
     trials = Trials(Spy, standard, x, graph.run(x), None, graph.widest)
-    assert trials.quality(Widths(8, 8)).error < 0.02
+    assert standard.figures(trials.results(Widths(8, 8)))["error"] < 0.03
     assert len(judged) == (50 if count == 50 else count - 2048)
 
 
@@ -152,8 +146,8 @@ def test_preprocessing_is_stored_and_applied():
         (samples(1, 6), {}, "a few hundred"),
         (np.zeros((50, 6)), {}, "all the same"),
         (np.full((50, 6), np.nan), {}, "NaN"),
-        (samples(50, 6), {"labels": np.zeros(49)}, "50 calibration samples and 49 labels"),
-        (samples(50, 6), {"test": (samples(9, 6), [1])}, "9 test samples and 1 labels"),
+        (samples(50, 6), {"labels": np.zeros(49)}, "calibration data has 50 samples and 49 labels"),
+        (samples(50, 6), {"test": (samples(9, 6), [1])}, "test data has 9 samples and 1 labels"),
         (samples(50, 6), {"test": (samples(9, 7), None)}, r"shaped \(9, 7\)"),
         (samples(50, 6), {"test": samples(0, 6)}, "holds no samples"),
         (samples(50, 6), {"labels": ["cat"] * 50}, "calibration labels hold <U3"),

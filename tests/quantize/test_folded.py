@@ -109,7 +109,7 @@ def test_widths_are_honoured(x, caplog):
 
 
 def test_a_leak_too_slow_for_the_state_is_not_handed_over_quietly(x, caplog):
-    convert(FoldedNet(20, [14, 14], 5, theta=1e-5), x)
+    convert(FoldedNet(20, [14, 14], 5, theta=1e-5), x, accept_poor=True)
     assert "POOR RESULT" in caplog.text
 
 

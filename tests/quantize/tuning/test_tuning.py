@@ -12,7 +12,8 @@ from bench.recipes.training import train
 from spikefold.data import accuracy
 from spikefold.network.spk import serialize
 from spikefold.nn import FoldedNet
-from spikefold.quantize.quality import Standard
+from spikefold.quantize.judging.comparison import Reading
+from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.tuning import Lessons, verdict
 from spikefold.quantize.tuning.trainer import Trainer
 from tests.networks import random_network
@@ -22,6 +23,7 @@ from tests.spikefold.user import shell, write_model
 USUAL = {"weight_bits": 4, "time_bits": 4}
 NARROW = {"weight_bits": 2, "time_bits": 2}
 FREE = {"spikes": 1, "work": 1}
+CLASSIFIER = Standard(task="classifier", aims=(), reading=Reading())
 
 
 def samples(count, seed=0):
@@ -86,7 +88,7 @@ def test_it_sees_the_golden_models_accuracy(kind, capsys):
     plain, record = sf.convert(model(kind), X[:256], **NARROW), network.report["tuning"]
     assert record["kept"] == "tuned" and "fine-tuned" in capsys.readouterr().err
 
-    held_out = Lessons((X, Y), network, Standard("classifier"), lambda x: x[:, 0, 0], 0).held_out
+    held_out = Lessons((X, Y), network, CLASSIFIER, lambda x: x[:, 0, 0], 0).held_out
     for each, key in ((network, "tuned"), (plain, "plain")):
         assert 1 - accuracy(each.run(X[held_out]), Y[held_out]) == pytest.approx(
             record[key]["error"]
@@ -199,7 +201,7 @@ def test_a_loss_is_accepted_only_for_less_work(monkeypatch):
 def test_the_end_of_each_class_is_held_out():
     y = np.repeat([2, 0, 1], [100, 200, 700])
     x, network = np.zeros((1000, 2), np.float32), random_network((2, 3))
-    lessons = Lessons((x, y), network, Standard("classifier"), lambda x: x, 0)
+    lessons = Lessons((x, y), network, CLASSIFIER, lambda x: x, 0)
     assert lessons.held_out.tolist() == [*range(90, 100), *range(280, 300), *range(930, 1000)]
     assert sorted([*lessons.trained, *lessons.held_out]) == list(range(1000))
 

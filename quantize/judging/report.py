@@ -1,11 +1,11 @@
 """What conversion measured, as it is stored with the network and as the user reads it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from spikefold.network import Network
-from spikefold.quantize.quality import Quality, Standard
+from spikefold.quantize.judging.comparison import Comparison
+from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.results import ResultChoice
 from spikefold.quantize.widths import Widths
 
@@ -16,6 +16,10 @@ _COLUMNS = {
     "likely_loss": "likely loss",
     "agreement": "agreement",
     "error": "error",
+    "float_reconstruction": "float MSE",
+    "fixed_reconstruction": "fixed MSE",
+    "float_metric": "float score",
+    "fixed_metric": "fixed score",
 }
 
 
@@ -23,22 +27,22 @@ def make_report(
     network: Network,
     widths: Widths,
     standard: Standard,
-    calibration: Quality,
-    test: Quality | None,
+    calibration: Comparison | None,
+    test: Comparison | None,
     warning: str | None,
     result: ResultChoice,
 ) -> dict[str, Any]:
-    lone = {"decision_level": standard.level} if network.outputs == network.steps else {}
+    lone = {"decision_level": standard.reading.level} if network.outputs == network.steps else {}
     return widths._asdict() | {
         "task": standard.task,
         **lone,
         "output": {"index": result.index, "results": list(result.results)}
         if result.several
         else None,
-        "aim": standard.limits(calibration),
+        "aim": standard.wording,
         "warning": warning,
-        "calibration": asdict(calibration),
-        "test": asdict(test) if test else None,
+        "calibration": calibration and standard.figures(calibration),
+        "test": test and standard.figures(test),
         "spikes_per_sample": {
             name: (1 - shares[0]) * network.spans[name].size * network.steps
             for name, shares in network.activity.items()
@@ -50,8 +54,8 @@ def format_report(report: Mapping[str, Any]) -> str:
     """Float and fixed-point results side by side."""
     widths = Widths(report["weight_bits"], report["time_bits"])
     rows = {title: report[key] for key, title in _ROWS.items() if report[key]}
-    columns = [key for key in _COLUMNS if any(row[key] is not None for row in rows.values())]
-    lines = [f"{widths}, for a {report['task']}; the aim is {report['aim']}"]
+    columns = [key for key in _COLUMNS if any(row.get(key) is not None for row in rows.values())]
+    lines = [f"{widths}, for this {report['task']}; the aim is {report['aim']}"]
     if output := report.get("output"):
         index, results = output["index"], output["results"]
         lines.append(
@@ -60,12 +64,17 @@ def format_report(report: Mapping[str, Any]) -> str:
     if rows:
         lines.append(f"{'':21}{'samples':>9}" + "".join(f"{_COLUMNS[key]:>12}" for key in columns))
     for title, row in rows.items():
-        cells = ("-" if row[key] is None else f"{row[key]:.2%}" for key in columns)
+        cells = (_cell(key, row.get(key)) for key in columns)
         lines.append(f"{title:21}{row['samples']:9}" + "".join(f"{cell:>12}" for cell in cells))
     spikes = ", ".join(f"{name} {count:.1f}" for name, count in report["spikes_per_sample"].items())
     if tuning := report.get("tuning"):
         lines += _tuning_lines(tuning)
     return "\n  ".join([*lines, f"spikes a sample: {spikes}"])
+
+
+def _cell(key: str, value: float | None) -> str:
+    share = not key.endswith(("_reconstruction", "_metric"))
+    return "-" if value is None else format(value, ".2%" if share else ".4g")
 
 
 def _tuning_lines(tuning: Mapping[str, Any]) -> list[str]:

@@ -1,0 +1,181 @@
+"""The float model on the calibration samples: all that is known before any rounding."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.network import Network, Preprocessing, progress
+from spikefold.network.columns import column_names
+from spikefold.network.encoding import squeezed
+from spikefold.network.errors import DataError, ModelError
+from spikefold.network.labels import class_labels
+from spikefold.network.preprocessing import Floats
+from spikefold.quantize.float_graph import FloatGraph, Reals, chunks
+from spikefold.quantize.front_ends import FrontEnd, Source
+from spikefold.quantize.judging.classes import rare_classes, with_rare_samples
+from spikefold.quantize.judging.comparison import Comparison
+from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES, choose_standard
+from spikefold.quantize.judging.standard import Standard
+from spikefold.quantize.membranes import SteppedGraph
+from spikefold.quantize.outputs import output_channels
+from spikefold.quantize.pixels import presumed_scale, settled_scale
+from spikefold.quantize.samples import draw_order, model_inputs
+
+logger = logging.getLogger(__name__)
+
+_SEARCHED_VALUES = 1 << 25  # In the widest layer, over the samples searched for rare classes.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Calibration:
+    source: Source
+    graph: FloatGraph
+    preprocessing: Preprocessing
+    columns: tuple[str, ...] | None
+    raw: NDArray[Any]
+    """The samples that were drawn, as the user gave them."""
+    y: NDArray[Any] | None
+    x: Floats
+    """The same samples as the model takes them."""
+    expected: Reals
+    """The float model's outputs for them."""
+
+    @classmethod
+    def of(
+        cls,
+        front_end: FrontEnd,
+        samples: NDArray[Any],
+        y: NDArray[Any] | None,
+        given: Preprocessing,
+    ) -> Self:
+        """Import the model, and run it on a draw of ``samples`` that holds every class."""
+        columns, samples = column_names(samples), np.asarray(samples)
+        order, count = draw_order(samples)
+        raw, labels = samples[order[:count]], None if y is None else y[order[:count]]
+        source = front_end.source(raw.shape)
+        preprocessing, graph, x = _imported(source, raw, labels, given)
+        drawn = cls(
+            source=source,
+            graph=graph,
+            preprocessing=preprocessing,
+            columns=columns,
+            raw=raw,
+            y=labels,
+            x=x,
+            expected=_run(graph, x),
+        )._with_rare_classes(samples, y, order)
+        drawn._check_outputs_vary()
+        if count < ENOUGH_SAMPLES:
+            logger.warning(
+                "%d calibration samples are too few to measure accuracy to a point. "
+                "A few hundred give a better network, often at narrower widths.",
+                count,
+            )
+        return drawn
+
+    @property
+    def is_spiking(self) -> bool:
+        return isinstance(self.graph, SteppedGraph)
+
+    def standard(self) -> Standard:
+        graph = self.graph
+        return choose_standard(
+            self.x, self.expected, graph.function, self.y, output_channels(graph)
+        )
+
+    def noise(self, standard: Standard) -> Comparison | None:
+        """How far a spiking model moves from itself. One moved spike moves many after it."""
+        if not isinstance(self.graph, SteppedGraph):
+            return None
+        nudged = _run(self.graph.nudged(), self.x).astype(np.float32)
+        return standard.compare(self.expected, nudged, self.y, self.x)
+
+    def taking_raw_data(self, network: Network) -> Network:
+        """Give a network that takes the model's inputs all that it must know of the raw data."""
+        stored, shape = self.raw.shape[1:], network.encoding.shape
+        flattened = len(squeezed(stored)) > 1 and squeezed(stored) != squeezed(shape)
+        encoding = replace(
+            network.encoding,
+            preprocessing=self.preprocessing,
+            calibrated=(float(self.x.min()), float(self.x.max())),
+            layout=stored if flattened else None,
+            columns=self.columns,
+        )
+        return replace(network, encoding=encoding)
+
+    def run(self, raw: NDArray[Any]) -> Reals:
+        """The float model's outputs for any number of raw samples."""
+        return _run(self.graph, raw, self.inputs)
+
+    def inputs(self, raw: NDArray[Any]) -> Floats:
+        return model_inputs(raw, self.source.shape, self.preprocessing)
+
+    def _with_rare_classes(
+        self, samples: NDArray[Any], y: NDArray[Any] | None, order: NDArray[np.intp]
+    ) -> Self:
+        """If the draw is short of some classes, look for more of those among the other samples."""
+        standard, count, size = self.standard(), len(self.raw), self.expected.shape[1]
+        classes = standard.classes(self.expected, self.y)
+        if classes is None or not (rare_classes(classes) or len(np.unique(classes)) < max(size, 2)):
+            return self
+        labels = None if y is None else class_labels(y, size)
+        if labels is not None and np.array_equal(labels[order[:count]], classes):
+            classes = labels[order]
+        elif len(rest := order[count : _SEARCHED_VALUES // max(self.graph.widest, size)]):
+            classes = np.concatenate([classes, standard.reading.classes(self.run(samples[rest]))])
+        chosen = with_rare_samples(classes, count)
+        raw, new = samples[order[chosen]], chosen >= count
+        expected = self.expected[np.where(new, 0, chosen)]
+        if new.any():
+            expected[new] = self.run(raw[new])
+        labels = None if y is None else y[order[chosen]]
+        return replace(self, raw=raw, y=labels, x=self.inputs(raw), expected=expected)
+
+    def _check_outputs_vary(self) -> None:
+        if (np.ptp(self.expected, axis=0) > 1e-7 * np.abs(self.expected).max(axis=0)).any():
+            return
+        causes = [
+            f"the data's scale, which gives it inputs from {self.x.min():.4g} to "
+            f"{self.x.max():.4g} (--scale, --mean and --std set that)",
+            "weights that were not trained or not loaded (--weights)",
+        ]
+        if self.is_spiking:
+            causes.insert(0, "neurons that never fire, from too few --steps or a wrong --dt")
+        if (result := self.source.result).several:
+            causes.insert(
+                0, f"result {result.index} not being the answer (--output N: {result.listing})"
+            )
+        raise ModelError(
+            "the float model gives the same output for every calibration sample, so there is "
+            "nothing to convert. The likely causes are:\n" + "\n".join(f"- {c}" for c in causes)
+        )
+
+
+def _imported(
+    source: Source, raw: NDArray[Any], y: NDArray[Any] | None, given: Preprocessing
+) -> tuple[Preprocessing, FloatGraph, Floats]:
+    """The settled preprocessing, the float graph, and the samples as the model takes them."""
+    presumed = presumed_scale(raw, given)
+    x = model_inputs(raw, source.shape, presumed)
+    if (x == x[0]).all():
+        raise DataError("the calibration samples are all the same. Pass a few hundred real ones.")
+    graph = source.float_graph(x)
+    settled = settled_scale(
+        raw, y, given, lambda some, steps: graph.run(model_inputs(some, source.shape, steps))
+    )
+    if settled == presumed:
+        return settled, graph, x
+    x = model_inputs(raw, source.shape, settled)
+    return settled, source.float_graph(x), x
+
+
+def _run(
+    graph: FloatGraph, x: NDArray[Any], prepare: Callable[[NDArray[Any]], Floats] = np.asarray
+) -> Reals:
+    with progress.bar("Running the float model"):
+        parts = progress.track(list(chunks(len(x), graph.widest)))
+        return np.concatenate([graph.run(prepare(x[part])) for part in parts])

@@ -1,0 +1,128 @@
+"""Rare classes: finding them, giving them their weight in a fit, and judging each class."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.quantize.judging.aims import Aim, Finding
+from spikefold.quantize.judging.comparison import Classes, Comparison
+
+Indices = NDArray[np.intp]
+
+_RARE_SHARE = 0.5  # Of the share that each class would have if all were even.
+_MOST_RARE = 128  # Samples of a rare class that are sought beyond the random draw.
+
+
+def rare_classes(classes: Classes) -> tuple[int, ...]:
+    """The classes that occur, with less than half of an even share of the samples."""
+    counts = np.bincount(classes)
+    return tuple(np.flatnonzero((counts > 0) & (counts < _fair_count(counts))).tolist())
+
+
+def _fair_count(counts: NDArray[np.intp]) -> int:
+    return int(_RARE_SHARE * counts.sum() / np.count_nonzero(counts))
+
+
+def with_rare_samples(classes: Classes, count: int) -> Indices:
+    """Choose ``count`` of these shuffled samples: the first ones, and later ones of rare classes.
+
+    The order spreads every class evenly, so that any part of the result is a fair sample.
+    """
+    chosen = np.arange(count)
+    wanted = min(_MOST_RARE, count // (4 * len(np.unique(classes))))
+    extra = np.flatnonzero(_ranks(classes) < wanted)
+    extra = extra[extra >= count]
+    if len(extra):
+        # The commonest classes make room.
+        crowded_first = np.argsort(-_ranks(classes[chosen]), kind="stable")
+        chosen[crowded_first[: len(extra)]] = extra
+    kept = classes[chosen]
+    if not rare_classes(kept):
+        return chosen
+    return chosen[np.argsort(_ranks(kept) / np.bincount(kept)[kept], kind="stable")]
+
+
+def _ranks(classes: Classes) -> Indices:
+    """For each sample, the number of earlier samples of its class."""
+    order, counts = np.argsort(classes, kind="stable"), np.bincount(classes)
+    ranks = np.empty(len(classes), np.intp)
+    ranks[order] = np.arange(len(classes)) - (np.cumsum(counts) - counts)[classes[order]]
+    return ranks
+
+
+def balanced(classes: Classes) -> Indices:
+    """Every sample, and those of each rare class again until it has half of an even share.
+
+    A least-squares fit would otherwise clip away the very values that mark a rare class.
+    """
+    counts = np.bincount(classes)
+    repeats = [
+        np.resize(np.flatnonzero(classes == rare), _fair_count(counts) - counts[rare])
+        for rare in rare_classes(classes)
+    ]
+    return np.concatenate([np.arange(len(classes)), *repeats])
+
+
+@dataclass(frozen=True)
+class EachClass(Aim):
+    """No class loses more than a share of its samples, or gains as many false alarms.
+
+    A class has few samples, so the limit is on the part of the loss that luck cannot explain.
+    """
+
+    rare: tuple[int, ...] = ()
+    """These are also judged as one group, since each may have too few samples to tell by."""
+    by_labels: bool = False
+    """Whether labels say which class is right. Otherwise the float model's answer is right."""
+    limit: float = 0.1
+    strive: bool = True
+    """Whether to spend bits on losses in the rare classes that may only be luck."""
+
+    @property
+    def wording(self) -> str:
+        return f"no class more than {100 * self.limit:.0f} points worse"
+
+    def check(self, results: Comparison) -> Finding:
+        labels = results.labels if self.by_labels else None
+        # Without the labels, swapped near ties look like losses, so only a ruined class counts.
+        limit = max(self.limit, 0.3) if self.by_labels and labels is None else self.limit
+        truth = results.wanted if labels is None else labels
+        names, sizes, worse, better = self._changes(truth, results)
+        luck = 1 + 2 * np.sqrt(sizes * limit + 2 * better)
+        ratios = (worse - better) / (sizes * limit + luck)
+        kind, group = np.unravel_index(ratios.argmax(), ratios.shape)
+        count, size = (worse - better)[kind, group], sizes[group]
+        outcome = (
+            f"loses {count} of the {size} samples of {names[group]}",
+            f"makes {count} more false alarms for {names[group]}, with {size} samples",
+        )[kind]
+        rare = np.isin(np.unique(truth), self.rare)
+        losses = ((worse - better)[0] / sizes)[: len(rare)][rare]
+        strict = losses.max(initial=0) / 0.05 if self.strive else 0.0
+        return Finding(float(ratios.max()), outcome if count > 0 else "keeps every class", strict)
+
+    def allowing(self, noise: Comparison) -> Self:
+        changed = np.mean(noise.wanted != noise.given)
+        return replace(self, limit=min(self.limit + 2 * changed, 0.25), strive=False)
+
+    def _changes(
+        self, truth: Classes, results: Comparison
+    ) -> tuple[list[str], Indices, Indices, Indices]:
+        """Each group's name and size, and its answers that got worse and better.
+
+        The last two have a row for the group's own samples, and one for its false alarms.
+        """
+        wanted, given, present = results.wanted, results.given, np.unique(truth)
+        changed, bins = wanted != given, 1 + max(truth.max(), wanted.max(), given.max())
+
+        def count(classes: Classes, where: NDArray[np.bool_]) -> Indices:
+            counts = np.bincount(classes[where], minlength=bins)[present]
+            return np.append(counts, counts[np.isin(present, self.rare)].sum())
+
+        lost, won = (count(truth, changed & (each == truth)) for each in (wanted, given))
+        raised, dropped = (count(each, changed & (each != truth)) for each in (given, wanted))
+        sizes = np.maximum(count(truth, np.ones(len(truth), bool)), 1)
+        names = [*(f"class {number}" for number in present), "the rare classes"]
+        return names, sizes, np.stack([lost, raised]), np.stack([won, dropped])

@@ -1,0 +1,102 @@
+"""What happens when a network misses its aim: an error or a warning, which names the cause."""
+
+from spikefold.network import Network
+from spikefold.network.batches import Samples
+from spikefold.network.clamping import measure_clamping
+from spikefold.network.errors import DataError, PoorResultError
+from spikefold.network.labels import check_counted_from_zero
+from spikefold.quantize.calibration import Calibration
+from spikefold.quantize.judging.aims import Agreement
+from spikefold.quantize.judging.comparison import Comparison
+from spikefold.quantize.judging.standard import Standard
+from spikefold.quantize.judging.trials import Trials
+from spikefold.quantize.samples import checked_samples, labelled_samples
+from spikefold.quantize.widths import Widths
+
+
+class Misses:
+    """Collects the network's warning. A miss is an error instead, unless misses are accepted."""
+
+    def __init__(self, *, accepted: bool) -> None:
+        self._accepted = accepted
+        self._sentences: list[str] = []
+        self.any = False
+
+    def add(self, miss: str | None) -> None:
+        if miss is None:
+            return
+        if not self._accepted:
+            raise PoorResultError(f"{miss} To have the network all the same, give --accept-poor.")
+        self._sentences.insert(0, f"POOR RESULT: {miss}")
+        self.any = True
+
+    def note(self, note: str | None) -> None:
+        if note:
+            self._sentences.append(note)
+
+    @property
+    def warning(self) -> str | None:
+        return " ".join(self._sentences) or None
+
+
+def calibration_miss(
+    trials: Trials, known: Calibration, widths: Widths, narrowest: Widths, *, pinned: bool
+) -> str | None:
+    """How the network misses its aim on the held-out calibration samples, and the way out."""
+    if not trials.misses(widths):
+        return None
+    standard = trials.standard
+    remedy = trials.remedy(narrowest, pinned=pinned) or (
+        "No widths reach it, even on the samples that the network is fitted to. " + _cause(known)
+    )
+    if known.y is None and any(isinstance(aim, Agreement) for aim in standard.aims):
+        remedy += " Give labels or targets too: they tell harmless changes from real losses."
+    outcome = standard.outcome(trials.results(widths))
+    return f"with {widths} the network {outcome}, and the aim is {standard.wording}. {remedy}"
+
+
+def _cause(known: Calibration) -> str:
+    if known.is_spiking:
+        return (
+            "In a spiking model one moved spike moves many later ones, so it may not follow its "
+            "float model at any width. --train can win accuracy back."
+        )
+    return (
+        "So the model needs more precision than the core has. The usual causes are outliers in "
+        "the data, and outputs that are small differences of large values."
+    )
+
+
+class TestSet:
+    """The user's test samples. They choose no width, but can show that the network is poor."""
+
+    def __init__(
+        self, test: Samples, network: Network, known: Calibration, standard: Standard
+    ) -> None:
+        samples, self._y = labelled_samples(test, "test")
+        self._raw = checked_samples(samples, network)
+        if not len(self._raw):
+            raise DataError("the test data holds no samples.")
+        self._expected = known.run(self._raw)
+        if self._y is not None and standard.each_class:
+            answers = standard.reading.classes(self._expected)
+            check_counted_from_zero(answers, self._y, self._expected.shape[1])
+
+    def results(self, network: Network, standard: Standard) -> Comparison:
+        x = network.encoding.model_inputs(self._raw) if standard.task == "autoencoder" else None
+        return standard.compare(self._expected, network.run(self._raw), self._y, x)
+
+    def miss(
+        self, network: Network, standard: Standard, results: Comparison, held_out: Comparison | None
+    ) -> str | None:
+        """``held_out`` is the calibration samples that chose the widths, if they still count."""
+        if not standard.misses_beyond_luck(results, held_out):
+            return None
+        clamping = measure_clamping(network, self._raw)
+        cause = clamping.problem or f"{clamping.share:.1%} of the test inputs are clamped"
+        return (
+            f"on the test data the network {standard.outcome(results)}, and the aim is "
+            f"{standard.wording}. Luck cannot explain that, so the calibration samples do not "
+            f"stand for the test data: {cause}. Calibrate on more samples that are like it, or "
+            "raise --weight-bits and --time-bits."
+        )
