@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from spikefold.network import Network
 from spikefold.program.capacity import Capacity
 from spikefold.program.ttfs import TtfsCapacity
-from spikefold.program.ttfs.cycles import Timeline, steps_of, timeline
+from spikefold.program.ttfs.cycles import Timeline, timeline
 from spikefold.report.layers import describe_layers, traced
 
 _SAMPLES = 100
@@ -20,19 +20,17 @@ def _some(x: NDArray[Any]) -> NDArray[Any]:
 def limit(capacity: Capacity, network: Network, x: NDArray[Any]) -> float:
     """A sample's synaptic operations over lanes × banks."""
     layers = describe_layers(network, traced(network, _some(x)), real=True)
-    shape = vars(capacity)
-    return sum(layer.operations or 0 for layer in layers) / shape["lanes"] / shape.get("banks", 1)
+    sizes = capacity.sizes
+    return sum(layer.operations or 0 for layer in layers) / sizes["lanes"] / sizes.get("banks", 1)
 
 
 def modelled(capacity: TtfsCapacity, network: Network, x: NDArray[Any]) -> Timeline:
-    return timeline(
-        capacity.schedule(network), capacity, steps_of(network, network.trace(_some(x)))
-    )
+    return timeline(capacity, network, _some(x))
 
 
 def where_cycles_go(capacity: Capacity, network: Network, x: NDArray[Any]) -> str:
     least = limit(capacity, network, x)
-    if type(capacity) is not TtfsCapacity:
+    if not isinstance(capacity, TtfsCapacity):
         return f"limit {least:,.0f}"
     times = modelled(capacity, network, x)
     rows, playing = times.rows.mean() / capacity.banks, times.playing.mean()

@@ -68,7 +68,7 @@ def design(name: str, networks: Network | list[Network], board: str, **options: 
 
 
 def shape_of(design: sf.Design) -> str:
-    capacity = vars(design.manifest.capacity)
+    capacity = design.manifest.capacity.sizes
     names = ("lanes", "banks", "slots") if capacity.get("input_rows") else ("lanes", "banks")
     return ", ".join(f"{capacity[name]} {name}" for name in names if name in capacity)
 

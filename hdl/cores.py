@@ -1,12 +1,12 @@
 """From a capacity record to the core that it describes."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 
 from amaranth.lib import wiring
 
-from spikefold.program.capacity import Capacity
+from spikefold.program.capacity import Capacity, core_for
 
 
 def make_core(capacity: Capacity) -> wiring.Component:
-    """The core's members are those of :func:`spikefold.hdl.ports.core_ports`."""
-    return import_module(f"spikefold.hdl.{capacity.core}").Core(capacity)
+    """The core as an Amaranth component, with the ports of ``spikefold.hdl.ports.core_ports``."""
+    return resolve_name(core_for(capacity).gateware)(capacity)

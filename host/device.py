@@ -20,6 +20,7 @@ from spikefold.network.encoding import Floats
 from spikefold.network.errors import CapacityError, LinkError, OptionError, VerificationError
 from spikefold.network.learning import Lesson, Options
 from spikefold.network.node import Integers
+from spikefold.program.capacity import core_for
 from spikefold.program.identity import Identity
 from spikefold.program.image import HeldPackets, packets
 from spikefold.program.learning import LearningCapacity
@@ -231,7 +232,7 @@ class Device:
     def _runs(self, network: Network, chunks: Iterable[NDArray[np.uint8]]) -> Iterator[Request]:
         capacity, link = self.identity.capacity, self.identity.link
         count = link.samples_per_request(capacity.sample_bytes(network), network.outputs)
-        cycles = capacity.cycle_bound(network)
+        cycles = core_for(capacity).cycle_bound(network)
         for codes in filter(len, chunks):
             samples = [row.tobytes() for row in capacity.pack(codes)]
             yield from run_requests(samples, count=count, outputs=network.outputs, cycles=cycles)

@@ -9,7 +9,7 @@ from spikefold.network.errors import OptionError
 from spikefold.network.learning import Lesson
 from spikefold.network.node import Integers
 from spikefold.program.image import packets
-from spikefold.program.learning import LearningCapacity, commands
+from spikefold.program.learning import LearningCapacity, LearningCore, commands
 from spikefold.program.link import LinkCapacity
 from spikefold.program.wire import Operation, Reply
 
@@ -27,9 +27,10 @@ class Teaching:
 
     def __init__(self, capacity: LearningCapacity, link: LinkCapacity, lesson: Lesson) -> None:
         self._capacity, self._link, self._lesson = capacity, link, lesson
+        self._core = LearningCore(capacity)
         self._arrangement = capacity.arrangement(lesson.network)
-        self._places = capacity.places(lesson.network)
-        self._cycles = capacity.cycle_bound(lesson.network)
+        self._places = self._core.input_places(lesson.network)
+        self._cycles = self._core.cycle_bound(lesson.network)
         paired = self._places[: lesson.layer.prototypes]
         if not (lesson.law.competes or lesson.taught or (paired == range(len(paired))).all()):
             raise OptionError(
@@ -40,7 +41,7 @@ class Teaching:
     def updates(self, exchange: Exchange) -> Iterator[tuple[Reply, int]]:
         """The whole lesson, on a board that holds its network. Yields each reply that brought
         progress, and its number of samples."""
-        settings = packets([self._capacity.settings(self._lesson.network)], self._link.port_bytes)
+        settings = packets([self._core.settings(self._lesson.network)], self._link.port_bytes)
         list(exchange([Request(Operation.LOAD, list(settings))]))  # It zeroes the count.
         done = 0
         while done < len(self._lesson.codes):

@@ -1,125 +1,97 @@
-"""The record that says what a generated core can run, whichever core it is."""
+"""The record of sizes that says what a generated core can run, whichever core it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import Field, astuple, fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import Network
-from spikefold.network.errors import CapacityError
-from spikefold.network.node import Integers
-from spikefold.program.chip import Chip, Family, Resources
-from spikefold.program.image import Image
+from spikefold.program.core import CORES, Arrangement, Core
+from spikefold.program.image import Image, pack_fields, pad_columns
 
 OUTPUT_BITS = 32
 """An output beat holds one signed integer."""
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Arrangement:
-    """The order in which a core takes one network's inputs and gives its outputs."""
-
-    inputs: NDArray[np.int64] | slice
-    """The place of each input among the codes that are sent. The other codes are 0.
-
-    It is ``[steps, inputs]`` if the same inputs are sent for each time step.
-    """
-    size: int
-    """The codes that are sent."""
-    outputs: NDArray[np.int64] | slice
-    """The beat that carries each output."""
-
-    def place(self, codes: Integers) -> NDArray[np.uint8]:
-        """``[samples, inputs]`` codes, ready for :meth:`Capacity.pack`."""
-        placed = np.zeros((len(codes), self.size), np.uint8)
-        placed[:, self.inputs] = codes[:, np.newaxis] if np.ndim(self.inputs) == 2 else codes  # type: ignore[arg-type]
-        return placed
+STORED_AS = "stored_as"
+"""The key in a field's metadata for its name in manifests and JSON, if that is another."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Capacity(ABC):
-    """A core's shape. The RTL, and the images that it loads, follow from this record alone.
+    """The sizes of one core. Its RTL, and the images that it loads, follow from these alone.
 
-    Every field is an unsigned 32-bit integer, so that a device can state it in its handshake.
+    A subclass is a frozen dataclass. It adds the widths and memory layouts that follow from its
+    sizes, and leaves all work on networks to its :class:`Core`.
     """
 
     core: ClassVar[str]
+    """The name of this kind of core."""
     number: ClassVar[int]
     """The byte that stands for this kind of core in a handshake."""
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
 
     port_bits: int
     """The width of the program and sample streams: 32 or 64."""
+    code_bits: int
+    """The bits that one input takes on the sample stream."""
 
     @property
     def port_bytes(self) -> int:
         return self.port_bits // 8
 
-    @classmethod
-    @abstractmethod
-    def candidates(
-        cls, networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-    ) -> Iterator[Self]:
-        """Each shape worth weighing, just large enough for these networks in whole RAMs.
-
-        They need not fit the chip: the planner sees to that. ``lanes`` and ``banks`` are the
-        user's, where set; a value that this core cannot honour is an ``OptionError``.
-        """
+    @property
+    def codes_per_beat(self) -> int:
+        return self.port_bits // self.code_bits
 
     @property
     @abstractmethod
     def longest_transfer(self) -> int:
         """The bytes of the largest sample, or of the largest one-row packet if that is more."""
 
-    @abstractmethod
-    def shortfalls(self, network: Network) -> list[str]:
-        """Each thing that a network for this kind of core needs beyond this capacity."""
+    @classmethod
+    def size_names(cls) -> list[str]:
+        """The keys of :attr:`sizes`."""
+        return [field.metadata.get(STORED_AS, field.name) for field in fields(cls)]
 
-    @abstractmethod
-    def images(self, network: Network) -> list[Image]:
-        """The memory contents for a network that fits."""
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The whole record as unsigned 32-bit integers, for a manifest or a handshake."""
+        return dict(zip(self.size_names(), astuple(self), strict=True))
 
-    @abstractmethod
-    def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """Arranged input codes as ``[samples, bytes]``, in whole little-endian beats."""
+    @classmethod
+    def from_sizes(cls, sizes: Mapping[str, int]) -> Self:
+        """The inverse of :attr:`sizes`."""
+        names = dict(zip(cls.size_names(), (field.name for field in fields(cls)), strict=True))
+        return cls(**{names.get(stored, stored): size for stored, size in sizes.items()})
 
-    @abstractmethod
-    def cycle_bound(self, network: Network) -> int:
-        """More cycles than any one sample can take when neither stream stalls."""
-
-    @abstractmethod
-    def typical_cycles(self, network: Network) -> float:
-        """The mean latency to expect, from the activity that the network records."""
-
-    @abstractmethod
-    def resources(self, family: Family) -> Resources:
-        """An estimate of what the core takes, without the link."""
-
-    @abstractmethod
-    def layer_cycles(self, network: Network) -> dict[str, float]:
-        """The part of :meth:`typical_cycles` that each layer takes."""
+    @classmethod
+    def holding(cls, networks: Sequence[Network], **sizes: int) -> Self:
+        """The smallest capacity with the given ``sizes``, such as lanes, that runs the networks."""
+        return CORES[cls.core].holding(networks, **sizes)
 
     def check(self, network: Network) -> None:
-        """Refuse a network that this core cannot run."""
-        if network.core != self.core:
-            problems = [f"it needs the {network.core} core, and this is the {self.core} core"]
-        else:
-            problems = self.shortfalls(network)
-        if problems:
-            raise CapacityError(
-                f"the network does not fit this design: {'; '.join(problems)}. "
-                "Make a design that holds it: `spikefold generate` takes several networks."
-            )
+        """Raise ``CapacityError`` unless the core can run the network."""
+        core_for(self).check(network)
 
     def compile(self, network: Network) -> list[Image]:
+        """The contents of the core's memories for a network."""
         self.check(network)
-        return self.images(network)
+        return core_for(self).images(network)
 
     def arrangement(self, network: Network) -> Arrangement:
-        """Unless a core says otherwise, both streams are in the network's own order."""
-        return Arrangement(inputs=slice(None), size=network.encoding.size, outputs=slice(None))
+        """The order in which the core takes the network's inputs and gives its outputs."""
+        return core_for(self).arrangement(network)
+
+    def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Turn arranged input codes into ``[samples, bytes]``, in whole little-endian beats."""
+        return pack_fields([pad_columns(codes, self.codes_per_beat)], [self.code_bits])
 
     def sample_bytes(self, network: Network) -> int:
-        return self.pack(np.zeros((1, self.arrangement(network).size), np.uint8)).shape[1]
+        return -(-self.arrangement(network).size // self.codes_per_beat) * self.port_bytes
+
+
+def core_for(capacity: Capacity) -> Core[Any]:
+    """The core that has these sizes."""
+    return CORES[capacity.core](capacity)

@@ -1,35 +1,10 @@
-"""What a planner needs to know about an FPGA."""
+"""One FPGA as the planner sees it: its family, and how much it has of each resource."""
 
 from dataclasses import dataclass
 
+from spikefold.program.families import ECP5, GOWIN, ICE40, Family
 
-@dataclass(frozen=True)
-class Family:
-    """The memories of an FPGA family."""
-
-    name: str
-    ram_shapes: tuple[tuple[int, int], ...]
-    """The (rows, bits) that one block RAM can take, shallowest first."""
-    has_lut_ram: bool
-    usable_luts: float = 1.0
-    """The share of a chip's LUTs that a design can take before something else runs out."""
-
-    def rams(self, rows: int, bits: int) -> int:
-        """The block RAMs that a memory of this shape takes."""
-        return min(-(-rows // depth) * -(-bits // width) for depth, width in self.ram_shapes)
-
-    def round_rows(self, rows: int, bits: int) -> int:
-        """The most rows that take no more block RAMs than ``rows`` do."""
-        rams = self.rams(rows, bits)
-        return max(rams // -(-bits // width) * depth for depth, width in self.ram_shapes)
-
-
-ECP5 = Family("ecp5", ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)), True)
-ICE40 = Family("ice40", ((256, 16), (512, 8), (1024, 4), (2048, 2)), False)
-# Only six LUTs in eight have a flip-flop, and the cores take more flip-flops than LUTs.
-GOWIN = Family("gowin", ECP5.ram_shapes, True, usable_luts=0.6)
-
-SPRAM_ROWS, SPRAM_BITS = 16384, 16
+__all__ = ["ECP5", "GOWIN", "ICE40", "Chip", "Family", "Resources"]
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ that are already flashed. docs/protocol.md describes the format.
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from spikefold.network.errors import LinkError, OptionError
 from spikefold.program.capacity import Capacity
-from spikefold.program.cores import CORES
+from spikefold.program.core import CORES
 from spikefold.program.link import LinkCapacity
 
 MAGIC = b"SF"
@@ -95,7 +95,7 @@ class Identity:
     def __bytes__(self) -> bytes:
         values = {CLOCK_FIELD: self.clock_hz}
         values |= {field: getattr(self.link, name) for name, field in LINK_FIELDS.items()}
-        values |= {CAPACITY_FIELDS[name]: value for name, value in asdict(self.capacity).items()}
+        values |= {CAPACITY_FIELDS[name]: value for name, value in self.capacity.sizes.items()}
         return (MAGIC + bytes([VERSION, self.capacity.number])) + b"".join(
             bytes([field.number]) + _to_leb128(value)
             for field, value in sorted(values.items())
@@ -108,7 +108,7 @@ class Identity:
         kind, values = _read_core(body[:4]), _read_fields(body[4:])
         clock_hz = _take(values, {"clock_hz": CLOCK_FIELD})["clock_hz"]
         link = _take(values, LINK_FIELDS)
-        capacity = _take(values, {f.name: CAPACITY_FIELDS[f.name] for f in fields(kind)})
+        capacity = _take(values, {name: CAPACITY_FIELDS[name] for name in kind.size_names()})
         if unknown := [number for number in values if number < FIRST_OPTIONAL]:
             names = {field.number: name for name, field in CAPACITY_FIELDS.items()}
             listed = ", ".join(names.get(number, f"field {number}") for number in unknown)
@@ -118,7 +118,7 @@ class Identity:
             )
         try:
             return cls(
-                capacity=kind(**capacity),
+                capacity=kind.from_sizes(capacity),
                 link=LinkCapacity(port_bits=capacity["port_bits"], **link),
                 clock_hz=clock_hz,
             )
@@ -142,7 +142,7 @@ def _read_core(header: bytes) -> type[Capacity]:
             f"the board speaks wire protocol {version}, and this version of spikefold speaks "
             f"{VERSION}. {_NEWER}"
         )
-    for kind in CORES.values():
+    for kind in (core.capacity_type for core in CORES.values()):
         if kind.number == number:
             return kind
     raise LinkError(f"the board holds core {number}, which this version does not have. {_NEWER}")

@@ -4,7 +4,7 @@ A packet is a header beat and then whole rows of one memory, each padded to whol
 significant byte first. ``tlast`` ends it. Sending a packet twice does no harm.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -48,6 +48,13 @@ def pack_fields(values: Sequence[ArrayLike], widths: Iterable[int]) -> NDArray[n
     return np.packbits(rows.reshape(len(rows), -1), axis=1, bitorder="little")
 
 
+def pack_records(
+    records: Sequence[Mapping[str, int]], fields: Mapping[str, int]
+) -> NDArray[np.uint8]:
+    """Pack each record into a row. ``fields`` gives the bits of each name, lowest first."""
+    return pack_fields([[record[name] for record in records] for name in fields], fields.values())
+
+
 def pad_columns(array: NDArray, multiple: int) -> NDArray:
     """Append columns of zeros until their number is a multiple of ``multiple``."""
     return np.pad(array, ((0, 0), (0, -array.shape[1] % multiple)))
@@ -68,7 +75,7 @@ def packets(images: Iterable[Image], port_bytes: int, limit: int = 1 << 30) -> I
 class HeldPackets:
     """What a core's memories hold, so that only the packets that differ need be sent.
 
-    All the packets must have been cut at one ``limit``.
+    All packets must have been cut with the same ``limit``, so that equal headers mean equal rows.
     """
 
     def __init__(self, port_bytes: int) -> None:
@@ -80,7 +87,7 @@ class HeldPackets:
 
     @contextmanager
     def sending(self, program: Iterable[bytes]) -> Iterator[list[bytes]]:
-        """The packets to send. If the block raises, their rows count as neither old nor new."""
+        """Give the packets that must be sent. If the block raises, their rows count as unknown."""
         missing = [p for p in program if not self._held.get(p[self._header], b"").startswith(p)]
         earlier = [self._held.pop(packet[self._header], b"") for packet in missing]
         yield missing

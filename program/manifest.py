@@ -11,7 +11,7 @@ from spikefold.network.errors import FormatError
 from spikefold.network.folders import undo_interrupted_change
 from spikefold.program.capacity import Capacity
 from spikefold.program.chip import Resources
-from spikefold.program.cores import CORES
+from spikefold.program.core import CORES
 from spikefold.program.link import LinkCapacity
 
 VERSION = 1
@@ -45,8 +45,8 @@ class Manifest:
     """The SHA-256 of each file as it was generated, to tell it from the user's own work."""
 
     def __post_init__(self) -> None:
-        numbers = [self.clock_hz]
-        for record in (self.capacity, self.link, self.estimate):
+        numbers = [self.clock_hz, *self.capacity.sizes.values()]
+        for record in (self.link, self.estimate):
             numbers += asdict(record).values()
         if not all(isinstance(number, int) and 0 <= number < 2**32 for number in numbers):
             raise ValueError("a size is not an unsigned 32-bit integer")
@@ -64,7 +64,7 @@ class Manifest:
         return self.board == {"name": GENERIC}
 
     def to_json(self) -> str:
-        entries = asdict(self)
+        entries = asdict(self) | {"capacity": self.capacity.sizes}
         settings = entries.pop("link_settings")
         return json.dumps(
             {_KEY: VERSION, "core": self.capacity.core} | entries | settings, indent=2
@@ -103,7 +103,7 @@ class Manifest:
         known = {_KEY, "core", *(entry.name for entry in fields(cls))}
         return cls(
             board=dict(entries["board"]),
-            capacity=CORES[core](**entries["capacity"]),
+            capacity=CORES[core].capacity_type.from_sizes(entries["capacity"]),
             link=LinkCapacity(**entries["link"]),
             clock_hz=entries["clock_hz"],
             host_link=entries.get("host_link", DEFAULT_LINK),

@@ -1,23 +1,28 @@
-"""Choosing a core's shape for some networks, a chip and a goal."""
+"""Choosing a core's sizes for some networks, a chip and a goal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError, OptionError
 from spikefold.program.capacity import Capacity
-from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Chip, Resources
-from spikefold.program.cores import CORES
+from spikefold.program.chip import Chip, Resources
+from spikefold.program.core import CORES, Core
+from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS
 from spikefold.program.link import SPARE_RAMS, LinkCapacity
 
 GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
-"""The planner minimises time^a · LUTs^b. So 1% more area must buy 0.5% of time to be balanced."""
+"""Each goal's (a, b): the planner minimises time^a · LUTs^b.
 
-_ROUTABLE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
-_MOST_LUTS = 20_000  # A larger core is too slow to route.
+So under ``balanced``, 1% more area must save 0.5% of the time.
+"""
+
+_ROUTABLE_SHARE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
+_MOST_LUTS = 20_000  # A larger core takes too long to route.
 _LARGE_PERIOD = 1.2  # A large design's clock period, over the usual one.
-_FOR_WEIGHTS = 0.75  # Of a chip's memory, roughly, after the rest of a design and unfilled rows.
-_NOT_THE_WEIGHTS = (
+_WEIGHTS_SHARE = 0.75  # Roughly the share of a chip's memory that is left for the weights.
+_SPIKES_DO_NOT_FIT = (
     "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
     "input, narrower layers, fewer --time-bits or --weight-bits, or a larger board."
 )
@@ -40,75 +45,88 @@ def plan(
     goal: str = "balanced",
     lanes: int | None = None,
     banks: int | None = None,
+    core: type[Core[Any]] | None = None,
 ) -> Plan:
-    """The best core for ``goal`` that runs all of the networks and fits the chip."""
+    """The best core for ``goal`` that runs all of the networks and fits the chip.
+
+    ``core`` is the kind to plan. By default it is the kind that the networks were converted for.
+    """
     if goal not in GOALS:
         raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
-    cores = {network.core for network in networks}
-    cores -= {network.nodes[-1].follows for network in networks}  # One that another core includes.
-    if len(cores) != 1:
-        raise OptionError("a design takes one or more networks, all converted for the same core.")
-    kind = CORES[cores.pop()]
-
+    kind = _kind_of_core(networks, core)
     if _weight_bits(networks) > _memory_bits(chip):  # Scheduling a huge network would take long.
-        raise CapacityError(f"the network does not fit {chip.name}. {_room(networks, chip)}")
+        raise CapacityError(f"the network does not fit {chip.name}. {_advice(networks, chip)}")
 
-    plans, misses = [], []
-    usable = 1.0 if lanes is not None else _ROUTABLE
+    plans, too_large = [], []
+    lut_share = 1.0 if lanes is not None else _ROUTABLE_SHARE
     for capacity in kind.candidates(networks, chip, lanes=lanes, banks=banks):
-        core = capacity.resources(chip.family)
-        for spare_rams in SPARE_RAMS:
+        sized = kind(capacity)
+        without_link = sized.resources(chip.family)
+        may_fit = _fullness(without_link, chip, lut_share) <= 1
+        for spare_rams in SPARE_RAMS if may_fit else SPARE_RAMS[-1:]:
             link = LinkCapacity.serving(capacity, networks, chip.family, spare_rams=spare_rams)
-            resources = core + link.resources(chip.family)
-            if _fullness(resources, chip, usable) <= 1:
-                cycles = tuple(map(capacity.typical_cycles, networks))
+            resources = without_link + link.resources(chip.family)
+            if _fullness(resources, chip, lut_share) <= 1:
+                cycles = tuple(map(sized.typical_cycles, networks))
                 plans.append(Plan(capacity, link, resources, cycles))
                 break
         else:
-            misses.append(resources)
+            too_large.append(resources)
     if plans:
-        time, area = GOALS[goal]
         plans = [p for p in plans if p.resources.luts <= _MOST_LUTS] or plans
-        return min(
-            plans, key=lambda p: (_time(p) ** time * p.resources.luts**area, p.resources.rams)
-        )
+        return min(plans, key=lambda p: (_score(p, goal), p.resources.rams))
 
-    nearest = min(misses, key=lambda resources: _fullness(resources, chip, usable))
-    # SPRAM holds nothing but weights, so if there is enough of it they are not what is too large.
-    way_out = _NOT_THE_WEIGHTS if 0 < nearest.sprams <= chip.resources.sprams else None
+    nearest = min(too_large, key=lambda resources: _fullness(resources, chip, lut_share))
     if lanes is not None or banks is not None:
-        plan(networks, chip)  # Raises the error that matters if no shape at all fits.
-        way_out = "Lower --lanes or --banks, or leave them to the planner."
+        plan(networks, chip, core=kind)  # If no core at all fits, this raises the better error.
+        advice = "Lower --lanes or --banks, or leave them to the planner."
+    elif 0 < nearest.sprams <= chip.resources.sprams:  # SPRAM holds all weights, and nothing else.
+        advice = _SPIKES_DO_NOT_FIT
+    else:
+        advice = _advice(networks, chip)
     lacks = " and ".join(
-        f"{need:,} {name} where it can use {has:,}"
-        for name, (need, has) in _budget(nearest, chip, usable).items()
-        if need > has
+        f"{needed:,} {name} where it can use {usable:,}"
+        for name, (needed, usable) in _budget(nearest, chip, lut_share).items()
+        if needed > usable
     )
-    raise CapacityError(
-        f"the design does not fit {chip.name}: it needs {lacks}. {way_out or _room(networks, chip)}"
-    )
+    raise CapacityError(f"the design does not fit {chip.name}: it needs {lacks}. {advice}")
 
 
-def _time(plan: Plan) -> float:
-    return sum(plan.cycles) * (_LARGE_PERIOD if plan.resources.is_large else 1)
+def _kind_of_core(networks: Sequence[Network], chosen: type[Core[Any]] | None) -> type[Core[Any]]:
+    """The chosen core, or else the one among the networks' own cores that runs all of them."""
+    names = {network.core for network in networks}
+    for kind in [CORES[name] for name in names] if chosen is None else [chosen]:
+        if names and names <= kind.runs:
+            return kind
+    raise OptionError("a design takes one or more networks, all converted for the same core.")
 
 
-def _budget(needed: Resources, chip: Chip, usable: float) -> dict[str, tuple[int, int]]:
+def _score(plan: Plan, goal: str) -> float:
+    """Lower is better."""
+    time_power, area_power = GOALS[goal]
+    time = sum(plan.cycles) * (_LARGE_PERIOD if plan.resources.is_large else 1)
+    return time**time_power * plan.resources.luts**area_power
+
+
+def _budget(needed: Resources, chip: Chip, lut_share: float) -> dict[str, tuple[int, int]]:
+    """For each resource, how much a design needs and how much it may use."""
     has = chip.resources
     return {
-        "LUTs": (needed.luts, int(has.luts * usable * chip.family.usable_luts)),
+        "LUTs": (needed.luts, int(has.luts * lut_share * chip.family.usable_luts)),
         "block RAMs": (needed.rams, has.rams),
         "SPRAMs": (needed.sprams, has.sprams),
         "multipliers": (needed.dsps, has.dsps),
     }
 
 
-def _fullness(needed: Resources, chip: Chip, usable: float) -> float:
-    return max(need / max(has, 0.5) for need, has in _budget(needed, chip, usable).values())
+def _fullness(needed: Resources, chip: Chip, lut_share: float) -> float:
+    """The share that a design takes of its scarcest resource. Above 1, it does not fit."""
+    budget = _budget(needed, chip, lut_share).values()
+    return max(amount / max(usable, 0.5) for amount, usable in budget)
 
 
 def _weights(network: Network) -> tuple[int, int]:
-    """How many there are, and the bits that they take."""
+    """The number of a network's weights, and the bits that they take together."""
     layers = [node.describe() for node in network.nodes]
     counts = [(layer.get("weights", 0), layer.get("weight_bits", 0)) for layer in layers]
     return sum(count for count, _ in counts), sum(count * bits for count, bits in counts)
@@ -124,12 +142,12 @@ def _memory_bits(chip: Chip) -> int:
     return max(has.rams * depth * width, has.sprams * SPRAM_ROWS * SPRAM_BITS)
 
 
-def _room(networks: Sequence[Network], chip: Chip) -> str:
-    """How far the largest network is from fitting, and what would."""
+def _advice(networks: Sequence[Network], chip: Chip) -> str:
+    """Say how far the largest network is from fitting, and what would fit."""
     weights, bits = max(map(_weights, networks), key=lambda sizes: sizes[1])
-    room = _memory_bits(chip) * _FOR_WEIGHTS
+    room = _memory_bits(chip) * _WEIGHTS_SHARE
     if bits <= room:
-        return _NOT_THE_WEIGHTS
+        return _SPIKES_DO_NOT_FIT
     fitting_bits = int(room / weights)
     narrower = f", as would these at --weight-bits {fitting_bits}" if fitting_bits >= 2 else ""
     return (

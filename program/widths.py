@@ -2,6 +2,7 @@
 
 
 def address_bits(rows: int) -> int:
+    """The width of an address into so many rows. It is at least 1."""
     return max(rows - 1, 1).bit_length()
 
 
@@ -11,4 +12,5 @@ def signed_bits(magnitude: int) -> int:
 
 
 def power_of_two(least: int) -> int:
+    """The smallest power of two that is at least ``least``."""
     return 1 << (least - 1).bit_length()

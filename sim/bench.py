@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from spikefold.network import Network
 from spikefold.network.errors import DataError, OptionError
 from spikefold.network.node import Integers
-from spikefold.program.capacity import Capacity
+from spikefold.program.capacity import Capacity, core_for
 from spikefold.program.image import packets
 from spikefold.sim.coverage import Coverage
 from spikefold.sim.driver import CoreDriver
@@ -62,7 +62,7 @@ class CoreBench:
         answers = await self.driver.exchange(
             self._packed(network, checked),
             outputs=network.outputs,
-            bound=self._capacity.cycle_bound(network) + self._slack,
+            bound=core_for(self._capacity).cycle_bound(network) + self._slack,
             seed=seed,
         )
         beats = np.array([answer.outputs for answer in answers])

@@ -11,7 +11,7 @@ from threading import Event, Thread
 import numpy as np
 
 from spikefold.network.errors import ToolError, VerificationError
-from spikefold.program.capacity import Capacity
+from spikefold.program.capacity import Capacity, core_for
 from spikefold.program.image import HeldPackets, packets
 from spikefold.sim.clock import PERIOD_NS
 from spikefold.sim.scoreboard import Trial
@@ -93,7 +93,7 @@ class Rig:
                 program=changed,
                 samples=[sample.tobytes().hex() for sample in packed],
                 outputs=trial.network.outputs,
-                bound=capacity.cycle_bound(trial.network),
+                bound=core_for(capacity).cycle_bound(trial.network),
                 seed=trial.seed,
                 reset_at=trial.reset_at,
             )

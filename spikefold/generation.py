@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -106,12 +107,13 @@ class Target:
             setup=setup, folder=Path(out), goal=goal, lanes=lanes, banks=banks, learning=learning
         )
 
-    def generate(self, sources: Source | Sequence[Source]) -> Design:
+    def generate(self, sources: Source | Sequence[Source], planned: Plan | None = None) -> Design:
+        """Write the design. ``planned`` takes the place of the planner's own choice."""
         networks, setup = _by_file_name(sources), self.setup
         for name, network in networks.items():
             network.repeat_warning(Path(name).name)
         fixed = [net for net in networks.values() if self.learning and plastic_layer(net) is None]
-        chosen = self._plan([*networks.values(), *map(add_plastic_layer, fixed)])
+        chosen = planned or self._plan([*networks.values(), *map(add_plastic_layer, fixed)])
         if isinstance(setup, BoardSetup):
             setup = setup.clocked_for(chosen.resources)
         logger.info("Generating the %s core for %s", chosen.capacity.core, setup.chip.name)
@@ -137,13 +139,13 @@ class Target:
         return design
 
     def _plan(self, networks: list[Network]) -> Plan:
-        options = {"lanes": self.lanes, "banks": self.banks}
+        planning = partial(plan, networks, goal=self.goal, lanes=self.lanes, banks=self.banks)
         try:
-            return plan(networks, self.setup.chip, goal=self.goal, **options)
+            return planning(self.setup.chip)
         except CapacityError as error:
             for board in known_boards():
                 try:
-                    plan(networks, board.chip, goal=self.goal, **options)
+                    planning(board.chip)
                 except (CapacityError, OptionError):
                     continue
                 advice = f"The smallest known board that holds it is {board.name}."

@@ -1,182 +1,110 @@
-"""The rival's stages, joined."""
+"""The rival behind the product's ``Core`` interface."""
 
-from amaranth import C, Cat, Module, Mux, ResetInserter, Signal, Value, signed
-from amaranth.lib import data, wiring
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
 
-from bench.rival.capacity import BITS, FAN_IN, GROUP, LARGEST, OFFSET, MacCapacity, Memory
-from bench.rival.lanes import READ_CYCLES, Lanes, product_cycles
-from bench.rival.skipper import Skipper
-from spikefold.hdl.counters import Counters
-from spikefold.hdl.loader import Loader, drive
-from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
-from spikefold.hdl.ports import core_ports
-from spikefold.hdl.ttfs.neuron import Ramp
-from spikefold.hdl.ttfs.output import Output
-from spikefold.hdl.ttfs.sequencer import Sequencer
+import numpy as np
+
+from bench.rival.capacity import BANKS, BITS, FAN_IN, GROUP, MacCapacity, Memory
+from bench.rival.tiles import make_images, make_tiles
+from spikefold.network import INPUT, Network
+from spikefold.network.activity import draw_codes
+from spikefold.program.chip import Chip, Resources
+from spikefold.program.core import Core
+from spikefold.program.families import Family
+from spikefold.program.image import Image, pad_columns
+from spikefold.program.ttfs.compile.lowering import lower
+
+_DEPTHS = {"weight_rows": Memory.WEIGHTS, "neuron_rows": Memory.NEURONS, "tile_rows": Memory.TILES}
+_UNITS = {
+    "weight_bits": "bits a weight",
+    "code_bits": "bits an activation",
+    "fan_in": "inputs to a layer",
+    "weight_rows": "rows of weights",
+    "neuron_rows": "rows of neurons",
+    "tile_rows": "tiles",
+}
+_USUAL_LANES = (8, 16, 32, 64, 128)
+_TILE_LATENCY = 20  # Cycles from a tile's last product to the next tile's first, roughly.
+_MOST_TILE_LATENCY = 64
+
+# From nextpnr's counts on an ECP5 for 64 lanes and 4 banks, with no DSP blocks and with 28.
+_LUTS_A_PRODUCT, _LUTS_A_LANE = 29.9, 76.5
 
 
-class Core(wiring.Component):
-    """Runs a chain of dense layers, a tile after another::
+class MacCore(Core[MacCapacity]):
+    capacity_type = MacCapacity
+    runs = frozenset({"ttfs"})
+    gateware = "bench.rival.gateware:Engine"
 
-        sample ─▶ skippers ─▶ weights ─▶ lanes ─▶ bias, divide ─▶ output
-                      ▲                                │
-                      └────────────────────────────────┘
+    @staticmethod
+    def holding(networks: Sequence[Network], **sizes: int) -> MacCapacity:
+        least = MacCapacity(**sizes)
+        each = [_needs(network, least) for network in networks]
+        return replace(least, **{name: max(2, *(n[name] for n in each)) for name in _DEPTHS})
 
-    Nothing is sorted, so a layer is multiplied while its inputs are still arriving.
-    """
+    @staticmethod
+    def candidates(
+        networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
+    ) -> Iterator[MacCapacity]:
+        """Each takes as many of the chip's DSP blocks as its lanes can use."""
+        lane_counts = _USUAL_LANES if lanes is None else [lanes]
+        for lane_count, bank_count in product(lane_counts, BANKS if banks is None else [banks]):
+            dsps = min(chip.resources.dsps, lane_count * bank_count // 2)
+            capacity = MacCore.holding(networks, lanes=lane_count, banks=bank_count, dsps=dsps)
+            for name, memory in _DEPTHS.items():
+                bits, rows = capacity.memories[memory]
+                capacity = replace(capacity, **{name: chip.family.round_rows(rows, bits)})
+            yield capacity
 
-    def __init__(self, capacity: MacCapacity) -> None:
-        self._capacity = capacity
-        super().__init__(core_ports(capacity.port_bits))
+    def shortfalls(self, network: Network) -> list[str]:
+        lowered = lower(network)
+        if not lowered.is_chain or lowered.steps > 1 or any(x.leaks for x in lowered.layers):
+            return ["it is not a chain of dense layers without membranes"]
+        return self.unmet(_needs(network, self.capacity), _UNITS)
 
-    def elaborate(self, platform: None) -> Module:
-        m = Module()
-        capacity = self._capacity
-        m.submodules.loader = loader = Loader(
-            port_bits=capacity.port_bits, memories=capacity.memories
-        )
-        m.submodules.counters = counters = Counters()
-        wiring.connect(m, wiring.flipped(self.program), loader.program)
-        counters.watch(m, self)
-        m.d.comb += counters.abandon.eq(loader.busy)
+    def images(self, network: Network) -> list[Image]:
+        return make_images(network, self.capacity)
 
-        engine = Module()
-        m.submodules.engine = ResetInserter(loader.busy)(engine)
-        self._engine(engine, loader)
-        return m
+    def layer_cycles(self, network: Network) -> dict[str, float]:
+        """A tile takes a cycle for each activation of its fullest bank that is not zero. A layer's
+        first tile also cannot be faster than its inputs arrive."""
+        self.check(network)
+        capacity, rng, cycles = self.capacity, np.random.default_rng(0), {}
+        for tile in make_tiles(network, capacity):
+            (source,), name = tile.layer.inputs, tile.layer.name
+            active = pad_columns(draw_codes(network, source, 32, rng) != 0, capacity.banks)
+            busy = active.reshape(len(active), -1, capacity.banks).sum(axis=1).max(axis=1).mean()
+            if name not in cycles:
+                at_once = capacity.codes_per_beat if source == INPUT else GROUP
+                busy = max(busy, active.shape[1] / at_once)
+            cycles[name] = cycles.get(name, 0) + float(busy) + _TILE_LATENCY + tile.emit * tile.size
+        return cycles
 
-    def _engine(self, m: Module, loader: Loader) -> None:
-        capacity = self._capacity
-        m.submodules.lanes = lanes = Lanes(capacity)
-        m.submodules.outlet = output = Output(capacity.borrowed)
-        m.submodules.tiles = tiles = Sequencer(
-            fields=capacity.tile_fields | {"repeats": 0}, rows=capacity.tile_rows
-        )
-        wiring.connect(m, loader.write(Memory.TILES), tiles.write)
-        wiring.connect(m, output.result, wiring.flipped(self.result))
-        tile, ended = tiles.o.payload, Signal(tiles.o.payload.shape(), reset_less=True)
+    def cycle_bound(self, network: Network) -> int:
+        tiles = make_tiles(network, self.capacity)
+        return sum(tile.weight_rows + tile.size + _MOST_TILE_LATENCY for tile in tiles)
 
-        running, finish, draining, emitting = (Signal() for _ in range(4))
-        skippers = [Skipper(capacity) for _ in range(capacity.banks)]
-        for bank, skipper in enumerate(skippers):
-            m.submodules[f"skipper{bank}"] = skipper
-            m.submodules[f"weights{bank}"] = memory = ram(*capacity.memories[Memory.WEIGHTS])
-            drive(m, memory.write_port(), loader.write(Memory.WEIGHTS + bank))
-            read = memory.read_port()
-            m.d.comb += [
-                skipper.weight_row.eq(tile.weight_row),
-                skipper.running.eq(running),
-                skipper.rewind.eq(finish),
-                skipper.drop.eq(finish & tile.close),
-                read.addr.eq(skipper.row),
-                lanes.values[bank].eq(delayed(m, skipper.value)),
-                lanes.weights[bank].eq(delayed(m, read.data)),
-            ]
-
-        # The lanes are read in place, so the next tile waits until those that it needs are free.
-        wait, group = Signal.like(tile.wait), Signal(range(capacity.groups))
-        final = draining & (group == ended.last_neuron // GROUP)
-        activity = Signal(range(FAN_IN * LARGEST + 1))
-        tile_activity = Signal.like(activity, reset_less=True)
-        m.d.comb += tiles.o.ready.eq(finish)
-        m.d.sync += [
-            finish.eq(Cat(skipper.done for skipper in skippers).all() & ~finish & ~draining),
-            running.eq(tiles.o.valid & (wait == 0) & ~emitting),
-            wait.eq(wait - wait.any()),
-            emitting.eq(emitting & ~output.release),
-            draining.eq(draining & ~final),
-            group.eq(group + 1),
-            activity.eq(activity + delayed(m, sum(s.value for s in skippers), init=0)),
-        ]
-        with m.If(finish):
-            m.d.sync += [ended.eq(tile), wait.eq(tile.wait), emitting.eq(tile.emit)]
-            m.d.sync += [running.eq(0), draining.eq(1), group.eq(0)]
-            m.d.sync += [tile_activity.eq(activity), activity.eq(0)]
-
-        # The cycles from a group's turn to its accumulators, its charges and its activations.
-        to_read = product_cycles(capacity) - 1
-        to_charge = to_read + READ_CYCLES + 1
-        to_time = to_charge + BITS
-        m.d.comb += [
-            lanes.reading.eq(delayed(m, draining, to_read, init=0)),
-            lanes.group.eq(delayed(m, group, to_read)),
-        ]
-
-        def flag(value: Value, cycles: int) -> Value:
-            return delayed(m, value, cycles, init=0)
-
-        # Every stored weight is OFFSET too large, and the activations' sum says what that added.
-        fields = capacity.neuron_fields
-        neuron = data.StructLayout(fields | {"bias": signed(fields["bias"])})
-        m.submodules.neurons = memory = ram(data.ArrayLayout(neuron, GROUP), capacity.neuron_rows)
-        drive(m, memory.write_port(), loader.write(Memory.NEURONS))
-        read = memory.read_port()
-        steps, wraps = flag(draining, to_charge - 4), flag(final & ended.last, to_charge - 4)
-        m.d.sync += read.addr.eq(Mux(wraps, 0, read.addr + steps))
-        excess = delayed(m, tile_activity, to_charge - 2) * OFFSET
-
-        results, spiking = output.results, delayed(m, ended.window.any())
-        times = Signal(data.ArrayLayout(BITS, GROUP), reset_less=True)
-        for number, row in enumerate(delayed(m, read.data)):
-            m.submodules[f"ramp{number}"] = ramp = Ramp(capacity.borrowed)
-            charge = Signal.like(ramp.charge, reset_less=True)
-            m.d.sync += [
-                charge.eq(lanes.sums[number] + delayed(m, row.bias - excess)),
-                times[number].eq(ramp.time),
-            ]
-            low_bits = Mux(spiking, times[number], charge[:BITS])
-            m.d.comb += [
-                ramp.charge.eq(charge),
-                ramp.slope.eq(delayed(m, row.slope, 2)),
-                ramp.window.eq(delayed(m, ended.window, to_time)),
-                results.values[number].eq(Cat(low_bits, charge[BITS:])),
-            ]
-
-        def when_solved(event: Value) -> Value:
-            charged = flag(event & ended.emit & ~ended.window.any(), to_charge)
-            return charged | flag(event & ended.emit & ended.window.any(), to_time + 1)
-
-        m.d.comb += [
-            results.valid.eq(when_solved(draining)),
-            results.sendable.eq(when_solved(flag(finish, 1))),
-            results.last_result.eq(ended.last_neuron),
-            results.spiking.eq(spiking),
-            results.last.eq(ended.last),
-        ]
-
-        self._feed(
-            m,
-            skippers,
-            times=times,
-            inner=flag(draining & ~ended.emit, to_time + 1),
-            last_inner=flag(final & ended.close & ~ended.emit, to_time + 1),
-            admit=delayed(m, C(0), init=1) | output.release & ended.last,
+    def resources(self, family: Family) -> Resources:
+        capacity = self.capacity
+        word_bits = capacity.bank_codes * (BITS + 1) + (FAN_IN // capacity.banks - 1).bit_length()
+        skippers = capacity.banks * [(word_bits, 2 * FAN_IN // GROUP)]
+        products_in_luts = capacity.lanes * capacity.banks - 2 * capacity.dsps
+        return Resources(
+            luts=round(_LUTS_A_PRODUCT * products_in_luts + _LUTS_A_LANE * capacity.lanes),
+            rams=sum(family.rams(n, bits) for bits, n in [*capacity.memories.values(), *skippers]),
+            dsps=capacity.dsps,
         )
 
-    def _feed(
-        self,
-        m: Module,
-        skippers: list[Skipper],
-        *,
-        times: data.View,
-        inner: Value,
-        last_inner: Value,
-        admit: Value,
-    ) -> None:
-        """Deal out the sample's beats or, while ``inner``, a hidden layer's ``times``."""
-        capacity, sample, index = self._capacity, self.sample, Signal.like(skippers[0].index)
-        taking = sample.tvalid & sample.tready
-        close = last_inner | taking & sample.tlast
-        with m.If(inner | taking):
-            step = Mux(inner, GROUP // capacity.banks, capacity.slots)
-            m.d.sync += index.eq(Mux(close, 0, index + step))
-        m.d.sync += sample.tready.eq(admit | sample.tready & ~(sample.tvalid & sample.tlast))
-        codes = data.ArrayLayout(BITS, capacity.port_bits // BITS)(Mux(inner, times, sample.tdata))
-        for bank, skipper in enumerate(skippers):
-            m.d.comb += [
-                skipper.codes.eq(Cat(list(codes)[bank :: capacity.banks])),
-                skipper.index.eq(index),
-                skipper.valid.eq(inner | taking),
-                skipper.close.eq(close),
-            ]
+
+def _needs(network: Network, capacity: MacCapacity) -> dict[str, int]:
+    layers, tiles = lower(network).layers, list(make_tiles(network, capacity))
+    return {
+        "weight_bits": max(layer.weight_bits for layer in layers),
+        "code_bits": max(network.encoding.window, *(x.window for x in layers)).bit_length(),
+        "fan_in": max(layer.reach for layer in layers),
+        "weight_rows": sum(tile.weight_rows for tile in tiles),
+        "neuron_rows": sum(tile.groups for tile in tiles),
+        "tile_rows": len(tiles),
+    }

@@ -12,7 +12,7 @@ from bench.rival.capacity import BITS, FAN_IN, GROUP, LARGEST, MacCapacity
 from spikefold.hdl.pipeline import delayed
 
 READ_CYCLES = 3
-"""From ``group`` to its ``sums``."""
+"""The cycles from ``group`` to its ``sums``."""
 
 _CHAIN_BITS = 30
 _SUM_BITS = (FAN_IN * LARGEST**2).bit_length()
@@ -31,12 +31,12 @@ class _Term:
 
 
 def _gated(value: Value, condition: Value) -> Value:
-    """Not a ``Mux``, which becomes a register's reset: so many different resets place badly."""
+    """AND gates. A ``Mux`` would become a register's reset, and many resets place badly."""
     return value & condition.replicate(len(value))
 
 
 def _added(m: Module, low: _Term, high: _Term, zero: Value) -> _Term:
-    """Lanes share carry chains, with ``zero`` between them, as in the TTFS core's adder trees."""
+    """Several lanes share a carry chain, with ``zero`` between them, as in the TTFS core."""
     gap = high.shift - low.shift
     most = low.most + (high.most << gap)
     width = most.bit_length() - gap
@@ -61,7 +61,7 @@ def _summed(m: Module, terms: list[_Term], zero: Value) -> list[Value]:
 
 
 def product_cycles(capacity: MacCapacity) -> int:
-    """From ``weights`` to the cycle in which their products join the accumulators."""
+    """The cycles from ``weights`` until their products join the accumulators."""
     return (capacity.banks * BITS // 2).bit_length()
 
 
@@ -108,7 +108,7 @@ class Lanes(wiring.Component):
         return m
 
     def _in_logic(self, m: Module, lanes: range, zero: Value) -> list[Value]:
-        """In radix 4: a weight's digit picks one of the multiples that all the lanes share."""
+        """Multiply in radix 4: each digit of a weight picks a multiple that all the lanes share."""
         multiples = []
         for value in self.values:
             once = delayed(m, value)
@@ -126,7 +126,8 @@ class Lanes(wiring.Component):
         return _summed(m, terms, zero)
 
     def _in_dsps(self, m: Module, lanes: range, zero: Value) -> list[Value]:
-        """The middle digit of (u + v·512)·(b + a·512) is u·a + v·b."""
+        """One multiplier gives two products: in base 512, (u + v·512)·(b + a·512) has the middle
+        digit u·a + v·b."""
 
         def packed(low: Value, high: Value) -> Value:
             return delayed(m, Cat(low, C(0, _SPACING - BITS), high))

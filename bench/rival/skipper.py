@@ -13,19 +13,22 @@ _WORDS = FAN_IN // GROUP
 
 
 class Skipper(wiring.Component):
-    """Keeps one bank's words of ``codes``, except the blank ones, and replays them for each tile.
+    """Stores one bank's words of ``codes``, except those of zeros, and replays them for each tile.
 
-    Writing never stalls and each bank reads at its own pace, so a zero costs no cycle once there
-    is a backlog. One buffer is written until ``close`` and one is read until ``drop``, and they
-    may be the same. ``value`` and ``row`` follow a word by six cycles, and are 0 when idle.
-    ``done`` follows the last of them by one, and ``rewind`` prepares for the next tile.
+    Writing never stalls, and each bank reads at its own pace. So a zero costs no cycle once the
+    reader is behind the writer. Of the two buffers, one is written until ``close`` and one is read
+    until ``drop``, and they may be the same one.
+
+    Each activation leaves as ``value``, with its weight ``row``, from six cycles after its word.
+    Both are 0 when idle. ``done`` rises a cycle after the last activation, and ``rewind`` starts
+    the buffer again for the next tile.
     """
 
     def __init__(self, capacity: MacCapacity) -> None:
-        self._slots = capacity.slots
+        self._bank_codes = capacity.bank_codes
         super().__init__(
             {
-                "codes": In(data.ArrayLayout(BITS, capacity.slots)),
+                "codes": In(data.ArrayLayout(BITS, capacity.bank_codes)),
                 "index": In(range(FAN_IN // capacity.banks)),
                 "weight_row": In(range(capacity.weight_rows)),
                 **{flag: In(1) for flag in ("valid", "close", "running", "rewind", "drop")},
@@ -37,9 +40,9 @@ class Skipper(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        slots = self._slots
+        bank_codes = self._bank_codes
         word = data.StructLayout(
-            {"codes": self.codes.shape(), "index": len(self.index), "mask": slots}
+            {"codes": self.codes.shape(), "index": len(self.index), "mask": bank_codes}
         )
         m.submodules.memory = memory = ram(word, 2 * _WORDS)
         write, read = memory.write_port(), memory.read_port()
@@ -68,7 +71,7 @@ class Skipper(wiring.Component):
         more = self.running & (place != counts[reading])
         held_word = delayed(m, read.data, enable=advance)
         held = Mux(delayed(m, fetched, init=0, enable=advance), held_word.mask, 0)
-        pending, codes = Signal(slots), Signal.like(self.codes, reset_less=True)
+        pending, codes = Signal(bank_codes), Signal.like(self.codes, reset_less=True)
         first_row = Signal.like(self.row, reset_less=True)
         rest = without_lowest(pending)
         m.d.comb += [read.addr.eq(Cat(place[:place_bits], reading)), read.en.eq(advance)]
@@ -88,9 +91,9 @@ class Skipper(wiring.Component):
             m.d.sync += place.eq(0)
 
         m.d.sync += [self.value.eq(0), self.row.eq(0)]
-        for slot in reversed(range(slots)):
-            with m.If(pending[slot]):
-                m.d.sync += [self.value.eq(codes[slot]), self.row.eq(first_row | slot)]
+        for code in reversed(range(bank_codes)):
+            with m.If(pending[code]):
+                m.d.sync += [self.value.eq(codes[code]), self.row.eq(first_row | code)]
         busy = more | fetched | held.any() | pending.any()
         m.d.sync += self.done.eq(self.running & closed.bit_select(reading, 1) & ~busy)
         return m

@@ -18,6 +18,7 @@ from bench import measure
 from bench.cycles import modelled
 from bench.figure import Figure
 from spikefold.data import Data
+from spikefold.program.capacity import core_for
 from spikefold.program.ttfs import TtfsCapacity
 
 _SAMPLES = 40
@@ -68,7 +69,7 @@ def unseen(name: str) -> Iterator[Figure]:
     assert isinstance(capacity, TtfsCapacity)
     for what, cycles, most in (
         ("the cycle model", modelled(capacity, network, x).latency.mean(), 2),
-        ("the planner's cycles, with no samples", capacity.typical_cycles(network), None),
+        ("the planner's cycles, with no samples", core_for(capacity).typical_cycles(network), None),
     ):
         error = round(100 * abs(cycles / np.mean(counted) - 1), 1)
         yield Figure(f"error of {what}", error, "%", at_most=most)

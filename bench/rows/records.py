@@ -25,7 +25,7 @@ def _record(
     data_set = "fashion-mnist" if name == "fashion-mnist" else "mnist"
     data = measure.images(data_set)
     design = measure.design(f"record-{name}-{board}", network, board, **options)
-    capacity = vars(design.manifest.capacity)
+    capacity = design.manifest.capacity.sizes
     widths = "{weight_bits}-bit weights, {time_bits}-bit times".format(**capacity)
     yield Figure("accuracy", measure.percent_right(network, data), "%", accuracy, note=widths)
     build = design.build()

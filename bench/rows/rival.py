@@ -7,19 +7,20 @@ integer networks bit for bit, behind the same ports, link and top level, on the 
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import spikefold as sf
 from bench import measure
 from bench.figure import Figure
 from bench.measure import TITLES
-from bench.rival.capacity import MacCapacity
-from bench.rival.design import rival_design
+from bench.rival.core import MacCore
 from bench.rows.dense import network
 from spikefold.boards.toolchain.flow import Flow
+from spikefold.generation import Target
 from spikefold.network import Network
 from spikefold.program.chip import Resources
+from spikefold.program.planner import plan
 
 BOARD = "ulx3s-25f"
 SEED = 1
@@ -83,19 +84,20 @@ def _measured(design: sf.Design) -> _Entrant:
     )
 
 
-def _networks() -> dict[str, Network]:
-    return {name: network(name) for name in TITLES}
+def _networks() -> list[Network]:
+    return [network(name) for name in TITLES]
 
 
 @cache
 def _ttfs() -> _Entrant:
-    return _measured(measure.design("rival-ttfs", list(_networks().values()), BOARD))
+    return _measured(measure.design("rival-ttfs", _networks(), BOARD))
 
 
 def _against(dsps: int) -> Iterator[Figure]:
-    capacity = MacCapacity(lanes=64, banks=4, dsps=dsps, weight_rows=512)
-    with rival_design(capacity, _networks(), BOARD, measure.WORK / f"rival-{dsps}") as design:
-        rival = _measured(design)
+    target = Target.checked(board=BOARD, out=measure.WORK / f"rival-{dsps}")
+    chip = replace(target.setup.chip, resources=replace(target.setup.chip.resources, dsps=dsps))
+    planned = plan(_networks(), chip, lanes=64, banks=4, core=MacCore)
+    rival = _measured(target.generate(_networks(), planned))
     yield from rival.figures("rival")
     yield from _ttfs().figures("TTFS")
     yield from _ttfs().over(rival, "TTFS over rival")

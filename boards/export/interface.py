@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import Network
-from spikefold.program.capacity import OUTPUT_BITS, Capacity
+from spikefold.program.capacity import OUTPUT_BITS, Capacity, core_for
 from spikefold.program.image import HEADER, packets
 
 
@@ -68,7 +68,7 @@ def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
         "code_bits": _code_bits(capacity),
         "sample_beats": capacity.sample_bytes(network) // capacity.port_bytes,
         "result_beats": network.outputs,
-        "most_cycles": capacity.cycle_bound(network),
+        "most_cycles": core_for(capacity).cycle_bound(network),
         "input_shape": encoding.layout or encoding.shape,
         "input_names": encoding.columns,
         "preprocessing": asdict(encoding.preprocessing),

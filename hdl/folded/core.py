@@ -14,11 +14,11 @@ from spikefold.hdl.folded.weights import InputList, Weights
 from spikefold.hdl.loader import Loader
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import core_ports
-from spikefold.program.folded.shape import Memory, Shape
+from spikefold.program.folded.capacity import FoldedCapacity, Memory
 
 
 class Core(wiring.Component):
-    """Runs any network within ``shape`` on one neuron, a sample at a time::
+    """Runs any network within ``capacity`` on one neuron, a sample at a time::
 
         intake ─▶ input list ─▶ lanes ─▶ scaler ─▶ results
                   weights ──────▶ ▲        │
@@ -28,31 +28,33 @@ class Core(wiring.Component):
     Its members are those of :func:`spikefold.hdl.ports.core_ports`. The program survives a reset.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        super().__init__(core_ports(shape.port_bits))
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
+        super().__init__(core_ports(capacity.port_bits))
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, result = self._shape, self.result
-        m.submodules.loader = loader = Loader(port_bits=shape.port_bits, memories=shape.memories)
+        capacity, result = self._capacity, self.result
+        m.submodules.loader = loader = Loader(
+            port_bits=capacity.port_bits, memories=capacity.memories
+        )
         m.submodules.counters = counters = Counters()
         counters.watch(m, self)
         m.d.comb += counters.abandon.eq(loader.busy)
-        m.submodules.line = line = ResetInserter(loader.busy)(DelayLine(shape))
+        m.submodules.line = line = ResetInserter(loader.busy)(DelayLine(capacity))
 
         # Every sample starts from the state that a reset leaves, so no counter has to wrap.
         finished = result.tvalid & result.tready & result.tlast
         restart = delayed(m, finished | loader.busy | line.wiping, init=1)
         restarted = ResetInserter(restart)
-        m.submodules.sequencer = sequencer = restarted(Sequencer(shape))
-        m.submodules.intake = intake = restarted(Intake(shape))
-        m.submodules.inputs = inputs = restarted(InputList(shape))
-        m.submodules.weights = weights = restarted(Weights(shape))
-        m.submodules.lanes = lanes = restarted(Lanes(shape))
-        m.submodules.scaler = scaler = restarted(Scaler(shape))
-        m.submodules.neuron = neuron = restarted(Neuron(shape))
-        m.submodules.results = results = restarted(Results(shape))
+        m.submodules.sequencer = sequencer = restarted(Sequencer(capacity))
+        m.submodules.intake = intake = restarted(Intake(capacity))
+        m.submodules.inputs = inputs = restarted(InputList(capacity))
+        m.submodules.weights = weights = restarted(Weights(capacity))
+        m.submodules.lanes = lanes = restarted(Lanes(capacity))
+        m.submodules.scaler = scaler = restarted(Scaler(capacity))
+        m.submodules.neuron = neuron = restarted(Neuron(capacity))
+        m.submodules.results = results = restarted(Results(capacity))
 
         step = sequencer.step
         for source, *sinks in (
@@ -71,11 +73,11 @@ class Core(wiring.Component):
             wiring.connect(m, source, *sinks)
 
         m.submodules.flags = restarted(flags := Module())
-        to_total = shape.operand_latency + shape.sum_latency
-        to_due = to_total - shape.block_cycles
-        to_drive = to_total + shape.drive_latency
-        ends_node = delayed(flags, step.ends_node, shape.operand_latency, init=0)
-        due = delayed(flags, ends_node, to_due - shape.operand_latency, init=0)
+        to_total = capacity.operand_latency + capacity.sum_latency
+        to_due = to_total - capacity.block_cycles
+        to_drive = to_total + capacity.drive_latency
+        ends_node = delayed(flags, step.ends_node, capacity.operand_latency, init=0)
+        due = delayed(flags, ends_node, to_due - capacity.operand_latency, init=0)
         driving = delayed(flags, due, to_drive - to_due, init=0)
         drained = delayed(flags, step.ends_layer, to_drive, init=0)
         m.d.comb += [

@@ -6,13 +6,13 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.pipeline import delayed, without_lowest
 from spikefold.hdl.ports import AxiStream
-from spikefold.program.folded.shape import Shape
+from spikefold.program.folded.capacity import FoldedCapacity
 
 
-def entries(shape: Shape) -> wiring.Signature:
+def entries(capacity: FoldedCapacity) -> wiring.Signature:
     """The inputs of a sample that take part. ``last`` is high only with ``valid``."""
     return wiring.Signature(
-        {"valid": Out(1), "last": Out(1), "entry": Out(data.StructLayout(shape.entry_fields))}
+        {"valid": Out(1), "last": Out(1), "entry": Out(data.StructLayout(capacity.entry_fields))}
     )
 
 
@@ -25,17 +25,21 @@ class Intake(wiring.Component):
     It scans ``scanned`` codes at a time. They take a cycle for each entry, and at least one.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
-            {"sample": In(AxiStream(shape.port_bits)), "admit": In(1), "o": Out(entries(shape))}
+            {
+                "sample": In(AxiStream(capacity.port_bits)),
+                "admit": In(1),
+                "o": Out(entries(capacity)),
+            }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, sample, size = self._shape, self.sample, self._shape.scanned
-        groups = shape.codes_per_beat // size
-        beat = data.ArrayLayout(data.ArrayLayout(shape.code_bits, size), groups)
+        capacity, sample, size = self._capacity, self.sample, self._capacity.scanned
+        groups = capacity.codes_per_beat // size
+        beat = data.ArrayLayout(data.ArrayLayout(capacity.code_bits, size), groups)
 
         # The sender holds a beat until it is taken, so it is scanned where it stands.
         advance, admitted, first = Signal(init=1), Signal(), Signal(init=1)
@@ -49,11 +53,11 @@ class Intake(wiring.Component):
         with m.Elif(advance & ends_sample):
             m.d.sync += admitted.eq(0)
 
-        codes = Signal(data.ArrayLayout(shape.time_bits, size), reset_less=True)
+        codes = Signal(data.ArrayLayout(capacity.time_bits, size), reset_less=True)
         held, held_first, held_last = Signal(), Signal(), Signal()
         with m.If(advance):
             m.d.sync += [
-                codes.eq(Cat(code[: shape.time_bits] for code in beat(sample.tdata)[group])),
+                codes.eq(Cat(code[: capacity.time_bits] for code in beat(sample.tdata)[group])),
                 held.eq(scanning),
                 held_first.eq(scanning & first),
                 held_last.eq(ends_sample),
@@ -73,7 +77,7 @@ class Intake(wiring.Component):
         self, m: Module, advance: Signal, *, codes: data.View, kept: Value, held: Value, last: Value
     ) -> None:
         """Take a group's entries one by one. ``advance`` is worked out a cycle ahead."""
-        size = self._shape.scanned
+        size = self._capacity.scanned
         waiting = Signal(codes.shape(), reset_less=True)
         pending, picking, picking_last = Signal(size), Signal(), Signal()
         with m.If(advance):
@@ -83,7 +87,7 @@ class Intake(wiring.Component):
             pending.eq(Mux(advance, kept, rest)),
             advance.eq(~Mux(advance, without_lowest(kept).any(), without_lowest(rest).any())),
         ]
-        code, place = Signal(self._shape.time_bits), Signal(range(size))
+        code, place = Signal(self._capacity.time_bits), Signal(range(size))
         for index in reversed(range(size)):
             with m.If(pending[index]):
                 m.d.comb += [code.eq(waiting[index]), place.eq(index)]
@@ -100,10 +104,12 @@ class Intake(wiring.Component):
         self, m: Module, *, valid: Value, last: Value, code: Value, place: Value, leaves: Value
     ) -> None:
         """``place`` is the entry's in its group, and ``leaves`` marks the group's last cycle."""
-        size = self._shape.scanned
+        size = self._capacity.scanned
         valid, last, leaves = (delayed(m, flag, init=0) for flag in (valid, last, leaves))
         code, place = delayed(m, code), delayed(m, place)
-        behind = Signal(self._shape.entry_fields["gap"], init=1)  # From last entry to this group.
+        behind = Signal(
+            self._capacity.entry_fields["gap"], init=1
+        )  # From last entry to this group.
         with m.If(valid):
             m.d.sync += behind.eq(1 if size == 1 else Mux(leaves, size, 0) - place)
         with m.Elif(leaves):

@@ -8,7 +8,7 @@ from spikefold.hdl.folded.sequencer import steps
 from spikefold.hdl.folded.storage import look_up
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.folded.shape import Memory, Shape
+from spikefold.program.folded.capacity import FoldedCapacity, Memory
 from spikefold.program.widths import address_bits
 
 
@@ -23,40 +23,40 @@ class DelayLine(wiring.Component):
     fills the ring with ``state``, which takes a cycle a row; ``wiping`` is high meanwhile.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        state = signed(shape.state_bits)
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
+        state = signed(capacity.state_bits)
         super().__init__(
             {
-                "write": In(row_write(*shape.memories[Memory.TAPS])),
-                "step": In(steps(shape)),
+                "write": In(row_write(*capacity.memories[Memory.TAPS])),
+                "step": In(steps(capacity)),
                 "rewind": In(1),
                 "state": In(state),
                 "state_valid": In(1),
                 "wiping": Out(1, init=1),
-                "values": Out(state).array(shape.lanes),
+                "values": Out(state).array(capacity.lanes),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, step = self._shape, self.step
-        bits = address_bits(shape.line_rows)
+        capacity, step = self._capacity, self.step
+        bits = address_bits(capacity.line_rows)
         port, delays = look_up(
             m,
-            shape,
+            capacity,
             "taps",
-            data.ArrayLayout(bits, shape.lanes),
-            shape.tap_rows,
+            data.ArrayLayout(bits, capacity.lanes),
+            capacity.tap_rows,
             step.row,
-            lut_ram=shape.in_lut_ram(shape.tap_rows),
+            lut_ram=capacity.in_lut_ram(capacity.tap_rows),
         )
         drive(m, port, self.write)
 
         # Taps read for the slot that is `now`, and the neuron is a pipeline's length behind.
         now, written = Signal(bits), Signal(bits)
         storing = self.state_valid | self.wiping
-        with m.If(delayed(m, step.ends_node & step.moving, shape.block_cycles, init=0)):
+        with m.If(delayed(m, step.ends_node & step.moving, capacity.block_cycles, init=0)):
             m.d.sync += now.eq(now + 1)
         with m.If(storing):
             m.d.sync += written.eq(written + 1)
@@ -65,11 +65,11 @@ class DelayLine(wiring.Component):
         with m.If(self.rewind):
             m.d.sync += [now.eq(0), written.eq(0)]
 
-        tapped = delayed(m, step.tap, shape.operand_latency, init=0)
-        for lane in range(shape.lanes):
+        tapped = delayed(m, step.tap, capacity.operand_latency, init=0)
+        for lane in range(capacity.lanes):
             then = delayed(m, (now - delays[lane])[:bits])
             copy, value = look_up(
-                m, shape, f"copy{lane}", self.state.shape(), shape.line_rows, then
+                m, capacity, f"copy{lane}", self.state.shape(), capacity.line_rows, then
             )
             m.d.comb += [copy.addr.eq(written), copy.data.eq(self.state), copy.en.eq(storing)]
             m.d.comb += self.values[lane].eq(Mux(tapped, value, 0))

@@ -8,7 +8,7 @@ from spikefold.hdl.folded.storage import look_up
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.pipeline import delayed
 from spikefold.network.folded import DECAY_SHIFT, GAIN_SHIFT, TABLE_ROWS, TABLE_SHIFT
-from spikefold.program.folded.shape import Memory, Shape
+from spikefold.program.folded.capacity import FoldedCapacity, Memory
 from spikefold.program.widths import address_bits
 
 
@@ -19,25 +19,25 @@ class Scaler(wiring.Component):
     after it.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "write": In(row_write(*shape.memories[Memory.NODES])),
+                "write": In(row_write(*capacity.memories[Memory.NODES])),
                 "due": In(1),
-                "total": In(signed(shape.sum_bits)),
-                "drive": Out(signed(shape.drive_bits)),
+                "total": In(signed(capacity.sum_bits)),
+                "drive": Out(signed(capacity.drive_bits)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, cycles = self._shape, self._shape.block_cycles
-        row = Signal(range(shape.node_rows))
+        capacity, cycles = self._capacity, self._capacity.block_cycles
+        row = Signal(range(capacity.node_rows))
         with m.If(self.due):
             m.d.sync += row.eq(row + 1)
-        layout = data.StructLayout(shape.node_fields)
-        port, node = look_up(m, shape, "nodes", layout, shape.node_rows, row)
+        layout = data.StructLayout(capacity.node_fields)
+        port, node = look_up(m, capacity, "nodes", layout, capacity.node_rows, row)
         drive(m, port, self.write)
 
         # Two halves, each of which fits one multiplier with its own registers and adder. Yosys
@@ -46,8 +46,8 @@ class Scaler(wiring.Component):
         high = delayed(m, self.total[GAIN_SHIFT:].as_signed())
         gain, bias = delayed(m, node.gain), delayed(m, node.bias.as_signed(), cycles)
         fraction = delayed(m, delayed(m, low * gain)[GAIN_SHIFT:], cycles - 1)
-        whole = delayed(m, (delayed(m, high * gain, cycles - 1) + bias)[: shape.drive_bits])
-        m.d.comb += self.drive.eq(delayed(m, (whole + fraction)[: shape.drive_bits]))
+        whole = delayed(m, (delayed(m, high * gain, cycles - 1) + bias)[: capacity.drive_bits])
+        m.d.comb += self.drive.eq(delayed(m, (whole + fraction)[: capacity.drive_bits]))
         return m
 
 
@@ -58,35 +58,35 @@ class Neuron(wiring.Component):
     state shows, with ``state_valid``, ``2 + block_cycles`` after its drive.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "write_table": In(row_write(*shape.memories[Memory.TABLE])),
-                "write_decay": In(row_write(*shape.memories[Memory.DECAY])),
-                "drive": In(signed(shape.drive_bits)),
+                "write_table": In(row_write(*capacity.memories[Memory.TABLE])),
+                "write_decay": In(row_write(*capacity.memories[Memory.DECAY])),
+                "drive": In(signed(capacity.drive_bits)),
                 "valid": In(1),
                 "first_layer": In(1),
-                "state": Out(signed(shape.state_bits)),
+                "state": Out(signed(capacity.state_bits)),
                 "state_valid": Out(1),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape = self._shape
+        capacity = self._capacity
         top = TABLE_SHIFT + address_bits(TABLE_ROWS)
         below, above = self.drive[-1], self.drive[top:-1].any()
         index = Mux(below, 0, Mux(above, TABLE_ROWS - 1, self.drive[TABLE_SHIFT:top]))
         row = delayed(m, Cat(index, ~self.first_layer))
-        port, added = look_up(m, shape, "table", self.state.shape(), 2 * TABLE_ROWS, row)
+        port, added = look_up(m, capacity, "table", self.state.shape(), 2 * TABLE_ROWS, row)
         drive(m, port, self.write_table)
 
         decay = Signal(DECAY_SHIFT, reset_less=True)
         with m.If(self.write_decay.en):
             m.d.sync += decay.eq(self.write_decay.data)
         kept = delayed(m, self.state * decay) >> DECAY_SHIFT
-        stepping = delayed(m, self.valid, 1 + shape.block_cycles, init=0)
+        stepping = delayed(m, self.valid, 1 + capacity.block_cycles, init=0)
         m.d.sync += self.state_valid.eq(stepping)
         with m.If(stepping):
             m.d.sync += self.state.eq(kept + added)

@@ -8,7 +8,7 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
 from spikefold.program.capacity import OUTPUT_BITS
-from spikefold.program.folded.shape import Shape
+from spikefold.program.folded.capacity import FoldedCapacity
 
 
 class Results(wiring.Component):
@@ -17,11 +17,11 @@ class Results(wiring.Component):
     A value is offered four cycles after it came, and at most every other cycle, as they come.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "value": In(signed(shape.drive_bits)),
+                "value": In(signed(capacity.drive_bits)),
                 "valid": In(1),
                 "last": In(1),
                 "result": Out(AxiStream(OUTPUT_BITS)),
@@ -30,7 +30,7 @@ class Results(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        rows, result = self._shape.width, self.result
+        rows, result = self._capacity.width, self.result
         layout = data.StructLayout({"value": self.value.shape(), "last": 1})
         m.submodules.memory = memory = ram(layout, rows)
         write, read = memory.write_port(), memory.read_port()

@@ -7,10 +7,10 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.folded.storage import look_up
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.folded.shape import Memory, Shape
+from spikefold.program.folded.capacity import FoldedCapacity, Memory
 
 
-def steps(shape: Shape) -> wiring.Signature:
+def steps(capacity: FoldedCapacity) -> wiring.Signature:
     """What the datapath does in a cycle.
 
     row
@@ -23,7 +23,7 @@ def steps(shape: Shape) -> wiring.Signature:
         These hold until the layer's last drive has left.
     """
     flags = ("replay", "tap", "ends_node", "ends_layer", "first_layer", "moving", "emit")
-    return wiring.Signature({"row": Out(shape.step_bits), **dict.fromkeys(flags, Out(1))})
+    return wiring.Signature({"row": Out(capacity.step_bits), **dict.fromkeys(flags, Out(1))})
 
 
 class Sequencer(wiring.Component):
@@ -34,36 +34,36 @@ class Sequencer(wiring.Component):
     then the sums leave a slot apart. A layer waits until the one before it has ``drained``.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: FoldedCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "write": In(row_write(*shape.memories[Memory.LAYERS])),
+                "write": In(row_write(*capacity.memories[Memory.LAYERS])),
                 "admit": Out(1),
                 "arrived": In(1),
                 "arrived_last": In(1),
                 "drained": In(1),
-                "step": Out(steps(shape)),
+                "step": Out(steps(capacity)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, step = self._shape, self.step
-        index = Signal(range(shape.layers))
+        capacity, step = self._capacity, self.step
+        index = Signal(range(capacity.layers))
         port, layer = look_up(
             m,
-            shape,
+            capacity,
             "layers",
-            data.StructLayout(shape.layer_fields),
-            shape.layers,
+            data.StructLayout(capacity.layer_fields),
+            capacity.layers,
             index,
-            lut_ram=shape.in_lut_ram(shape.layers),
+            lut_ram=capacity.in_lut_ram(capacity.layers),
         )
         drive(m, port, self.write)
 
         first_layer, fetch = Signal(init=1), Signal(init=1)
-        begin = delayed(m, fetch, shape.block_cycles, init=0)
+        begin = delayed(m, fetch, capacity.block_cycles, init=0)
         m.d.sync += fetch.eq(self.drained & ~layer.emit)
         with m.If(self.drained):
             m.d.sync += [index.eq(index + 1), first_layer.eq(0)]
@@ -75,9 +75,9 @@ class Sequencer(wiring.Component):
         ]
 
         # A node takes at least two cycles, so each of these comparisons has one to itself.
-        node = Signal(range(shape.width))
+        node = Signal(range(capacity.width))
         last_node = delayed(m, node == layer.last_node)
-        penultimate = Signal(shape.step_bits, reset_less=True)
+        penultimate = Signal(capacity.step_bits, reset_less=True)
         ending, shifting = Signal(), Signal()
         playing = step.replay | step.tap
         m.d.comb += [
@@ -97,8 +97,8 @@ class Sequencer(wiring.Component):
         with m.Elif(self.arrived & ~self.arrived_last):
             m.d.sync += penultimate.eq(step.row)
 
-        lane = Signal(range(shape.lanes))
-        ends_tile = delayed(m, lane == shape.lanes - 1) if shape.lanes > 1 else 1
+        lane = Signal(range(capacity.lanes))
+        ends_tile = delayed(m, lane == capacity.lanes - 1) if capacity.lanes > 1 else 1
         with m.If(step.ends_node):
             goes_on = ~last_node
             m.d.sync += [

@@ -8,12 +8,12 @@ from amaranth.lib.memory import WritePort
 
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.folded.shape import Shape
+from spikefold.program.folded.capacity import FoldedCapacity
 
 
 def look_up(
     m: Module,
-    shape: Shape,
+    capacity: FoldedCapacity,
     name: str,
     layout: ShapeLike,
     rows: int,
@@ -25,4 +25,4 @@ def look_up(
     m.submodules[name] = memory = ram(layout, rows, "distributed" if lut_ram else "block")
     read = memory.read_port()
     m.d.comb += read.addr.eq(address)
-    return memory.write_port(), delayed(m, read.data, shape.block_cycles - 1)
+    return memory.write_port(), delayed(m, read.data, capacity.block_cycles - 1)

@@ -23,10 +23,10 @@ def one_of(m: Module, options: Sequence[Value], chosen: Value, *, lean: bool) ->
     merges four, where a multiplexer takes up to four. That suits chips whose flip-flops use no LUT.
     """
     gated = [Mux(bit, option, 0) for option, bit in zip(options, chosen, strict=True)]
-    shape = reduce(operator.or_, options).shape()
+    capacity = reduce(operator.or_, options).shape()
     registers = []
     for term in gated if lean else [reduce(operator.or_, gated)]:
-        registers.append(Signal(shape, reset_less=True, name="option"))
+        registers.append(Signal(capacity, reset_less=True, name="option"))
         m.d.sync += registers[-1].eq(term)
     return reduce(operator.or_, registers)
 

@@ -7,8 +7,8 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.learning import signatures
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
+from spikefold.program.learning.capacity import LearningCapacity
 from spikefold.program.learning.commands import LEARN
-from spikefold.program.learning.shape import Shape
 
 _JUDGING_CYCLES = 4
 
@@ -25,16 +25,16 @@ class Control(wiring.Component):
     ``count`` is the samples learned from since the last reset or program packet.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, capacity: LearningCapacity) -> None:
         events = ("begin", "stale", "taken", "settled", "rose", "fell", "close")
         orders = ("start", "feed", "updating", "single", "writing", "away", "judging", "reply")
         super().__init__(
             dict.fromkeys(events, In(1))
             | dict.fromkeys(orders, Out(1))
-            | dict.fromkeys(("winner", "rival"), In(range(shape.prototypes)))
+            | dict.fromkeys(("winner", "rival"), In(range(capacity.prototypes)))
             | {
                 "command": In(signatures.COMMAND),
-                "prototype": Out(range(shape.prototypes)),
+                "prototype": Out(range(capacity.prototypes)),
                 "count": Out(LEARN["step"]),
             }
         )
@@ -107,14 +107,14 @@ class Teacher(wiring.Component):
     ``post`` and ``right`` follow ``prototype`` by two cycles.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._prototypes = shape.prototypes
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._prototypes = capacity.prototypes
         super().__init__(
             dict.fromkeys(("given", "signs"), In(signatures.values(2)))
             | {
                 "command": In(signatures.COMMAND),
                 "begin": In(1),
-                "prototype": In(range(shape.prototypes)),
+                "prototype": In(range(capacity.prototypes)),
                 "post": Out(2),
                 "right": Out(1),
             }

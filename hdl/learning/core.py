@@ -16,13 +16,13 @@ from spikefold.hdl.learning.walker import Walker
 from spikefold.hdl.loader import Loader
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import core_ports
-from spikefold.program.learning.shape import Memory, Shape
+from spikefold.program.learning.capacity import LearningCapacity, Memory
 
 Part = TypeVar("Part", bound=wiring.Component)
 
 
 class Core(wiring.Component):
-    """Runs plastic networks within ``shape``, one sample at a time, and any of its TTFS core's::
+    """Runs plastic networks within ``capacity``, one sample at a time, and any of its TTFS core's::
 
         sample ─▶ gate ─▶ TTFS core ─▶ feed ─▶ synapses ─▶ scores ─▶ result
                    │                            ▲   ▲        │
@@ -32,15 +32,15 @@ class Core(wiring.Component):
     but one in mid-update leaves the plastic weights half changed.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        super().__init__(core_ports(shape.port_bits))
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._capacity = capacity
+        super().__init__(core_ports(capacity.port_bits))
 
     def elaborate(self, platform: None) -> Module:
-        m, shape = Module(), self._shape
-        m.submodules.inner = inner = ttfs.Core(shape.inner)
+        m, capacity = Module(), self._capacity
+        m.submodules.inner = inner = ttfs.Core(capacity.ttfs)
         m.submodules.loader = loader = Loader(
-            port_bits=shape.port_bits, memories=shape.plastic_memories
+            port_bits=capacity.port_bits, memories=capacity.plastic_memories
         )
         m.submodules.counters = counters = Counters()
         counters.watch(m, self)
@@ -49,7 +49,7 @@ class Core(wiring.Component):
         wiring.connect(m, wiring.flipped(self.program), loader.program)
         _join(m, self.program, inner.program, "tdata", "tlast", "tvalid")
 
-        settings = Signal(data.StructLayout(shape.setting_fields), reset_less=True)
+        settings = Signal(data.StructLayout(capacity.setting_fields), reset_less=True)
         with m.If(loader.write(Memory.SETTINGS).en):
             m.d.sync += settings.eq(loader.write(Memory.SETTINGS).data)
 
@@ -57,10 +57,10 @@ class Core(wiring.Component):
             m.submodules[name] = ResetInserter(loader.busy)(part)
             return part
 
-        gate, control = add("gate", Gate(shape)), add("control", Control(shape))
-        teacher, feed = add("teacher", Teacher(shape)), add("feed", Feed(shape))
-        walker, synapses = add("walker", Walker(shape)), add("synapses", Synapses(shape))
-        scores = add("scores", Scores(shape))
+        gate, control = add("gate", Gate(capacity)), add("control", Control(capacity))
+        teacher, feed = add("teacher", Teacher(capacity)), add("feed", Feed(capacity))
+        walker, synapses = add("walker", Walker(capacity)), add("synapses", Synapses(capacity))
+        scores = add("scores", Scores(capacity))
         for part in (feed, walker, synapses, scores):
             m.d.comb += [part.settings.eq(settings), part.command.eq(gate.command)]
             m.d.comb += part.updating.eq(control.updating)

@@ -8,7 +8,7 @@ from spikefold.hdl.learning import signatures
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.network.plastic import GUARD_BITS
-from spikefold.program.learning.shape import UPDATE_LANES, Shape
+from spikefold.program.learning.capacity import UPDATE_LANES, LearningCapacity
 from spikefold.program.widths import address_bits
 
 
@@ -21,30 +21,32 @@ class Feed(wiring.Component):
     ``against``. ``signs`` gives the sign of each signal as it passes.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        targets = data.ArrayLayout(signatures.target_shape(shape), UPDATE_LANES)
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._capacity = capacity
+        targets = data.ArrayLayout(signatures.target_shape(capacity), UPDATE_LANES)
         super().__init__(
-            signatures.context(shape)
+            signatures.context(capacity)
             | dict.fromkeys(("begin", "start", "take"), In(1))
             | dict.fromkeys(("full", "final"), Out(1))
             | dict.fromkeys(("towards", "against"), Out(targets))
             | {
-                "inputs": In(signatures.values(shape.signal_bits)),
-                "signals": Out(data.ArrayLayout(signed(shape.signal_bits + 1), shape.chunk)),
+                "inputs": In(signatures.values(capacity.signal_bits)),
+                "signals": Out(data.ArrayLayout(signed(capacity.signal_bits + 1), capacity.chunk)),
                 "signs": Out(signatures.values(2)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, settings, command = self._shape, self.settings, self.command
-        m.submodules.now = now = ram(shape.signal_bits, shape.plastic_inputs, style=None)
-        m.submodules.before = before = ram(shape.signal_bits, shape.plastic_inputs, style=None)
+        capacity, settings, command = self._capacity, self.settings, self.command
+        m.submodules.now = now = ram(capacity.signal_bits, capacity.plastic_inputs, style=None)
+        m.submodules.before = before = ram(
+            capacity.signal_bits, capacity.plastic_inputs, style=None
+        )
         store, read = now.write_port(), now.read_port()
         remember, recall = before.write_port(), before.read_port()
 
-        arrived, complete = Signal(range(shape.plastic_inputs), reset_less=True), Signal()
+        arrived, complete = Signal(range(capacity.plastic_inputs), reset_less=True), Signal()
         m.d.comb += [
             store.addr.eq(arrived),
             store.data.eq(self.inputs.value),
@@ -55,11 +57,11 @@ class Feed(wiring.Component):
         with m.If(self.begin):
             m.d.sync += [arrived.eq(0), complete.eq(0)]
 
-        index = Signal(range(max(shape.plastic_inputs, shape.chunk)), reset_less=True)
+        index = Signal(range(max(capacity.plastic_inputs, capacity.chunk)), reset_less=True)
         filling = Signal()
         reads = filling & (complete | (index != arrived))
         ends_slice = index[: address_bits(UPDATE_LANES)].all()
-        ends = Mux(self.updating, ends_slice, index[: address_bits(shape.chunk)].all())
+        ends = Mux(self.updating, ends_slice, index[: address_bits(capacity.chunk)].all())
         with m.If(reads):
             m.d.sync += [index.eq(index + 1), filling.eq(~ends)]
             with m.If(index == settings.last_input):
@@ -85,7 +87,7 @@ class Feed(wiring.Component):
         origin = delayed(
             m, Mux(changes, recall.data << 1, Mux(settings.bipolar, settings.window, 0))
         )
-        halves = Signal(signed(shape.signal_bits + 2), reset_less=True)
+        halves = Signal(signed(capacity.signal_bits + 2), reset_less=True)
         m.d.sync += halves.eq(Mux(delayed(m, real), (delayed(m, read.data) << 1) - origin, 0))
         signal = Mux(settings.bipolar, halves, halves >> 1)
         valid = delayed(m, reads, 3, init=0)

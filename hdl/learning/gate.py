@@ -8,8 +8,8 @@ from spikefold.hdl.learning import signatures
 from spikefold.hdl.learning.arithmetic import one_of
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
+from spikefold.program.learning.capacity import LearningCapacity
 from spikefold.program.learning.commands import LEARN
-from spikefold.program.learning.shape import Shape
 
 
 class Gate(wiring.Component):
@@ -20,16 +20,16 @@ class Gate(wiring.Component):
     step is not ``count``, and it goes nowhere. ``taken`` is high from its last beat on.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "settings": In(data.StructLayout(shape.setting_fields)),
+                "settings": In(data.StructLayout(capacity.setting_fields)),
                 "count": In(LEARN["step"]),
                 "answered": In(1),
-                "sample": In(AxiStream(shape.port_bits)),
-                "inner": Out(AxiStream(shape.port_bits)),
-                "inputs": Out(signatures.values(shape.signal_bits)),
+                "sample": In(AxiStream(capacity.port_bits)),
+                "inner": Out(AxiStream(capacity.port_bits)),
+                "inputs": Out(signatures.values(capacity.signal_bits)),
                 "teacher": Out(signatures.values(2)),
                 "command": Out(signatures.COMMAND),
                 "begin": Out(1),
@@ -40,7 +40,12 @@ class Gate(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, settings, sample, command = self._shape, self.settings, self.sample, self.command
+        capacity, settings, sample, command = (
+            self._capacity,
+            self.settings,
+            self.sample,
+            self.command,
+        )
 
         # `ready` is this unit's own, and `through` hands the stream to the TTFS core.
         waiting, checking, unpacking, teaching, ready, through = (Signal() for _ in range(6))
@@ -68,10 +73,10 @@ class Gate(wiring.Component):
             ours = settings.direct | self.stale
             m.d.sync += [unpacking.eq(ours), through.eq(~ours)]
 
-        slot = Signal(range(shape.codes_per_beat))
+        slot = Signal(range(capacity.codes_per_beat))
         coming = unpacking & sample.tvalid
         with m.If(coming):
-            m.d.sync += [slot.eq(slot + 1), ready.eq(slot == shape.codes_per_beat - 2)]
+            m.d.sync += [slot.eq(slot + 1), ready.eq(slot == capacity.codes_per_beat - 2)]
         with m.If(sample.tvalid & sample.tready & settings.plastic & ~waiting):
             m.d.sync += left.eq(left - 1)
             with m.If(last):
@@ -79,12 +84,14 @@ class Gate(wiring.Component):
             with m.If(sample.tlast):
                 m.d.sync += [unpacking.eq(0), self.taken.eq(1)]
 
-        lean = bool(shape.lut_ram)
-        quarters = list(data.ArrayLayout(shape.port_bits // 4, 4)(sample.tdata))
+        lean = bool(capacity.ttfs.lut_ram)
+        quarters = list(data.ArrayLayout(capacity.port_bits // 4, 4)(sample.tdata))
         quarter = one_of(m, quarters, 1 << slot[-2:], lean=lean)
-        codes = list(data.ArrayLayout(shape.code_bits, shape.codes_per_beat // 4)(quarter))
+        codes = list(data.ArrayLayout(capacity.code_bits, capacity.codes_per_beat // 4)(quarter))
         code = one_of(m, codes, delayed(m, 1 << slot[:-2]), lean=lean)
-        pairs = shape.teacher_bits > shape.code_bits  # Two one-bit codes make a teacher's value.
+        pairs = (
+            capacity.teacher_bits > capacity.code_bits
+        )  # Two one-bit codes make a teacher's value.
         wanted, whole = coming & ~self.stale, slot[0] if pairs else 1
         m.d.comb += [
             self.inputs.value.eq(code),

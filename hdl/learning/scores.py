@@ -12,8 +12,8 @@ from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
 from spikefold.network.laws import MARGIN_SHIFT
 from spikefold.program.capacity import OUTPUT_BITS
+from spikefold.program.learning.capacity import LearningCapacity
 from spikefold.program.learning.commands import LEARN
-from spikefold.program.learning.shape import Shape
 
 
 class Scores(wiring.Component):
@@ -25,33 +25,35 @@ class Scores(wiring.Component):
     the winner's score, and ``close``, of the rival's. ``reply`` sends the result.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
-            signatures.context(shape)
+            signatures.context(capacity)
             | dict.fromkeys(("begin", "opens_class", "right", "judging", "reply"), In(1))
             | dict.fromkeys(("settled", "rose", "fell", "close"), Out(1))
-            | dict.fromkeys(("winner", "rival"), Out(range(shape.prototypes)))
+            | dict.fromkeys(("winner", "rival"), Out(range(capacity.prototypes)))
             | {
                 "count": In(LEARN["step"]),
-                "step": In(signatures.step(shape)),
-                "distance": In(range(shape.chunk << (shape.signal_bits + 1))),
-                "weight": In(signed(shape.synapse_bits)),
+                "step": In(signatures.step(capacity)),
+                "distance": In(range(capacity.chunk << (capacity.signal_bits + 1))),
+                "weight": In(signed(capacity.synapse_bits)),
                 "result": Out(AxiStream(OUTPUT_BITS)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
-        m, shape, command = Module(), self._shape, self.command
-        score = signed(shape.score_bits)
-        m.submodules.memory = memory = ram(score, 2 * shape.prototypes)
+        m, capacity, command = Module(), self._capacity, self.command
+        score = signed(capacity.score_bits)
+        m.submodules.memory = memory = ram(score, 2 * capacity.prototypes)
         write, read = memory.write_port(), memory.read_port()
 
         # Cycle 0 is that of the step's distance. `right` comes two cycles after the step.
-        fetching = delayed(m, self.step, shape.distance_cycles - 2)
+        fetching = delayed(m, self.step, capacity.distance_cycles - 2)
         ranking = delayed(m, fetching, 3)
-        valid = delayed(m, self.step.valid & ~self.updating, shape.distance_cycles + 1, init=0)
-        m.d.comb += self.settled.eq(delayed(m, self.step.ends, shape.distance_cycles + 2, init=0))
+        valid = delayed(m, self.step.valid & ~self.updating, capacity.distance_cycles + 1, init=0)
+        m.d.comb += self.settled.eq(
+            delayed(m, self.step.ends, capacity.distance_cycles + 2, init=0)
+        )
         total, best, second = (Signal(score, reset_less=True) for _ in range(3))
         stored = delayed(m, read.data, enable=read.en)
         partial = Mux(delayed(m, fetching.first_chunk & ~self.judging, 2), 0, stored)
@@ -60,7 +62,7 @@ class Scores(wiring.Component):
         infers = delayed(m, ~command.learn & ~command.read)
         restarts = delayed(m, self.opens_class & infers)
         ranks = valid & ranking.last_chunk
-        right = delayed(m, self.right, shape.distance_cycles - 1)
+        right = delayed(m, self.right, capacity.distance_cycles - 1)
         label, rivalled = Signal.like(self.winner, reset_less=True), Signal(reset_less=True)
         with m.If(ranks & right & (restarts | exceeds(total, best))):
             m.d.sync += [best.eq(total), self.winner.eq(ranking.prototype)]
@@ -68,7 +70,7 @@ class Scores(wiring.Component):
             m.d.sync += [second.eq(total), self.rival.eq(ranking.prototype), rivalled.eq(1)]
         with m.If(ranks & restarts):
             m.d.sync += label.eq(label + 1)
-        least = -1 << (shape.score_bits - 1)
+        least = -1 << (capacity.score_bits - 1)
         with m.If(self.begin):
             m.d.sync += [best.eq(least), second.eq(least), label.eq(-1), rivalled.eq(0)]
 

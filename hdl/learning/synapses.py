@@ -12,8 +12,8 @@ from spikefold.hdl.loader import row_write
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.network.plastic import GUARD_BITS, weight_limit
+from spikefold.program.learning.capacity import UPDATE_LANES, LearningCapacity, Memory
 from spikefold.program.learning.commands import READ
-from spikefold.program.learning.shape import UPDATE_LANES, Memory, Shape
 
 
 class Synapses(wiring.Component):
@@ -23,30 +23,30 @@ class Synapses(wiring.Component):
     ``away``, and stored in t + 9.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape, self._lean = shape, bool(shape.lut_ram)
-        targets = data.ArrayLayout(signatures.target_shape(shape), UPDATE_LANES)
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._capacity, self._lean = capacity, bool(capacity.ttfs.lut_ram)
+        targets = data.ArrayLayout(signatures.target_shape(capacity), UPDATE_LANES)
         super().__init__(
-            signatures.context(shape)
+            signatures.context(capacity)
             | dict.fromkeys(("towards", "against"), In(targets))
             | dict.fromkeys(("writing", "away"), In(1))
             | {
-                "write": In(row_write(*shape.plastic_memories[Memory.SYNAPSES])),
-                "step": In(signatures.step(shape)),
-                "signals": In(data.ArrayLayout(signed(shape.signal_bits + 1), shape.chunk)),
+                "write": In(row_write(*capacity.plastic_memories[Memory.SYNAPSES])),
+                "step": In(signatures.step(capacity)),
+                "signals": In(data.ArrayLayout(signed(capacity.signal_bits + 1), capacity.chunk)),
                 "post": In(2),
-                "distance": Out(range(shape.chunk << (shape.signal_bits + 1))),
-                "weight": Out(signed(shape.synapse_bits)),
+                "distance": Out(range(capacity.chunk << (capacity.signal_bits + 1))),
+                "weight": Out(signed(capacity.synapse_bits)),
                 "opens_class": Out(1),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
-        m, shape, step = Module(), self._shape, self.step
-        lanes = data.ArrayLayout(signed(shape.synapse_bits), UPDATE_LANES)
+        m, capacity, step = Module(), self._capacity, self.step
+        lanes = data.ArrayLayout(signed(capacity.synapse_bits), UPDATE_LANES)
         layout = data.StructLayout({"weights": lanes, "opens_class": 1})
-        rows = data.ArrayLayout(layout, shape.plastic_banks)
-        m.submodules.memory = memory = ram(rows, shape.plastic_rows)
+        rows = data.ArrayLayout(layout, capacity.plastic_banks)
+        m.submodules.memory = memory = ram(rows, capacity.plastic_rows)
         write, read = memory.write_port(granularity=1), memory.read_port()
 
         m.d.comb += read.addr.eq(step.row)
@@ -59,8 +59,8 @@ class Synapses(wiring.Component):
         ticks = [weight[GUARD_BITS:] for bank in row for weight in bank.weights]
         m.d.comb += [
             self.distance.eq(city_block(m, ticks, list(self.signals), zero=zero, lean=self._lean)),
-            self.weight.eq(delayed(m, weight, shape.distance_cycles - 4)),
-            self.opens_class.eq(delayed(m, row[0].opens_class, shape.distance_cycles - 2)),
+            self.weight.eq(delayed(m, weight, capacity.distance_cycles - 4)),
+            self.opens_class.eq(delayed(m, row[0].opens_class, capacity.distance_cycles - 2)),
         ]
 
         # Loading shares the registers in front of the write port, which outlast the core's reset.
@@ -79,7 +79,7 @@ class Synapses(wiring.Component):
         storing = delayed(m, loading | delayed(m, step.valid & self.writing, 7, init=0), 2)
         m.d.comb += [
             write.addr.eq(place[len(step.bank) :]),
-            write.data.eq(stored.as_value().replicate(shape.plastic_banks)),
+            write.data.eq(stored.as_value().replicate(capacity.plastic_banks)),
             write.en.eq(storing << place[: len(step.bank)]),
         ]
         return m

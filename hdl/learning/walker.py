@@ -6,8 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.learning import signatures
 from spikefold.hdl.pipeline import delayed
+from spikefold.program.learning.capacity import LearningCapacity
 from spikefold.program.learning.commands import READ
-from spikefold.program.learning.shape import Shape
 
 
 class Walker(wiring.Component):
@@ -17,15 +17,15 @@ class Walker(wiring.Component):
     A sweep's first ``step`` shows two cycles after ``take``. A read is one sweep, with no feed.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: LearningCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
-            signatures.context(shape)
+            signatures.context(capacity)
             | dict.fromkeys(("start", "single", "full", "final"), In(1))
             | {
-                "prototype": In(range(shape.prototypes)),
+                "prototype": In(range(capacity.prototypes)),
                 "take": Out(1),
-                "step": Out(signatures.step(shape)),
+                "step": Out(signatures.step(capacity)),
             }
         )
 

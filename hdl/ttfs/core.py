@@ -17,13 +17,13 @@ from spikefold.hdl.ttfs.order import Order
 from spikefold.hdl.ttfs.output import Output
 from spikefold.hdl.ttfs.sequencer import Sequencer
 from spikefold.hdl.ttfs.store import Store
-from spikefold.program.ttfs.shape import Memory, Shape
+from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
 
 Stage = TypeVar("Stage", bound=wiring.Component)
 
 
 class Core(wiring.Component):
-    """Runs any network within ``shape``, one layer after another::
+    """Runs any network that fits ``capacity``, one layer after another::
 
         sample ─▶ spike memory ─▶ gather ─▶ order ─▶ integrate ─▶ fire ─▶ output
                        ▲                                            │
@@ -33,35 +33,40 @@ class Core(wiring.Component):
     Its members are those of :func:`spikefold.hdl.ports.core_ports`. The program survives a reset.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        super().__init__(core_ports(shape.port_bits))
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
+        super().__init__(core_ports(capacity.port_bits))
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape = self._shape
-        m.submodules.loader = loader = Loader(port_bits=shape.port_bits, memories=shape.memories)
+        capacity = self._capacity
+        m.submodules.loader = loader = Loader(
+            port_bits=capacity.port_bits, memories=capacity.memories
+        )
         m.submodules.counters = counters = Counters()
         wiring.connect(m, wiring.flipped(self.program), loader.program)
         counters.watch(m, self)
         m.d.comb += counters.abandon.eq(loader.busy)
 
         def add(name: str, stage: Stage) -> Stage:
+            """Add a stage that is held in reset while a program loads."""
             m.submodules[name] = ResetInserter(loader.busy)(stage)
             return stage
 
-        def sequence(memory: Memory, fields: dict[str, int], sink: wiring.PureInterface) -> None:
-            _, rows = shape.memories[memory]
-            sequencer = add(memory.name.lower(), Sequencer(fields=fields, rows=rows))
+        def sequence(
+            name: str, memory: Memory, fields: dict[str, int], sink: wiring.PureInterface
+        ) -> None:
+            _, rows = capacity.memories[memory]
+            sequencer = add(name, Sequencer(fields=fields, rows=rows))
             wiring.connect(m, loader.write(memory), sequencer.write)
             wiring.connect(m, sequencer.o, sink)
 
-        order = add("order", Order(shape))
-        integrate = add("integrate", Integrate(shape))
-        fire = add("fire", Fire(shape))
-        output = add("outlet", Output(shape))
-        sequence(Memory.WINDOWS, shape.window_fields, order.windows)
-        sequence(Memory.TILES, shape.tile_fields, fire.tiles)
+        order = add("order", Order(capacity))
+        integrate = add("integrate", Integrate(capacity))
+        fire = add("fire", Fire(capacity))
+        output = add("outlet", Output(capacity))
+        sequence("windows", Memory.PLAYS, capacity.play_fields, order.windows)
+        sequence("tiles", Memory.TILES, capacity.tile_fields, fire.tiles)
         for bank, write in enumerate(integrate.writes):
             wiring.connect(m, loader.write(Memory.WEIGHTS + bank), write)
         wiring.connect(m, loader.write(Memory.NEURONS), fire.write)
@@ -72,16 +77,16 @@ class Core(wiring.Component):
         m.d.comb += order.release.eq(fire.release | output.release)
 
         frames = wiring.flipped(self.sample)
-        if shape.steps > 1:
-            m.submodules.framer = framer = Framer(shape)
+        if capacity.steps > 1:
+            m.submodules.framer = framer = Framer(capacity)
             wiring.connect(m, loader.write(Memory.SETTINGS), framer.write)
             wiring.connect(m, frames, framer.sample)
             m.d.comb += [framer.restart.eq(loader.busy), fire.last_step.eq(framer.last_step)]
             frames = framer.frames
 
-        if shape.gathers:
-            store, gather = add("store", Store(shape)), add("gather", Gather(shape))
-            sequence(Memory.GATHERS, shape.gather_fields, gather.gathers)
+        if capacity.has_spike_memory:
+            store, gather = add("store", Store(capacity)), add("gather", Gather(capacity))
+            sequence("gathers", Memory.GATHERS, capacity.gather_fields, gather.gathers)
             wiring.connect(m, loader.write(Memory.PATTERNS), gather.write)
             wiring.connect(m, frames, store.sample)
             wiring.connect(m, fire.words, store.words)
@@ -89,7 +94,7 @@ class Core(wiring.Component):
             wiring.connect(m, gather.spikes, order.spikes)
             m.d.comb += [gather.freed.eq(order.freed), gather.resume.eq(fire.words.close)]
         else:
-            feed = add("feed", Feed(shape))
+            feed = add("feed", Feed(capacity))
             wiring.connect(m, frames, feed.sample)
             wiring.connect(m, fire.words, feed.words)
             wiring.connect(m, feed.spikes, order.spikes)

@@ -1,4 +1,4 @@
-"""In a core with no spike memory: the input's spikes and fire's, merged for the order stage."""
+"""For a core with no spike memory: merges the input's spikes and fire's for the order stage."""
 
 from functools import reduce
 from operator import or_
@@ -10,24 +10,25 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.intake import Intake
-from spikefold.program.ttfs.shape import Shape
+from spikefold.program.ttfs.capacity import TtfsCapacity
 
 
 class Feed(wiring.Component):
-    """Takes a frame of inputs for each ``admit``, which the program gives only when fire has
-    nothing more to order.
+    """Takes one time step's inputs, a frame, for each pulse of ``admit``. The program gives that
+    pulse only when fire has no more spikes to send, so the two sources never meet.
 
-    If the shape ``overlaps``, it instead takes one whenever a buffer of its own is free, and stands
-    still in the cycles that fire needs. ``admit`` then comes once, and ``freed`` returns buffers.
+    If the capacity ``has_intake_buffers``, it instead takes a frame whenever one of those buffers
+    is free, and pauses intake in the cycles in which fire sends. ``admit`` then comes only once,
+    after a reset, and each pulse of ``freed`` gives a buffer back.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "sample": In(AxiStream(shape.port_bits)),
-                "words": In(signatures.words(shape)),
-                "spikes": Out(signatures.spikes(shape)),
+                "sample": In(AxiStream(capacity.port_bits)),
+                "words": In(signatures.words(capacity)),
+                "spikes": Out(signatures.spikes(capacity)),
                 "admit": In(1),
                 "freed": In(1),
             }
@@ -35,14 +36,22 @@ class Feed(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, sample, inner = self._shape, self.sample, self.words
-        intake, outer_turn = Intake(shape), ~inner.valid if shape.overlaps else Const(1)
+        capacity, sample, inner = self._capacity, self.sample, self.words
+        intake, outer_turn = (
+            Intake(capacity),
+            ~inner.valid if capacity.has_intake_buffers else Const(1),
+        )
         m.submodules.intake = EnableInserter(outer_turn)(intake)
         wiring.connect(m, wiring.flipped(sample), intake.sample)
 
-        room = Signal(2 if shape.overlaps else 1)  # A bit for each frame that may come.
+        room = Signal(
+            2 if capacity.has_intake_buffers else 1
+        )  # A bit for each frame that may come.
         m.d.comb += intake.admitted.eq(room[0] & outer_turn)
-        taken, freed = sample.tvalid & sample.tready & sample.tlast, self.freed & shape.overlaps
+        taken, freed = (
+            sample.tvalid & sample.tready & sample.tlast,
+            self.freed & capacity.has_intake_buffers,
+        )
         with m.If(self.admit):
             m.d.sync += room.eq(-1)
         with m.Elif(taken != freed):
@@ -52,14 +61,15 @@ class Feed(wiring.Component):
         m.d.comb += self.spikes.inner.eq(inner.valid)
         for merged, ours, theirs in (
             (self.spikes.times, outer.times, inner.times),
-            (self.spikes.indices, outer.indices, inner.address.replicate(shape.banks)),
+            (self.spikes.indices, outer.indices, inner.address.replicate(capacity.banks)),
             (self.spikes.close, outer.close, inner.close),
         ):
-            # Each side rests at zero, so without overlap there is nothing to select.
+            # An idle source gives zeros, so an OR merges two that are never active together.
             both = Cat(ours) | Cat(theirs)
             m.d.comb += merged.eq(
-                Mux(outer_turn, Cat(ours), Cat(theirs)) if shape.overlaps else both
+                Mux(outer_turn, Cat(ours), Cat(theirs)) if capacity.has_intake_buffers else both
             )
-        # A whole layer's inputs nearly always reach the top tick, so a cheap bound loses little.
+        # The OR of the times bounds the earliest. A whole layer nearly always has a spike in the
+        # first tick, so this cheap bound seldom costs a cycle.
         m.d.comb += self.spikes.bound.eq(reduce(or_, self.spikes.times))
         return m

@@ -1,4 +1,4 @@
-"""Samples of several time steps, cut into a frame for each."""
+"""Cuts a sample of several time steps into frames, each with the inputs of one step."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -6,31 +6,32 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.ports import AxiStream
-from spikefold.program.ttfs.shape import Memory, Shape
+from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
 
 
 class Framer(wiring.Component):
-    """Passes the stream on at once, with ``tlast`` also on each frame's last beat.
+    """Passes ``sample`` on to ``frames`` in the same cycle, and sets ``tlast`` on each frame's end.
 
-    It holds the settings, which like the rest of the program survive a reset.
+    It holds the register with the frame's length and the number of time steps. Like the rest of
+    the program, that register survives a reset.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "write": In(row_write(*shape.memories[Memory.SETTINGS])),
+                "write": In(row_write(*capacity.memories[Memory.SETTINGS])),
                 "restart": In(1),
-                "sample": In(AxiStream(shape.port_bits)),
-                "frames": Out(AxiStream(shape.port_bits)),
-                "last_step": Out(range(shape.steps)),
+                "sample": In(AxiStream(capacity.port_bits)),
+                "frames": Out(AxiStream(capacity.port_bits)),
+                "last_step": Out(range(capacity.steps)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
         sample, frames = self.sample, self.frames
-        settings = Signal(data.StructLayout(self._shape.setting_fields), reset_less=True)
+        settings = Signal(data.StructLayout(self._capacity.setting_fields), reset_less=True)
         with m.If(self.write.en):
             m.d.sync += settings.eq(self.write.data)
 

@@ -1,4 +1,4 @@
-"""The neurons' first phase: weight memories and add-only lanes."""
+"""The integrate stage, or the neurons' first phase: weight memories, and lanes that only add."""
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
@@ -9,34 +9,34 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.network.conv import SHIFTS
-from spikefold.program.ttfs.shape import DIGIT_BITS, ZERO_ROW, Memory, Shape
+from spikefold.program.ttfs.capacity import DIGIT_BITS, ZERO_ROW, Memory, TtfsCapacity
 
-_CHAIN_BITS = 20
+_CHAIN_BITS = 20  # The longest carry chain that lanes share.
 
 
 class Bank(wiring.Component):
     """One bank's weights, in offset binary. ``weights`` follows ``row`` by three cycles."""
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "write": In(row_write(*shape.memories[Memory.WEIGHTS])),
-                "row": In(range(shape.weight_rows)),
-                "weights": Out(data.ArrayLayout(shape.weight_bits, shape.lanes)),
+                "write": In(row_write(*capacity.memories[Memory.WEIGHTS])),
+                "row": In(range(capacity.weight_rows)),
+                "weights": Out(data.ArrayLayout(capacity.weight_bits, capacity.lanes)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        spram = self._shape.spram
+        spram = self._capacity.spram
         m.submodules.memory = memory = ram(
-            *self._shape.memories[Memory.WEIGHTS], "huge" if spram else "block"
+            *self._capacity.memories[Memory.WEIGHTS], "huge" if spram else "block"
         )
         write, read = memory.write_port(), memory.read_port()
         drive(m, write, self.write)
         row = delayed(m, self.row)
-        if spram:
+        if spram:  # SPRAM has one port, so writes and reads share an address.
             m.d.comb += [write.addr.eq(read.addr), read.en.eq(~self.write.en)]
             row = Mux(self.write.en, self.write.addr, row)
         # Block RAM is slow to answer, so register it before any logic.
@@ -45,21 +45,23 @@ class Bank(wiring.Component):
 
 
 class AdderTrees(wiring.Component):
-    """Each lane's sum of one weight from every bank, after ``tree_levels`` cycles.
+    """Sums one weight from every bank for each lane, in ``tree_levels`` cycles.
 
-    A carry chain costs four LUTs beyond its bits on an ECP5. Unsigned sums cannot carry past their
-    top bit, so several lanes share one chain; that is why the weights are in offset binary.
-    Synthesis would cut such a chain at its constant zeros, so ``idle``, which is low whenever the
-    sums are used, stands in for them.
+    On an ECP5, each carry chain costs four LUTs beyond its bits, so several lanes share one chain.
+    That needs sums that never carry into the next lane, which is why weights are stored unsigned,
+    in offset binary. Synthesis would cut a shared chain at the constant zeros between the lanes, so
+    ``idle`` takes their place. It is low whenever the sums are used.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        total = signed(shape.weight_bits + shape.tree_levels)
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        total = signed(capacity.weight_bits + capacity.tree_levels)
         super().__init__(
             {
-                "rows": In(data.ArrayLayout(shape.weight_bits, shape.lanes)).array(shape.banks),
+                "rows": In(data.ArrayLayout(capacity.weight_bits, capacity.lanes)).array(
+                    capacity.banks
+                ),
                 "idle": In(1),
-                "sums": Out(data.ArrayLayout(total, shape.lanes)),
+                "sums": Out(data.ArrayLayout(total, capacity.lanes)),
             }
         )
 
@@ -87,19 +89,20 @@ class AdderTrees(wiring.Component):
 
 
 class Lane(wiring.Component):
-    """One neuron: the slope sums weights, and the potential sums slopes.
+    """One neuron's first phase: the slope sums weights, and the potential sums slopes.
 
-    Where weights can be shifted, ``weight`` and ``shift`` come a cycle before the other inputs.
-    ``shadow`` takes the potential on ``fire``, and otherwise its neighbour's ``shifted``.
+    If the core can shift weights, ``weight`` and ``shift`` come a cycle before the other inputs.
+    ``shadow`` is one stage of a shift register that carries finished potentials to the fire stage.
+    It loads the potential on ``fire``, and otherwise ``shifted``, which is another lane's shadow.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        potential = signed(shape.potential_bits)
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
+        potential = signed(capacity.potential_bits)
         super().__init__(
             {
-                "weight": In(signed(shape.weight_bits + shape.tree_levels)),
-                "shift": In(shape.window_fields["shift"]),
+                "weight": In(signed(capacity.weight_bits + capacity.tree_levels)),
+                "shift": In(capacity.play_fields["shift"]),
                 **{flag: In(1) for flag in ("idle", "tick", "coarse", "fire")},
                 "shifted": In(potential),
                 "shadow": Out(potential),
@@ -108,12 +111,14 @@ class Lane(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape = self._shape
-        slope = Signal(signed(shape.lane_slope_bits), reset_less=True)
-        potential = Signal(signed(shape.potential_bits), reset_less=True)
-        rise = Mux(self.coarse, slope << DIGIT_BITS, slope) if len(shape.digit_bits) > 1 else slope
+        capacity = self._capacity
+        slope = Signal(signed(capacity.lane_slope_bits), reset_less=True)
+        potential = Signal(signed(capacity.potential_bits), reset_less=True)
+        rise = (
+            Mux(self.coarse, slope << DIGIT_BITS, slope) if len(capacity.digit_bits) > 1 else slope
+        )
         weight = self.weight
-        if shape.shifts:
+        if capacity.shifts:
             none, some, most = (weight << places for places in SHIFTS)
             weight = delayed(m, Mux(self.shift[1], most, Mux(self.shift[0], some, none)))
         m.d.sync += [
@@ -125,51 +130,51 @@ class Lane(wiring.Component):
 
 
 class Integrate(wiring.Component):
-    """Plays steps through the lanes, and drains each finished tile through a shadow shift chain,
-    so that the next tile starts at once.
+    """Does the work that the order stage gives in each cycle. A finished tile's potentials leave
+    through the lanes' shadow registers, so the next tile can start at once.
 
-    ``drain.start`` comes ``sum_cycles + 1`` cycles after the step that fires.
+    ``drain.start`` comes ``sum_cycles + 1`` cycles after ``step.fire``.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        write = row_write(*shape.memories[Memory.WEIGHTS])
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
+        write = row_write(*capacity.memories[Memory.WEIGHTS])
         super().__init__(
             {
-                "writes": In(write).array(shape.banks),
-                "step": In(signatures.step(shape)),
-                "drain": Out(signatures.drain(shape)),
+                "writes": In(write).array(capacity.banks),
+                "step": In(signatures.step(capacity)),
+                "drain": Out(signatures.drain(capacity)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, step = self._shape, self.step
-        m.submodules.trees = trees = AdderTrees(shape)
-        for number in range(shape.banks):
-            m.submodules[f"bank{number}"] = bank = Bank(shape)
+        capacity, step = self._capacity, self.step
+        m.submodules.trees = trees = AdderTrees(capacity)
+        for number in range(capacity.banks):
+            m.submodules[f"bank{number}"] = bank = Bank(capacity)
             wiring.connect(m, wiring.flipped(self.writes[number]), bank.write)
             row = step.weight_row + step.indices[number]
             m.d.comb += bank.row.eq(Mux(step.valid[number], row, ZERO_ROW))
             m.d.comb += trees.rows[number].eq(bank.weights)
 
-        summed = shape.sum_cycles
+        summed = capacity.sum_cycles
         m.d.comb += trees.idle.eq(delayed(m, step.idle, 3, init=1))
         idle = delayed(m, trees.idle, summed - 3, init=1)
         shift = delayed(m, step.shift, summed - 1)
         tick = delayed(m, step.tick, summed + 1, init=0)
         coarse = delayed(m, step.coarse, summed + 1)
         m.d.comb += self.drain.start.eq(delayed(m, step.fire, summed + 1, init=0))
-        fire = delayed(m, self.drain.start, init=1)  # So a reset clears the potentials.
+        fire = delayed(m, self.drain.start, init=1)  # A reset thus clears the potentials.
 
-        lanes = [Lane(shape) for _ in range(shape.lanes)]
+        lanes = [Lane(capacity) for _ in range(capacity.lanes)]
         for number, lane in enumerate(lanes):
             m.submodules[f"lane{number}"] = lane
             m.d.comb += [lane.idle.eq(idle), lane.tick.eq(tick), lane.fire.eq(fire)]
             m.d.comb += [lane.coarse.eq(coarse), lane.shift.eq(shift)]
             m.d.comb += lane.weight.eq(trees.sums[number])
-            if number < shape.banks:
+            if number < capacity.banks:
                 m.d.comb += self.drain.potentials[number].eq(lane.shadow)
             else:
-                m.d.comb += lanes[number - shape.banks].shifted.eq(lane.shadow)
+                m.d.comb += lanes[number - capacity.banks].shifted.eq(lane.shadow)
         return m

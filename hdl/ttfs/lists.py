@@ -1,8 +1,8 @@
-"""One bank's spikes, bucketed by tick in linked lists.
+"""One bank's spikes, sorted by tick into linked lists.
 
-Block RAM answers too late to choose its own next address. So each spike links to the one two
-places behind it, a head holds the first two, and every link carries the news of whether the list
-goes on five places further: soon enough to end a tick without waiting for any RAM.
+Block RAM answers too late to choose its own next address. So each spike links to the spike two
+places further on, and a list's head holds the first two. Each link also says whether the list goes
+on for five more places, which is early enough to end a tick without waiting for a RAM.
 """
 
 from amaranth import Array, Cat, Const, Module, Mux, Signal, Value
@@ -12,17 +12,17 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.ttfs.shape import DIGIT_BITS, LENGTH_BITS, Shape
+from spikefold.program.ttfs.capacity import DIGIT_BITS, LENGTH_BITS, TtfsCapacity
 
 
-def head_layout(shape: Shape) -> data.StructLayout:
-    """``length`` goes 0000, 0001, 0011, 0111, 1111 and, for five spikes or more, 1110."""
-    index = shape.index_bits
+def head_layout(capacity: TtfsCapacity) -> data.StructLayout:
+    """``length`` counts 0 to 4 spikes as 0000, 0001, 0011, 0111 and 1111, and more as 1110."""
+    index = capacity.index_bits
     return data.StructLayout({"first": index, "second": index, "length": LENGTH_BITS})
 
 
 def _longer(length: Value) -> Value:
-    """Bit n says that the list holds more than n spikes."""
+    """Decode a length, so that bit n says that the list holds more than n spikes."""
     return Cat(length[:2].any(), length[1:], length[3] & ~length[0])
 
 
@@ -31,24 +31,25 @@ def _lengthened(length: Value) -> Value:
 
 
 class Heads(wiring.Component):
-    """The heads of one buffer's lists, which is either being filled or being walked.
+    """The head of the list for each tick, in one buffer. A buffer is being filled or being walked.
 
-    A tick chosen in one cycle is acted on in the next. While filling, ``push`` puts ``index`` in
-    front of the list of ``push_tick``, and ``displaced`` is the head that it replaces. While
-    ``walking``, ``head`` is that of ``walk_tick``, and ``clear`` empties it.
+    ``push_tick`` and ``walk_tick`` come a cycle before the other signals. While the buffer is being
+    filled, ``push`` puts ``index`` at the front of the list of ``push_tick``, and ``displaced`` is
+    that list's old head. While ``walking``, ``head`` is the head of the list of ``walk_tick``, and
+    ``clear`` empties that list.
     """
 
-    def __init__(self, shape: Shape, tick_bits: int) -> None:
-        self._lut_ram = shape.lut_ram
+    def __init__(self, capacity: TtfsCapacity, tick_bits: int) -> None:
+        self._lut_ram = capacity.lut_ram
         super().__init__(
             {
                 "walking": In(1),
                 "push_tick": In(tick_bits),
                 "push": In(1),
-                "index": In(shape.index_bits),
-                "displaced": Out(head_layout(shape)),
+                "index": In(capacity.index_bits),
+                "displaced": Out(head_layout(capacity)),
                 "walk_tick": In(tick_bits),
-                "head": Out(head_layout(shape)),
+                "head": Out(head_layout(capacity)),
                 "clear": In(1),
             }
         )
@@ -80,61 +81,60 @@ class Heads(wiring.Component):
         return m
 
 
-def list_control(shape: Shape) -> wiring.Signature:
-    """What :class:`spikefold.hdl.ttfs.order.Order` tells all of its banks alike.
+def list_control(capacity: TtfsCapacity) -> wiring.Signature:
+    """The signals with which the order stage controls all of its banks alike.
 
-    A list is numbered ``buffer · digits + digit``.
+    ``queued`` and ``clear`` have a bit for each set of lists, numbered ``buffer · digits + digit``.
     """
-    digits = len(shape.digit_bits)
+    digits = len(capacity.digit_bits)
     return wiring.Signature(
         {
-            "write_buffer": Out(range(shape.buffers)),
-            "filled": Out(shape.buffers),
-            "next_tick": Out(shape.digit_bits[0]),
-            "queued": Out(
-                shape.buffers * digits
-            ),  # One-hot: the lists whose head is next to be walked.
-            "clear": Out(shape.buffers * digits),
+            "write_buffer": Out(range(capacity.buffers)),
+            "filled": Out(capacity.buffers),
+            "next_tick": Out(capacity.digit_bits[0]),
+            "queued": Out(capacity.buffers * digits),  # One-hot: the lists to be walked next.
+            "clear": Out(capacity.buffers * digits),
             "advance": Out(1),  # The present tick ends with this cycle.
-            "from_head": Out(1),  # One of a tick's first two cycles.
-            "read_buffer": Out(range(shape.buffers)),
+            "from_head": Out(1),  # A tick's first two spikes come from the head.
+            "read_buffer": Out(range(capacity.buffers)),
             "coarse": Out(1),
         }
     )
 
 
 class Lists(wiring.Component):
-    """Files one spike a cycle, and walks one list at a spike a cycle, at the same time.
+    """Adds one spike a cycle to one buffer's lists, while it reads one a cycle from another's.
 
-    ``more`` says that the next cycle will not be the last that this bank needs for its tick.
+    A spike comes in as ``time`` and ``index``, and its index goes out as ``walked`` with ``valid``.
+    ``more`` says that this bank needs at least two more cycles for the present tick.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "control": In(list_control(shape)),
-                "time": In(shape.time_bits),
-                "index": In(shape.index_bits),
+                "control": In(list_control(capacity)),
+                "time": In(capacity.time_bits),
+                "index": In(capacity.index_bits),
                 "valid": Out(1),
-                "walked": Out(shape.index_bits),
+                "walked": Out(capacity.index_bits),
                 "more": Out(1),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, control = self._shape, self.control
-        digits = len(shape.digit_bits)
-        link_layout = data.StructLayout({"index": shape.index_bits, "goes_on": 1})
+        capacity, control = self._capacity, self.control
+        digits = len(capacity.digit_bits)
+        link_layout = data.StructLayout({"index": capacity.index_bits, "goes_on": 1})
         index = delayed(m, self.index)
         write_buffer = delayed(m, control.write_buffer)
 
-        queued = Const(0, head_layout(shape).size)
+        queued = Const(0, head_layout(capacity).size)
         links = []
-        for digit, bits in enumerate(shape.digit_bits):
+        for digit, bits in enumerate(capacity.digit_bits):
             tick = self.time[digit * DIGIT_BITS :][:bits]
-            buffers = [Heads(shape, bits) for _ in range(shape.buffers)]
+            buffers = [Heads(capacity, bits) for _ in range(capacity.buffers)]
             for buffer, heads in enumerate(buffers):
                 m.submodules[f"heads{buffer}_{digit}"] = heads
                 number = buffer * digits + digit
@@ -150,7 +150,7 @@ class Lists(wiring.Component):
                 queued |= Mux(control.queued[number], heads.head, 0)
 
             m.submodules[f"links{digit}"] = memory = ram(
-                link_layout, shape.buffers << shape.index_bits
+                link_layout, capacity.buffers << capacity.index_bits
             )
             write, read = memory.write_port(), memory.read_port()
             displaced = [heads.displaced for heads in buffers]
@@ -163,11 +163,11 @@ class Lists(wiring.Component):
             ]
             links.append(delayed(m, read.data))
 
-        head = head_layout(shape)(queued)
+        head = head_layout(capacity)(queued)
         link = link_layout(Mux(control.coarse, links[-1], links[0]))
-        upcoming = Signal(shape.index_bits, reset_less=True)
+        upcoming = Signal(capacity.index_bits, reset_less=True)
         second = delayed(m, head.second)
-        longer = Signal.like(_longer(head.length))  # From the present spike on.
+        longer = Signal.like(_longer(head.length))  # Counted from the present spike.
         three_more = Mux(control.from_head, longer[3], longer[2] & link.goes_on)
         with m.If(control.advance):
             m.d.sync += [upcoming.eq(head.first), longer.eq(_longer(head.length))]

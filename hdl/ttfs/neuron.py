@@ -1,4 +1,4 @@
-"""One neuron's second phase, solved instead of simulated."""
+"""One neuron's second phase. Its spike time is calculated, and not found tick by tick."""
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import wiring
@@ -6,20 +6,20 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.ttfs.shape import Shape
+from spikefold.program.ttfs.capacity import TtfsCapacity
 from spikefold.program.widths import address_bits
 
 
 class Pool(wiring.Component):
-    """The greatest charge since ``first``, which is the earliest spike, a cycle later.
+    """A max-pool: keeps the greatest charge, which fires earliest, and gives it a cycle later.
 
-    ``first`` comes a cycle before its tap. Taps that are not ``present`` are passed over, and a
-    pool of none but those is negative.
+    ``first`` comes a cycle before a pool's first tap. Taps that are not ``present`` are ignored. If
+    no tap is present, the kept charge is negative, so that it does not fire.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._compares = shape.pool_taps > 1
-        charge, slope = signed(shape.charge_bits), shape.neuron_fields["slope"]
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._compares = capacity.pool_taps > 1
+        charge, slope = signed(capacity.charge_bits), capacity.neuron_fields["slope"]
         super().__init__(
             {
                 "first": In(1),
@@ -38,8 +38,9 @@ class Pool(wiring.Component):
         kept = self.present | rivals.any()
         m.d.sync += [any_yet.eq(kept), rivals.eq(kept & ~self.first)]
 
-        # This loop sets an iCE40's clock. Held inverted, the best charge feeds the carry chain
-        # directly; and gates, unlike a Mux, do not become the register's slow enable.
+        # This feedback path limits an iCE40's clock. The best charge is held inverted, so that it
+        # feeds the comparison's carry chain directly. AND and OR gates select the next value,
+        # because synthesis would turn a Mux into the register's enable, which is slow.
         inverse = Signal.like(self.charge, reset_less=True)
         stays = (rivals.any() & (self.charge + inverse)[-1]).replicate(len(inverse))
         with m.If(self.present):
@@ -53,18 +54,18 @@ class Pool(wiring.Component):
 
 
 class Ramp(wiring.Component):
-    """When a neuron fires: ⌊charge / slope⌋, clamped to the window, at a bit a cycle.
+    """Divides to find a spike time: ⌊charge / slope⌋, clamped to the window, at one bit a cycle.
 
-    ``time`` follows ``charge`` and ``slope`` by ``time_bits`` cycles, and ``window`` at once.
+    ``time`` follows ``charge`` and ``slope`` by ``time_bits`` cycles, and ``window`` by none.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, capacity: TtfsCapacity) -> None:
         super().__init__(
             {
-                "charge": In(signed(shape.charge_bits)),
-                "slope": In(shape.neuron_fields["slope"]),
-                "window": In(shape.time_bits),
-                "time": Out(shape.time_bits),
+                "charge": In(signed(capacity.charge_bits)),
+                "slope": In(capacity.neuron_fields["slope"]),
+                "window": In(capacity.time_bits),
+                "time": Out(capacity.time_bits),
             }
         )
 
@@ -90,19 +91,20 @@ class Ramp(wiring.Component):
 
 
 class Merge(wiring.Component):
-    """Pools across tiles: remembers a spike time for each step of the tile before.
+    """A max-pool across tiles: remembers a spike time for each group of the tile before.
 
-    ``valid``, ``step`` and ``merge`` come a cycle before ``time``, and ``earliest`` a cycle after.
+    ``step`` numbers the group. It, ``valid`` and ``merge`` come a cycle before ``time``. A cycle
+    after ``time``, ``earliest`` is that time, or with ``merge`` the earlier of the two spikes.
     """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, capacity: TtfsCapacity) -> None:
         super().__init__(
             {
                 "valid": In(1),
-                "step": In(address_bits(shape.groups)),
+                "step": In(address_bits(capacity.groups)),
                 "merge": In(1),
-                "time": In(shape.time_bits),
-                "earliest": Out(shape.time_bits),
+                "time": In(capacity.time_bits),
+                "earliest": Out(capacity.time_bits),
             }
         )
 

@@ -1,4 +1,4 @@
-"""Spikes in any order in, spikes in the order of their ticks out."""
+"""The order stage: takes spikes in any order, and gives them in the order of their ticks."""
 
 from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -8,11 +8,14 @@ from spikefold.hdl.pipeline import decremented, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.lists import Lists, list_control
 from spikefold.hdl.ttfs.sequencer import descriptors
-from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
+from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
 
 
 def _take_turns(m: Module, buffers: int, queue: Value, done: Value) -> Value:
-    """The buffer in use. Each queue goes round its own share of them, moving on when ``done``."""
+    """The number of the buffer in use, which moves on when ``done``.
+
+    If ``queue`` has a bit, intake and fire each go round their own half of the buffers.
+    """
     turns = [Signal(range(buffers >> len(queue)), name="turn") for _ in range(1 << len(queue))]
     for number, turn in enumerate(turns):
         with m.If(done & (queue == number)):
@@ -21,22 +24,24 @@ def _take_turns(m: Module, buffers: int, queue: Value, done: Value) -> Value:
 
 
 class Order(wiring.Component):
-    """Files a layer's spikes in a buffer, then plays them once for each window descriptor.
+    """Sorts a patch's spikes into a buffer, and then plays them once for each ``Play`` descriptor.
 
-    The first step comes three cycles after ``close``. A tick lasts until its fullest bank is done,
-    and a window that fires does not end before a ``release`` has answered the one before it.
-    ``admit`` asks for a sample: after a reset, which takes a cycle a tick to empty the lists, and
-    whenever a descriptor says so. ``freed`` says that a buffer (of intake's, where it has its
-    own) may be filled again.
+    The descriptors come in on ``windows``. The lanes' first work comes three cycles after
+    ``spikes.close``. A tick lasts until its fullest bank has no more spikes. A play that fires a
+    tile does not end until ``release`` has pulsed for the tile before.
+
+    After a reset, the stage takes a cycle for each tick to empty its lists. ``admit`` then pulses
+    to ask for a sample, and again whenever a descriptor says so. ``freed`` pulses when a buffer may
+    be filled again. If intake has buffers of its own, it pulses only for those.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "spikes": In(signatures.spikes(shape)),
-                "windows": In(descriptors(shape.window_fields)),
-                "step": Out(signatures.step(shape)),
+                "spikes": In(signatures.spikes(capacity)),
+                "windows": In(descriptors(capacity.play_fields)),
+                "step": Out(signatures.step(capacity)),
                 "release": In(1),
                 "admit": Out(1),
                 "freed": Out(1),
@@ -45,13 +50,14 @@ class Order(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, window, step = self._shape, self.windows.payload, self.step
-        buffers, digits = shape.buffers, len(shape.digit_bits)
-        control = list_control(shape).create()
+        capacity, window, step = self._capacity, self.windows.payload, self.step
+        buffers, digits = capacity.buffers, len(capacity.digit_bits)
+        control = list_control(capacity).create()
 
-        # Two ticks are in hand: the queued one, whose heads are being read, and the one in play.
+        # Two ticks are in progress at once: the queued one, whose lists' heads are being read, and
+        # the one being played. `sweeping` is high while the lists are emptied after a reset.
         advance, sweeping, queued = Signal(init=1), Signal(init=1), Signal()
-        tick = Signal(shape.digit_bits[0], init=-1 % (1 << shape.digit_bits[0]))
+        tick = Signal(capacity.digit_bits[0], init=-1 % (1 << capacity.digit_bits[0]))
         filled = Signal(buffers, init=(1 << buffers) - 1)
         write_buffer = _take_turns(m, buffers, self.spikes.inner, self.spikes.close)
         retires = Signal()
@@ -59,8 +65,8 @@ class Order(wiring.Component):
         ends = Signal()  # The queued tick is its window's last.
         coarse = window.coarse if digits > 1 else 0
 
-        # No spike in a buffer comes before this tick, so play starts there.
-        earliest = Array(Signal(shape.time_bits, name=f"earliest{n}") for n in range(buffers))
+        # No spike in a buffer is earlier than this tick, so the buffer's window starts there.
+        earliest = Array(Signal(capacity.time_bits, name=f"earliest{n}") for n in range(buffers))
         for buffer, bound in enumerate(earliest):
             with m.If(write_buffer == buffer):
                 m.d.sync += bound.eq(bound | self.spikes.bound)
@@ -71,9 +77,10 @@ class Order(wiring.Component):
         first_tick = Mux(coarse, bound[DIGIT_BITS:], bound[:DIGIT_BITS])
         m.d.comb += retires.eq(advance & ends & window.drop & (coarse == 0))
         waiting = filled.bit_select(read_buffer, 1) & ~sweeping
-        if not shape.lut_ram:  # Block RAM shows the last spike's head a cycle later.
+        if not capacity.lut_ram:  # In block RAM, the last spike reaches its head a cycle later.
             waiting = delayed(m, waiting & ~retires, init=0)
-        begins = advance & ~queued & waiting & self.windows.valid  # So an idle step comes first.
+        # Waiting for `~queued` leaves an idle cycle between windows, which clears the slopes.
+        begins = advance & ~queued & waiting & self.windows.valid
         dropping = Signal(buffers * digits, init=(1 << (buffers * digits)) - 1)
         lists = Cat(
             (read_buffer == buffer) & (coarse == digit)
@@ -133,7 +140,7 @@ class Order(wiring.Component):
             control.write_buffer.eq(write_buffer),
         ]
 
-        banks = [Lists(shape) for _ in range(shape.banks)]
+        banks = [Lists(capacity) for _ in range(capacity.banks)]
         for number, bank in enumerate(banks):
             m.submodules[f"bank{number}"] = bank
             wiring.connect(m, control, bank.control)

@@ -1,4 +1,4 @@
-"""From a tile's results to the output stream."""
+"""The output stage: from a tile's results to the result stream."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
@@ -8,21 +8,22 @@ from spikefold.hdl.memories import Style, ram
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.program.capacity import OUTPUT_BITS
-from spikefold.program.ttfs.shape import Shape
+from spikefold.program.ttfs.capacity import TtfsCapacity
 from spikefold.program.widths import address_bits
 
 
 class Output(wiring.Component):
-    """Holds one tile, so that fire never stalls, and sends it a value a beat.
+    """Holds one tile's results, so that fire never stalls, and sends one of them in each beat.
 
-    The first beat shows three cycles after ``sendable``. ``release`` asks for the next tile.
+    The first beat shows three cycles after ``results.sendable``. ``release`` pulses when the last
+    result has been read, to ask for the next tile.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "results": In(signatures.results(shape)),
+                "results": In(signatures.results(capacity)),
                 "result": Out(AxiStream(OUTPUT_BITS)),
                 "release": Out(1),
             }
@@ -30,10 +31,10 @@ class Output(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, results, result = self._shape, self.results, self.result
-        rows = max(shape.groups, 2)
-        small: Style = "distributed" if shape.lut_ram else "registers"
-        style: Style = "block" if shape.output_in_block_ram else small
+        capacity, results, result = self._capacity, self.results, self.result
+        rows = max(capacity.groups, 2)
+        small: Style = "distributed" if capacity.lut_ram else "registers"
+        style: Style = "block" if capacity.output_in_block_ram else small
         m.submodules.memory = memory = ram(results.values.shape(), rows, style)
         write, read = memory.write_port(), memory.read_port()
 
@@ -41,12 +42,12 @@ class Output(wiring.Component):
         m.d.comb += [write.addr.eq(row), write.data.eq(results.values), write.en.eq(results.valid)]
         m.d.sync += row.eq(Mux(self.release, 0, row + results.valid))
 
-        lane = Signal(address_bits(shape.lanes))
+        lane = Signal(address_bits(capacity.lanes))
         reading, holding, last, spiking = (Signal() for _ in range(4))
-        bank = Signal(shape.tree_levels)
+        bank = Signal(capacity.tree_levels)
         moves = ~result.tvalid | result.tready
         final = lane == results.last_result
-        m.d.comb += [read.addr.eq(lane >> shape.tree_levels), read.en.eq(moves)]
+        m.d.comb += [read.addr.eq(lane >> capacity.tree_levels), read.en.eq(moves)]
         m.d.sync += self.release.eq(moves & reading & final)
         with m.If(moves):
             value = read.data[bank]
@@ -57,7 +58,7 @@ class Output(wiring.Component):
                 spiking.eq(results.spiking),
                 result.tvalid.eq(holding),
                 result.tlast.eq(holding & last),
-                result.tdata.eq(Mux(holding, Mux(spiking, value[: shape.time_bits], value), 0)),
+                result.tdata.eq(Mux(holding, Mux(spiking, value[: capacity.time_bits], value), 0)),
             ]
             with m.If(reading):
                 m.d.sync += [lane.eq(Mux(final, 0, lane + 1)), reading.eq(~final)]

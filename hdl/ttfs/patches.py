@@ -1,4 +1,4 @@
-"""From a gather's descriptor to the addresses of its patch."""
+"""From a gather descriptor to the addresses of its patch."""
 
 from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
@@ -8,33 +8,33 @@ from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import decremented, delayed
 from spikefold.hdl.ttfs.sequencer import descriptors
-from spikefold.program.ttfs.shape import Memory, Shape
+from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
 from spikefold.program.widths import address_bits
 
 
 class Patches(wiring.Component):
-    """Gives a patch's runs of words, one in each cycle with ``advance``. They come from a loaded
-    pattern, so any kernel, stride, dilation and grouping costs the same logic.
+    """Gives a patch's runs of words, one in each cycle in which ``advance`` is high. The runs come
+    from a loaded pattern, so any kernel, stride, dilation and grouping costs the same logic.
 
-    The first ``run`` shows four cycles after its descriptor is taken. Its ``number`` counts the
-    patch's runs, and its ``index`` their words. It is the patch's ``last``, or the program's
-    ``final``.
+    The first ``run`` shows four cycles after its descriptor is taken. In a run, ``number`` counts
+    the patch's earlier runs, and ``index`` their words. ``last`` marks the last run of a patch, and
+    ``final`` the last run of the whole program.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         run = {
-            "address": address_bits(shape.spike_rows),
-            "last_word": shape.slot_bits,
-            "index": shape.index_bits,
-            "number": shape.tree_levels,
+            "address": address_bits(capacity.spike_rows),
+            "last_word": capacity.run_bits,
+            "index": capacity.index_bits,
+            "number": capacity.tree_levels,
             "last": 1,
             "final": 1,
         }
         super().__init__(
             {
-                "write": In(row_write(*shape.memories[Memory.PATTERNS])),
-                "gathers": In(descriptors(shape.gather_fields)),
+                "write": In(row_write(*capacity.memories[Memory.PATTERNS])),
+                "gathers": In(descriptors(capacity.gather_fields)),
                 "advance": In(1),
                 "valid": Out(1),
                 "run": Out(data.StructLayout(run)),
@@ -42,9 +42,9 @@ class Patches(wiring.Component):
         )
 
     def elaborate(self, platform: None) -> Module:
-        m, shape, following = Module(), self._shape, self.gathers.payload
+        m, capacity, following = Module(), self._capacity, self.gathers.payload
         m.submodules.patterns = memory = ram(
-            data.StructLayout(shape.pattern_fields), shape.pattern_rows
+            data.StructLayout(capacity.pattern_fields), capacity.pattern_rows
         )
         drive(m, memory.write_port(), self.write)
         read = memory.read_port()
@@ -72,12 +72,12 @@ class Patches(wiring.Component):
                 vacant.eq(patch.last_run == 1),
             ]
 
-        # These keep step with the pattern's row, two cycles later.
+        # Reading a row of the pattern takes two cycles, so these are delayed to match.
         listed = delayed(m, read.data, enable=self.advance)
         valid, last = later(running, 2, init=0), later(vacant, 2, init=1)
         plain = later(patch.plain, 2)
-        plain_last_word = later(Mux(vacant, patch.tail, shape.slots - 1), 2)
-        last_word = Mux(plain, plain_last_word, listed.last_word)[: shape.slot_bits]
+        plain_last_word = later(Mux(vacant, patch.tail, capacity.run_words - 1), 2)
+        last_word = Mux(plain, plain_last_word, listed.last_word)[: capacity.run_bits]
         index = Signal.like(self.run.index, reset_less=True)
         number = Signal.like(self.run.number, reset_less=True)
         with m.If(self.advance):

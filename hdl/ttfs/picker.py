@@ -1,4 +1,4 @@
-"""Several words of spike times in, and only their spikes out."""
+"""Picks the spikes out of several words of spike times, and skips the silent inputs."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.hdl import ShapeLike
@@ -9,25 +9,26 @@ from spikefold.hdl.pipeline import delayed, lowest, one_hot_choice, without_lowe
 
 
 class Picker(wiring.Component):
-    """Takes ``words`` in each cycle with ``advance``, and gives each bank's spikes one a cycle.
+    """Takes ``words`` in each cycle in which ``advance`` is high, and gives the spikes of those
+    that are ``wanted``, one for each bank in a cycle.
 
-    The ``wanted`` words take as many cycles as their fullest bank has spikes, and at least one.
-    The first spikes show in ``times`` three cycles after they are taken, each with the word that
-    it came from in ``slots``. ``tag`` goes along as ``picked_tag``, and ``last`` becomes ``close``
-    with their final spikes.
+    That takes as many cycles as the fullest bank has spikes, and at least one. The first spikes
+    show in ``times`` three cycles after their words are taken, and ``slots`` numbers the word that
+    each came from. ``tag`` comes out with the spikes as ``picked_tag``. If ``last`` was high,
+    ``close`` comes with the final ones.
     """
 
-    def __init__(self, *, slots: int, banks: int, time_bits: int, tag: ShapeLike) -> None:
+    def __init__(self, *, words: int, banks: int, time_bits: int, tag: ShapeLike) -> None:
         word = data.ArrayLayout(time_bits, banks)
         super().__init__(
             {
-                "words": In(data.ArrayLayout(word, slots)),
-                "wanted": In(slots),
+                "words": In(data.ArrayLayout(word, words)),
+                "wanted": In(words),
                 "last": In(1),
                 "tag": In(tag),
                 "advance": Out(1, init=1),
                 "times": Out(word),
-                "slots": Out(data.ArrayLayout(slots.bit_length() - 1, banks)),
+                "slots": Out(data.ArrayLayout(words.bit_length() - 1, banks)),
                 "picked_tag": Out(tag),
                 "close": Out(1),
             }
@@ -39,7 +40,7 @@ class Picker(wiring.Component):
         m.d.comb += self.picked_tag.eq(delayed(m, delayed(m, self.tag, 2, enable=advance)))
         m.d.sync += self.close.eq(advance & delayed(m, self.last, 2, init=0, enable=advance))
 
-        # `advance` is worked out a cycle early, so that what it stalls never waits for the picking.
+        # `advance` stalls much logic, so it is worked out a cycle early and comes from a register.
         busy_next = []
         for bank in range(len(self.times)):
             spiking = Cat(word[bank].any() for word in self.words)

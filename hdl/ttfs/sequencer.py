@@ -1,4 +1,4 @@
-"""A loop of descriptors."""
+"""Feeds a stage with its descriptors, in a loop."""
 
 from collections.abc import Mapping
 
@@ -16,11 +16,11 @@ def descriptors(fields: Mapping[str, int]) -> stream.Signature:
 
 
 class Sequencer(wiring.Component):
-    """Offers a memory's rows in turn, and starts again after one whose ``last`` field is set.
+    """Offers a memory's rows in turn, and starts again after a row whose ``last`` field is set.
 
-    Each stage of the core has its own, so no descriptor has to travel down the pipeline. The next
-    row is ready at once if three cycles have passed since the one before was offered. A row with
-    ``repeats`` is offered again, as :mod:`spikefold.program.ttfs.descriptors` describes.
+    Each stage of the core has its own sequencer, so no descriptor has to travel down the pipeline.
+    A new row can be offered at most every third cycle. A row with ``repeats`` is offered again with
+    no delay, as :mod:`spikefold.program.ttfs.descriptors` describes.
     """
 
     def __init__(self, *, fields: Mapping[str, int], rows: int) -> None:

@@ -1,63 +1,70 @@
-"""What passes between the stages of the TTFS core. None of it can stall."""
+"""The signals between the stages of the TTFS core. No receiver can stall them."""
 
 from amaranth import signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.program.ttfs.shape import ARRIVAL_BITS, Shape
+from spikefold.program.ttfs.capacity import ARRIVAL_BITS, TtfsCapacity
 from spikefold.program.widths import address_bits
 
 
-def neuron_row(shape: Shape) -> data.ArrayLayout:
-    fields = shape.neuron_fields
+def neuron_row(capacity: TtfsCapacity) -> data.ArrayLayout:
+    fields = capacity.neuron_fields
     neuron = data.StructLayout({**fields, "bias": signed(fields["bias"])})
-    return data.ArrayLayout(neuron, shape.banks)
+    return data.ArrayLayout(neuron, capacity.banks)
 
 
-def spikes(shape: Shape) -> wiring.Signature:
-    """Up to one spike for each bank; a time of 0 is none. ``close`` ends a buffer's spikes.
+def spikes(capacity: TtfsCapacity) -> wiring.Signature:
+    """To the order stage: up to one spike for each bank. A time of 0 means no spike.
 
-    ``bound``, ORed over all those cycles, is, in each digit, no less than any of their times.
-    Where intake has buffers of its own, ``inner`` says that these come from fire instead.
+    ``close`` comes with a buffer's last spikes. The OR of ``bound`` over a buffer's cycles is, in
+    each digit, at least as great as every spike time in it. If intake has buffers of its own,
+    ``inner`` says that the spikes come from fire instead.
     """
     return wiring.Signature(
         {
-            "times": Out(data.ArrayLayout(shape.time_bits, shape.banks)),
-            "indices": Out(data.ArrayLayout(shape.index_bits, shape.banks)),
-            "bound": Out(shape.time_bits),
-            "inner": Out(int(shape.overlaps)),
+            "times": Out(data.ArrayLayout(capacity.time_bits, capacity.banks)),
+            "indices": Out(data.ArrayLayout(capacity.index_bits, capacity.banks)),
+            "bound": Out(capacity.time_bits),
+            "inner": Out(int(capacity.has_intake_buffers)),
             "close": Out(1),
         }
     )
 
 
-def words(shape: Shape) -> wiring.Signature:
-    """Fire's spike times, which are 0 unless ``valid``. ``close`` comes with a layer's last.
+def words(capacity: TtfsCapacity) -> wiring.Signature:
+    """From fire: a word of spike times, all 0 unless ``valid``. ``close`` marks a layer's last.
 
-    With no spike memory, ``address`` counts a layer's words, and rests at 0 between layers.
+    With no spike memory, ``address`` counts a layer's words, and is 0 between layers.
     """
     return wiring.Signature(
         {
             "valid": Out(1),
-            "address": Out(address_bits(shape.spike_rows) if shape.gathers else shape.index_bits),
-            "times": Out(data.ArrayLayout(shape.time_bits, shape.banks)),
+            "address": Out(
+                address_bits(capacity.spike_rows)
+                if capacity.has_spike_memory
+                else capacity.index_bits
+            ),
+            "times": Out(data.ArrayLayout(capacity.time_bits, capacity.banks)),
             "close": Out(1),
         }
     )
 
 
-def spike_reader(shape: Shape) -> wiring.Signature:
-    """Spike memory as it serves gather. ``words`` are those from ``address`` on, each in the
-    slot of its address modulo their number, after ``read_cycles`` cycles with ``enable``.
+def spike_reader(capacity: TtfsCapacity) -> wiring.Signature:
+    """Gather's port to spike memory.
 
-    ``arrived`` counts 32nds of the sample's region until it is ``complete``, and ``recycle`` lets
-    the next sample in.
+    After ``read_cycles`` cycles with ``enable``, ``words`` holds the ``run_words`` words from
+    ``address`` on. The word at address a is in ``words[a % run_words]``.
+
+    ``arrived`` counts the 32nds of the sample's region that have been written, until the sample is
+    ``complete``. A pulse of ``recycle`` lets the next sample in.
     """
     return wiring.Signature(
         {
-            "address": In(address_bits(shape.spike_rows)),
+            "address": In(address_bits(capacity.spike_rows)),
             "enable": In(1),
-            "words": Out(data.ArrayLayout(shape.time_bits * shape.banks, shape.slots)),
+            "words": Out(data.ArrayLayout(capacity.time_bits * capacity.banks, capacity.run_words)),
             "arrived": Out(ARRIVAL_BITS + 1),
             "complete": Out(1),
             "recycle": In(1),
@@ -65,47 +72,47 @@ def spike_reader(shape: Shape) -> wiring.Signature:
     )
 
 
-def step(shape: Shape) -> wiring.Signature:
-    """One cycle's work for the lanes.
+def step(capacity: TtfsCapacity) -> wiring.Signature:
+    """From the order stage: one cycle's work for the lanes.
 
-    Each ``valid`` bank adds weight row ``weight_row + index``, shifted, to the slopes. Then
-    ``tick`` adds the slopes to the potentials, 16 times over if ``coarse``, and then ``fire`` hands
-    the potentials on and clears them. Windows are parted by at least one ``idle`` step, which
-    clears the slopes and does nothing else.
+    First each ``valid`` bank adds its weight row ``weight_row + index``, shifted, to the slopes.
+    Then ``tick`` adds the slopes to the potentials, 16 times over if ``coarse``. Then ``fire``
+    hands the potentials on and clears them. Between two windows there is at least one ``idle``
+    cycle, which clears the slopes and does nothing else.
     """
     return wiring.Signature(
         {
-            "valid": Out(shape.banks),
-            "indices": Out(data.ArrayLayout(shape.index_bits, shape.banks)),
-            "weight_row": Out(address_bits(shape.weight_rows)),
-            "shift": Out(shape.window_fields["shift"]),
+            "valid": Out(capacity.banks),
+            "indices": Out(data.ArrayLayout(capacity.index_bits, capacity.banks)),
+            "weight_row": Out(address_bits(capacity.weight_rows)),
+            "shift": Out(capacity.play_fields["shift"]),
             **{flag: Out(1) for flag in ("tick", "coarse", "fire", "idle")},
         }
     )
 
 
-def drain(shape: Shape) -> wiring.Signature:
-    """A tile's potentials, ``banks`` lanes a cycle, from the second cycle after ``start``."""
+def drain(capacity: TtfsCapacity) -> wiring.Signature:
+    """To fire: a tile's potentials, a group a cycle, from the second cycle after ``start``."""
     return wiring.Signature(
         {
             "start": Out(1),
-            "potentials": Out(data.ArrayLayout(signed(shape.potential_bits), shape.banks)),
+            "potentials": Out(data.ArrayLayout(signed(capacity.potential_bits), capacity.banks)),
         }
     )
 
 
-def results(shape: Shape) -> wiring.Signature:
-    """A tile's outputs, ``banks`` in each ``valid`` cycle. None comes too late for a reader
-    that starts after ``sendable``.
+def results(capacity: TtfsCapacity) -> wiring.Signature:
+    """To the output stage: a tile's results, ``banks`` of them in each ``valid`` cycle.
 
-    If ``spiking``, only the bits of a spike time count in each value.
+    A reader may start at ``sendable``, and will never run dry. If ``spiking``, each value is a
+    spike time in its low ``time_bits``, and its other bits mean nothing.
     """
     return wiring.Signature(
         {
             "valid": Out(1),
-            "values": Out(data.ArrayLayout(signed(shape.charge_bits), shape.banks)),
+            "values": Out(data.ArrayLayout(signed(capacity.charge_bits), capacity.banks)),
             "sendable": Out(1),
-            "last_result": Out(address_bits(shape.lanes)),
+            "last_result": Out(address_bits(capacity.lanes)),
             "spiking": Out(1),
             "last": Out(1),
         }

@@ -8,34 +8,36 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
-from spikefold.program.ttfs.shape import Shape
+from spikefold.program.ttfs.capacity import TtfsCapacity
 
 
 class Store(wiring.Component):
-    """Writes fire's words, and in the cycles between them the sample's, from address 0 up.
+    """Writes each word from fire at its address. In the cycles between those, it writes the
+    sample's words, from address 0 up.
 
-    After a reset it first silences every word, a row of slots a cycle, which is what makes the
-    padding. A sample that is too long is cut, so that it cannot spoil that.
+    After a reset it first sets every word to 0, a row of all its RAMs in each cycle. The words that
+    are never written again are the layers' padding. A sample that is too long is cut short, so that
+    it cannot overwrite them.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
         super().__init__(
             {
-                "sample": In(AxiStream(shape.port_bits)),
-                "words": In(signatures.words(shape)),
-                "reader": Out(signatures.spike_reader(shape)),
+                "sample": In(AxiStream(capacity.port_bits)),
+                "words": In(signatures.words(capacity)),
+                "reader": Out(signatures.spike_reader(capacity)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        shape, sample, words, reader = self._shape, self.sample, self.words, self.reader
-        codes = data.ArrayLayout(shape.code_bits, shape.codes_per_beat)(sample.tdata)
-        bits = min(shape.time_bits, shape.code_bits)
-        beat = Signal(bits * shape.codes_per_beat, reset_less=True)
-        held = Signal(shape.codes_per_beat // shape.banks)  # A bit for each word left in `beat`.
-        pointer = Signal(range(shape.spike_rows))
+        capacity, sample, words, reader = self._capacity, self.sample, self.words, self.reader
+        codes = data.ArrayLayout(capacity.code_bits, capacity.codes_per_beat)(sample.tdata)
+        bits = min(capacity.time_bits, capacity.code_bits)
+        beat = Signal(bits * capacity.codes_per_beat, reset_less=True)
+        held = Signal(capacity.words_per_beat)  # A bit for each word left in `beat`.
+        pointer = Signal(range(capacity.spike_rows))
         sweeping, admitted, full = Signal(init=1), Signal(), Signal()
 
         moves = held[0] & ~words.valid
@@ -49,10 +51,10 @@ class Store(wiring.Component):
             with m.If(sample.tvalid & sample.tlast):
                 m.d.sync += admitted.eq(0)
         with m.Elif(moves):
-            m.d.sync += [beat.eq(beat >> (bits * shape.banks)), held.eq(held >> 1)]
+            m.d.sync += [beat.eq(beat >> (bits * capacity.banks)), held.eq(held >> 1)]
 
-        spare = Const(0, shape.time_bits - bits)
-        word = Cat(Cat(beat.word_select(bank, bits), spare) for bank in range(shape.banks))
+        spare = Const(0, capacity.time_bits - bits)
+        word = Cat(Cat(beat.word_select(bank, bits), spare) for bank in range(capacity.banks))
         steps = sweeping | moves & ~full
         self._hold(
             m,
@@ -61,12 +63,14 @@ class Store(wiring.Component):
             address=Mux(words.valid, words.address, pointer),
             word=words.times.as_value() | Mux(moves, word, 0),
         )
-        m.d.comb += reader.arrived.eq(Mux(sweeping, 0, pointer >> shape.arrival_shift))
+        m.d.comb += reader.arrived.eq(Mux(sweeping, 0, pointer >> capacity.arrival_shift))
         with m.If(steps):
-            m.d.sync += pointer.eq(pointer + Mux(sweeping, shape.slots, 1))
-            m.d.sync += full.eq(pointer == shape.input_rows - 1)
+            m.d.sync += pointer.eq(pointer + Mux(sweeping, capacity.run_words, 1))
+            m.d.sync += full.eq(pointer == capacity.input_rows - 1)
         m.d.sync += reader.complete.eq(~sweeping & ~admitted & ~held[0])
-        swept = delayed(m, sweeping & (pointer[shape.slot_bits :] == shape.slot_rows - 2), init=0)
+        swept = delayed(
+            m, sweeping & (pointer[capacity.run_bits :] == capacity.spike_ram_rows - 2), init=0
+        )
         with m.If(swept | reader.recycle):
             m.d.sync += [signal.eq(0) for signal in (sweeping, pointer, full, reader.complete)]
             m.d.sync += admitted.eq(1)
@@ -75,19 +79,19 @@ class Store(wiring.Component):
     def _hold(
         self, m: Module, *, writing: Value, everywhere: Value, address: Value, word: Value
     ) -> None:
-        """Consecutive words lie in different memories, so a run can be read from any address."""
-        shape, reader, bits = self._shape, self.reader, self._shape.slot_bits
+        """Consecutive words lie in different RAMs, so that a run can be read from any address."""
+        capacity, reader, bits = self._capacity, self.reader, self._capacity.run_bits
         written_row, written = delayed(m, address[bits:]), delayed(m, word)
         phase, row = reader.address[:bits], reader.address[bits:]
-        for slot in range(shape.slots):
-            m.submodules[f"memory{slot}"] = memory = ram(len(word), shape.slot_rows)
+        for number in range(capacity.run_words):
+            m.submodules[f"memory{number}"] = memory = ram(len(word), capacity.spike_ram_rows)
             write, read = memory.write_port(), memory.read_port()
-            its_row = Mux(slot < phase, row + 1, row)[: len(row)]
+            its_row = Mux(number < phase, row + 1, row)[: len(row)]
             m.d.comb += [
-                write.en.eq(delayed(m, everywhere | writing & (address[:bits] == slot), init=0)),
+                write.en.eq(delayed(m, everywhere | writing & (address[:bits] == number), init=0)),
                 write.addr.eq(written_row),
                 write.data.eq(written),
                 read.en.eq(reader.enable),
-                read.addr.eq(delayed(m, its_row, shape.read_cycles - 2, enable=reader.enable)),
-                reader.words[slot].eq(delayed(m, read.data, enable=reader.enable)),
+                read.addr.eq(delayed(m, its_row, capacity.read_cycles - 2, enable=reader.enable)),
+                reader.words[number].eq(delayed(m, read.data, enable=reader.enable)),
             ]

@@ -1,5 +1,6 @@
-"""The folded core's capacity, programs, cycle model and area model."""
+"""The folded core's capacity, compiler, cycle model and area model."""
 
 from spikefold.program.folded.capacity import FoldedCapacity
+from spikefold.program.folded.core import FoldedCore
 
-__all__ = ["FoldedCapacity"]
+__all__ = ["FoldedCapacity", "FoldedCore"]

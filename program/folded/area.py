@@ -1,50 +1,42 @@
-"""What the folded core takes of an FPGA. The LUT counts are fitted to nextpnr's."""
+"""What the folded core takes of an FPGA. RAMs are counted, and LUTs are fitted to nextpnr's."""
 
-from spikefold.program.chip import ICE40, SPRAM_BITS, Family, Resources
-from spikefold.program.folded.shape import LUT_RAM_DEPTH, Memory, Shape
-
-_LUTS_EACH = {
-    # Control; then for each bit of the scaler, of the lanes' sums and taps, of the scanned codes,
-    # of the weights to choose among, and of a second LUT RAM of taps.
-    "ice40": (330, 7.2, 5.5, 2.5, 0.8, 0.0),
-    "ecp5": (470, 0.0, 3.8, 0.0, 0.95, 4.7),
-    "gowin": (360, 0.0, 3.8, 0.0, 0.95, 4.7),
-}
-_LEAST_ICE40_PRODUCT = 11  # In bits. Yosys makes a narrower multiplier of LUTs.
+from spikefold.program.chip import Resources
+from spikefold.program.families import SPRAM_BITS, Family, FoldedParts, total_luts
+from spikefold.program.folded.capacity import LUT_RAM_DEPTH, FoldedCapacity, Memory
 
 
-def estimate(shape: Shape, family: Family) -> Resources:
-    memories = shape.memories
-    short = [memories[Memory.LAYERS], memories[Memory.TAPS]]
-    blocks = [
-        *((bits, rows) for bits, rows in short if not shape.in_lut_ram(rows)),
+def parts(capacity: FoldedCapacity) -> FoldedParts:
+    """How much the core has of each kind of logic."""
+    tap_bits, tap_rows = capacity.memories[Memory.TAPS]
+    weight_choices = capacity.sections * capacity.rows_per_word
+    return FoldedParts(
+        control=1,
+        scaler=capacity.sum_bits,
+        lanes=capacity.lanes * capacity.sum_bits + tap_bits,
+        input_scanner=(capacity.scanned > 1) * capacity.scanned * capacity.time_bits,
+        weight_multiplexer=(weight_choices - 1) * capacity.lanes * capacity.weight_bits,
+        second_tap_ram=(capacity.in_lut_ram(tap_rows) and tap_rows > LUT_RAM_DEPTH) * tap_bits,
+    )
+
+
+def estimate(capacity: FoldedCapacity, family: Family) -> Resources:
+    memories = capacity.memories
+    shallow = [memories[Memory.LAYERS], memories[Memory.TAPS]]
+    block_rams = [
+        *((bits, rows) for bits, rows in shallow if not capacity.in_lut_ram(rows)),
         memories[Memory.NODES],
         memories[Memory.TABLE],
-        (sum(shape.entry_fields.values()), shape.inputs),
-        (shape.drive_bits + 1, shape.width),
-        *[(shape.state_bits, shape.line_rows)] * shape.lanes,
+        (sum(capacity.entry_fields.values()), capacity.inputs),
+        (capacity.drive_bits + 1, capacity.width),
+        *[(capacity.state_bits, capacity.line_rows)] * capacity.lanes,
     ]
     word_bits = memories[Memory.WEIGHTS][0]
-    if not shape.spram:
-        blocks += [(word_bits, shape.section_rows)] * shape.sections
-    narrow = family == ICE40 and shape.weight_bits + shape.state_bits < _LEAST_ICE40_PRODUCT
+    if not capacity.spram:
+        block_rams += [(word_bits, capacity.section_rows)] * capacity.sections
+    lanes_use_dsps = capacity.weight_bits + capacity.state_bits >= family.least_dsp_bits
     return Resources(
-        luts=_luts(shape, family),
-        rams=sum(family.rams(rows, bits) for bits, rows in blocks),
-        sprams=shape.spram * shape.sections * -(-word_bits // SPRAM_BITS),
-        dsps=3 + (0 if narrow else shape.lanes),
+        luts=total_luts(parts(capacity), family.folded_luts),
+        rams=sum(family.rams(rows, bits) for bits, rows in block_rams),
+        sprams=capacity.spram * capacity.sections * -(-word_bits // SPRAM_BITS),
+        dsps=3 + lanes_use_dsps * capacity.lanes,
     )
-
-
-def _luts(shape: Shape, family: Family) -> int:
-    tap_bits = shape.memories[Memory.TAPS][0]
-    deep_taps = shape.in_lut_ram(shape.tap_rows) and shape.tap_rows > LUT_RAM_DEPTH
-    amounts = (
-        1,
-        shape.sum_bits,
-        shape.lanes * shape.sum_bits + tap_bits,
-        (shape.scanned > 1) * shape.scanned * shape.time_bits,
-        (shape.sections * shape.rows_per_word - 1) * shape.lanes * shape.weight_bits,
-        deep_taps * tap_bits,
-    )
-    return round(sum(n * each for n, each in zip(amounts, _LUTS_EACH[family.name], strict=True)))

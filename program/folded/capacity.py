@@ -1,110 +1,138 @@
-"""The folded core's capacity record: what it holds, and how it is sized for networks."""
+"""The folded core's sizes, and the widths, latencies and memory layouts that follow."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Self
+from enum import IntEnum
+from typing import ClassVar, Self
 
-import numpy as np
-from numpy.typing import NDArray
+from spikefold.network import folded, ttfs
+from spikefold.network.errors import CapacityError, OptionError
+from spikefold.program.capacity import OUTPUT_BITS, Capacity
+from spikefold.program.widths import address_bits, signed_bits
 
-from spikefold.network import Network
-from spikefold.network.errors import OptionError
-from spikefold.network.folded import STATE_EXTRA_BITS, Slots
-from spikefold.program.chip import ICE40, SPRAM_ROWS, Chip, Family, Resources
-from spikefold.program.folded import area, cycles
-from spikefold.program.folded.images import make_images
-from spikefold.program.folded.schedule import layer_chain, make_passes, probe
-from spikefold.program.folded.shape import LUT_RAM_DEPTH, MOST_LANES, SHORTEST_LINE, Memory, Shape
-from spikefold.program.image import Image, pack_fields, pad_columns
-from spikefold.program.widths import power_of_two
+MOST_LANES = 256
+LUT_RAM_DEPTH = 16
 
-_NEEDS = {
-    "weight_bits": "bits a weight",
-    "time_bits": "bits an input code",
-    "inputs": "inputs",
-    "width": "nodes in a layer",
-    "layers": "layers",
-    "line_rows": "slots of delay line",
-    "tap_rows": "rows of taps",
-    "node_rows": "nodes in all",
-    "weight_rows": "rows of weights",
-}
-_WIDE_PORT_LANES = 16  # From here on, the time that a sample takes to come in matters.
-_MOST_SECTIONS = 16  # With more, choosing among them limits the clock.
+SHORTEST_LINE = 16
+"""The fewest rows of delay line. After a reset, the pipelines drain while it is cleared."""
+
+LEAST_NODE_CYCLES = 2
+"""The fewest cycles from one node to the next: the leak multiplies in one and adds in one."""
+
+_MOST_SCANNED = 8  # With more codes, picking the next input limits the clock.
 
 
-def _time_bits(network: Network) -> int:
-    states = [node.state_bits for node in network.nodes if isinstance(node, Slots)]
-    return max(network.encoding.window.bit_length(), max(states, default=0) - STATE_EXTRA_BITS)
+class Memory(IntEnum):
+    """The loadable memories."""
 
-
-def _needs(network: Network, shape: Shape) -> dict[str, int]:
-    """Enough for the network, and for reading back any of its layers."""
-    passes, lanes = make_passes(network), shape.lanes
-    inputs = shape.padded(network.encoding.size)
-    hidden = passes[:-1]
-    programs = [passes, *([*hidden[: n + 1], probe(cut.nodes)] for n, cut in enumerate(hidden))]
-    return {
-        "weight_bits": max(node.weight_bits for node in layer_chain(network)),
-        "time_bits": _time_bits(network),
-        "inputs": inputs,
-        "width": max(layer.nodes for layer in passes),
-        "layers": len(passes),
-        "line_rows": max(map(sum, pairwise([1, *(layer.nodes for layer in hidden), 1]))),
-        "tap_rows": max(sum(layer.tap_rows(lanes) for layer in p) for p in programs),
-        "node_rows": max(sum(layer.nodes for layer in p) for p in programs),
-        "weight_rows": 1 + max(sum(x.weight_rows(lanes, inputs) for x in p) for p in programs),
-    }
+    LAYERS = 0
+    TAPS = 1
+    NODES = 2
+    TABLE = 3
+    DECAY = 4
+    WEIGHTS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class FoldedCapacity(Shape):
-    """A :class:`Shape` that can be sized, checked and compiled for."""
+class FoldedCapacity(Capacity):
+    core: ClassVar[str] = "folded"
+    number: ClassVar[int] = 2
 
-    @classmethod
-    def holding(
-        cls, networks: Sequence[Network], *, lanes: int, port_bits: int = 32, block_cycles: int = 1
-    ) -> Self:
-        """The smallest core of these lanes that runs all of the networks."""
-        least = cls(  # Refuses a bad shape before anything is scheduled on it.
-            **dict.fromkeys(_NEEDS, 2)
-            | {"time_bits": max(map(_time_bits, networks)), "line_rows": SHORTEST_LINE},
-            port_bits=port_bits,
-            lanes=lanes,
-            section_rows=2,
-            block_cycles=block_cycles,
+    port_bits: int
+    lanes: int
+    """The number of multipliers, and so of taps that work in a cycle."""
+    weight_bits: int
+    time_bits: int
+    """The width of an input code. The width of the neuron's state follows from it."""
+    inputs: int
+    """The most values in a sample: a multiple of the codes in a beat."""
+    width: int
+    """The most nodes in a layer, hidden or not."""
+    layers: int
+    line_rows: int
+    """The number of past states that the delay line holds: a power of two."""
+    tap_rows: int
+    """A row is a delay for each lane."""
+    node_rows: int
+    """A row is one node's gain and bias."""
+    weight_rows: int
+    """A row is a weight for each lane. The rows fill a whole number of sections."""
+    section_rows: int
+    """The weights lie in sections of RAM, each this many words deep: a power of two."""
+    spram: int = 0
+    """1 if the weights are in the iCE40's single-ported RAM."""
+    lut_ram: int = 0
+    """1 if short memories are made of LUTs."""
+    block_cycles: int = 1
+    """The cycles through a block RAM or a multiplier: 2 if a register must follow it at once."""
+
+    def __post_init__(self) -> None:
+        if self.port_bits not in (32, 64):
+            raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
+        if self.weight_bits not in ttfs.WEIGHT_BITS or self.time_bits not in ttfs.TIME_BITS:
+            raise OptionError("weights take 2 to 8 bits, and input codes 1 to 8.")
+        if not 1 <= self.lanes <= MOST_LANES:
+            raise OptionError(f"lanes must be from 1 to {MOST_LANES}, not {self.lanes}.")
+        if self.line_rows.bit_count() != 1 or self.line_rows < SHORTEST_LINE:
+            raise OptionError(f"the delay line needs 2^n rows, and at least {SHORTEST_LINE}.")
+        if self.section_rows.bit_count() != 1:
+            raise OptionError("a section of weights needs 2^n rows.")
+        if self.drive_bits > OUTPUT_BITS:
+            reach = 1 << (OUTPUT_BITS - 1 - self.weight_bits)
+            raise CapacityError(
+                f"at these widths, the folded core takes up to {reach >> self.time_bits:,} inputs, "
+                f"and {reach >> (self.state_bits - 1):,} nodes in two neighbouring layers "
+                "together. Make the layers smaller, or lower --weight-bits or --time-bits."
+            )
+
+    @property
+    def code_bits(self) -> int:  # type: ignore[override]
+        return 4 if self.time_bits <= 4 else 8
+
+    @property
+    def longest_transfer(self) -> int:
+        row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
+        return max(self.inputs // self.codes_per_beat, 1 + row_beats) * self.port_bytes
+
+    def padded(self, inputs: int) -> int:
+        """The number of a sample's codes, with the zeros that fill its last beat."""
+        return inputs + -inputs % self.codes_per_beat
+
+    @property
+    def scanned(self) -> int:
+        """The codes that intake scans in a cycle. With few lanes, more than one gains nothing."""
+        return 1 if self.lanes < 4 else min(self.codes_per_beat, _MOST_SCANNED)
+
+    @property
+    def state_bits(self) -> int:
+        return self.time_bits + folded.STATE_EXTRA_BITS
+
+    @property
+    def sum_bits(self) -> int:
+        """Wide enough for any weights, on the largest sample or on a full delay line."""
+        values = max(
+            self.inputs * (2**self.time_bits - 1), (self.line_rows - 1) << (self.state_bits - 1)
         )
-        needs = [_needs(network, least) for network in networks]
-        most = {name: max(getattr(least, name), *(n[name] for n in needs)) for name in _NEEDS}
-        rows = power_of_two(most["weight_rows"])
-        most |= {"line_rows": power_of_two(most["line_rows"]), "weight_rows": rows}
-        return replace(least, **most, section_rows=rows)
+        return max(signed_bits((values << (self.weight_bits - 1)) + 1), folded.BIAS_BITS)
 
-    @classmethod
-    def candidates(
-        cls, networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-    ) -> Iterator[Self]:
-        if banks is not None:
-            raise OptionError(
-                "the folded core has no banks. Leave out --banks: "
-                "--lanes sets how many taps work in a cycle."
-            )
-        family = chip.family
-        for count in _lane_counts(networks, chip) if lanes is None else [lanes]:
-            exact = cls.holding(
-                networks,
-                lanes=count,
-                port_bits=64 if count >= _WIDE_PORT_LANES else 32,
-                block_cycles=1 if family == ICE40 else 2,
-            )
-            rounded = exact._in_whole_rams(family)
-            rows = max(_needs(network, exact)["weight_rows"] for network in networks)
-            if chip.resources.sprams:
-                yield replace(rounded, spram=1).in_sections(rows, SPRAM_ROWS)
-            cuts = [rounded.in_sections(rows, depth) for depth, _ in family.ram_shapes]
-            few = [cut for cut in cuts if cut.sections <= _MOST_SECTIONS] or cuts[-1:]
-            yield min(few, key=lambda cut: (cut.resources(family).rams, cut.sections))
+    @property
+    def drive_bits(self) -> int:
+        """Wide enough for a sum at unit gain, plus a bias."""
+        return self.sum_bits + 1
+
+    @property
+    def step_bits(self) -> int:
+        """The width of an address into the list of inputs, or into the rows of taps."""
+        return address_bits(max(self.inputs, self.tap_rows))
+
+    @property
+    def rows_per_word(self) -> int:
+        """The rows of weights in a word. SPRAM is too shallow for narrow rows, so they share."""
+        fitting = self.port_bits // (self.lanes * self.weight_bits) if self.spram else 1
+        return 1 << max(fitting.bit_length() - 1, 0)
+
+    @property
+    def sections(self) -> int:
+        return self.weight_rows // (self.section_rows * self.rows_per_word)
 
     def in_sections(self, weight_rows: int, section_rows: int) -> Self:
         """The same core with at least so many rows of weights, in RAMs of this depth."""
@@ -112,57 +140,65 @@ class FoldedCapacity(Shape):
         rows = -(-weight_rows // section) * section
         return replace(self, section_rows=section_rows, weight_rows=rows)
 
-    def _in_whole_rams(self, family: Family) -> Self:
-        """Rows that cost nothing are room for other networks."""
-        shape = replace(self, lut_ram=int(family.has_lut_ram))
-        tap_bits, tap_rows = shape.memories[Memory.TAPS]
-        tap_rows = max(power_of_two(tap_rows), LUT_RAM_DEPTH)
-        if not shape.in_lut_ram(tap_rows):
-            tap_rows = family.round_rows(self.tap_rows, tap_bits)
-        return replace(
-            shape,
-            # These set the width of counters, so they fill their bits rather than their RAMs.
-            inputs=power_of_two(self.inputs),
-            width=power_of_two(self.width),
-            layers=max(power_of_two(self.layers), LUT_RAM_DEPTH),
-            tap_rows=tap_rows,
-            node_rows=family.round_rows(self.node_rows, shape.memories[Memory.NODES][0]),
-        )
+    def in_lut_ram(self, rows: int) -> bool:
+        return bool(self.lut_ram) and rows <= 2 * LUT_RAM_DEPTH
 
     @property
-    def longest_transfer(self) -> int:
-        row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
-        return max(self.inputs // self.codes_per_beat, 1 + row_beats) * self.port_bytes
+    def layer_fields(self) -> dict[str, int]:
+        """The bits of each field of a layer's descriptor. The flags are those of a ``Pass``."""
+        return {
+            "last_node": address_bits(self.width),
+            "first_tap": address_bits(self.tap_rows),
+            # The row before the layer's last, so that its end is known a cycle ahead.
+            "penultimate_tap": address_bits(self.tap_rows),
+            "moving": 1,
+            "emit": 1,
+        }
 
-    def shortfalls(self, network: Network) -> list[str]:
-        return [
-            f"it needs {need} {_NEEDS[name]}, and the core has {getattr(self, name)}"
-            for name, need in _needs(network, self).items()
-            if need > getattr(self, name)
-        ]
+    @property
+    def entry_fields(self) -> dict[str, int]:
+        """An entry in the list of inputs that are not zero. ``gap`` counts from the one before."""
+        return {"gap": address_bits(self.inputs), "code": self.time_bits}
 
-    def images(self, network: Network) -> list[Image]:
-        return make_images(network, self)
+    @property
+    def node_fields(self) -> dict[str, int]:
+        return {"gain": folded.GAIN_SHIFT + 1, "bias": folded.BIAS_BITS}
 
-    def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return pack_fields([pad_columns(codes, self.codes_per_beat)], [self.code_bits])
+    @property
+    def memories(self) -> dict[int, tuple[int, int]]:
+        """The (bits, rows) of each loadable memory."""
+        return {
+            Memory.LAYERS: (sum(self.layer_fields.values()), self.layers),
+            Memory.TAPS: (self.lanes * address_bits(self.line_rows), self.tap_rows),
+            Memory.NODES: (sum(self.node_fields.values()), self.node_rows),
+            Memory.TABLE: (self.state_bits, 2 * folded.TABLE_ROWS),
+            Memory.DECAY: (folded.DECAY_SHIFT, 1),
+            Memory.WEIGHTS: (
+                self.rows_per_word * self.lanes * self.weight_bits,
+                self.sections * self.section_rows,
+            ),
+        }
 
-    def cycle_bound(self, network: Network) -> int:
-        return cycles.latency_bound(network, self)
+    @property
+    def intake_latency(self) -> int:
+        """The cycles from the offer of a beat to its first entry in the list of inputs."""
+        return 2 if self.scanned == 1 else 4
 
-    def typical_cycles(self, network: Network) -> float:
-        return cycles.typical_latency(network, self)
+    @property
+    def operand_latency(self) -> int:
+        """The cycles from issuing a row to its weights and values: two RAMs and an adder."""
+        return 2 * self.block_cycles + 1
 
-    def layer_cycles(self, network: Network) -> dict[str, float]:
-        return cycles.layer_latencies(network, self)
+    @property
+    def tree_levels(self) -> int:
+        return (self.lanes - 1).bit_length()
 
-    def resources(self, family: Family) -> Resources:
-        return area.estimate(self, family)
+    @property
+    def sum_latency(self) -> int:
+        """The cycles from a node's last weights and values to its sum."""
+        return 3 + self.block_cycles + (self.lanes > 1) + self.tree_levels
 
-
-def _lane_counts(networks: Sequence[Network], chip: Chip) -> list[int]:
-    """The fewest lanes that get through some layer's nodes, or its taps, in so many rounds."""
-    passes = [layer for network in networks for layer in make_passes(network)]
-    sizes = {len(layer.delays) or layer.nodes for layer in passes}
-    counts = {-(-size // rounds) for size in sizes for rounds in range(1, size + 1)}
-    return sorted(count for count in counts if count <= min(chip.resources.dsps or 1, MOST_LANES))
+    @property
+    def drive_latency(self) -> int:
+        """The cycles from a node's sum to its drive."""
+        return 2 + self.block_cycles

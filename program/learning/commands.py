@@ -1,4 +1,4 @@
-"""The beat in front of each sample of a plastic network. docs/protocol.md describes it.
+"""The command beat that starts each sample of a plastic network. docs/protocol.md describes it.
 
 A beat of zeros asks for inference.
 """
@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from spikefold.network.learning import Lesson
 from spikefold.network.plastic import MOST_SHIFT, Plastic
-from spikefold.program.capacity import Arrangement
+from spikefold.program.core import Arrangement
 from spikefold.program.image import pack_fields, pad_columns
-from spikefold.program.learning.capacity import LearningCapacity
-from spikefold.program.learning.shape import UPDATE_LANES
+from spikefold.program.learning.capacity import UPDATE_LANES, LearningCapacity
 
 # Each record's fields and their bits, lowest first.
 _FLAGS = dict.fromkeys(("read", "learn", "competes", "differential", "taught", "first"), 1)
@@ -29,7 +28,7 @@ def _beats(layout: dict[str, int], count: int, size: int, **values: ArrayLike) -
 def learning_samples(
     capacity: LearningCapacity, arrangement: Arrangement, lesson: Lesson, part: slice
 ) -> NDArray[np.uint8]:
-    """``[samples, bytes]`` for a part of a lesson: the command, the sample and any teacher."""
+    """A part of a lesson as ``[samples, bytes]``: the command, the sample and any teacher."""
     samples = capacity.pack(arrangement.place(lesson.codes[part]))
     steps, law = np.arange(*part.indices(len(lesson.codes))), lesson.law
     samples[:, : capacity.port_bytes] = _beats(
@@ -53,8 +52,10 @@ def learning_samples(
 
 
 def read_commands(capacity: LearningCapacity, layer: Plastic, places: ArrayLike) -> list[bytes]:
-    """For each of these places among the layer's inputs, the sample whose result is that input's
-    weight in every prototype."""
+    """A command for each of these places among the layer's inputs.
+
+    The core answers each with that input's weight in every prototype.
+    """
     chunks, offsets = np.divmod(places, capacity.chunk)
     banks, lanes = np.divmod(offsets, UPDATE_LANES)
     fields = {"bank": banks, "lane": lanes, "row": chunks * layer.prototypes}

@@ -1,275 +1,380 @@
-"""The TTFS core's capacity record: what it holds, and how it is sized for networks."""
+"""The TTFS core's sizes, and every width, delay and memory layout that follows from them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache
-from itertools import product
-from typing import Any, Self
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network import INPUT, Network
-from spikefold.network.errors import CapacityError
-from spikefold.program.capacity import Arrangement
-from spikefold.program.chip import SPRAM_BITS, SPRAM_ROWS, Chip, Family, Resources
-from spikefold.program.image import Image, pack_fields, pad_columns
-from spikefold.program.ttfs import area, estimates
-from spikefold.program.ttfs.images import make_images
-from spikefold.program.ttfs.lowering import lower
-from spikefold.program.ttfs.schedule import Schedule, make_schedules
-from spikefold.program.ttfs.shape import SLOTS, Memory, Shape
-from spikefold.program.widths import power_of_two
+from spikefold.network import membrane, ttfs
+from spikefold.network.conv import SHIFTS
+from spikefold.network.errors import OptionError
+from spikefold.program.capacity import OUTPUT_BITS, STORED_AS, Capacity
+from spikefold.program.widths import address_bits, signed_bits
 
-_WIDTHS = {
-    "weight_bits": "bits a weight",
-    "time_bits": "bits a spike time",
-    "code_bits": "bits an input",
-}
-_NEEDS = {
-    "fan_in": "inputs to a window",
-    "reach": "weights to a potential",
-    "weight_rows": "rows of weights in each bank",
-    "neuron_rows": "rows of neurons",
-    "window_rows": "window descriptors",
-    "tile_rows": "tile descriptors",
-    "steps": "time steps",
-    "membrane_rows": "rows of membranes",
-}
-_GATHER_NEEDS = _NEEDS | {
-    "input_rows": "words of spike memory for a sample",
-    "hidden_rows": "words of spike memory for its layers",
-    "gather_rows": "gather descriptors",
-    "pattern_rows": "rows of patterns",
-    "pool_taps": "taps to a pool",
-    "shifts": "shifter for layers with several branches",
-}
-_ROWS = {  # Descriptors come last: they hold the others' addresses.
-    "weight_rows": Memory.WEIGHTS,
-    "neuron_rows": Memory.NEURONS,
-    "pattern_rows": Memory.PATTERNS,
-    "window_rows": Memory.WINDOWS,
-    "tile_rows": Memory.TILES,
-    "gather_rows": Memory.GATHERS,
-}
-_LEAST_SLOT_ROWS = 16  # Clearing them outlasts the order stage's own clearing.
-_USUAL_LANES = (4, 8, 12, 16, 24, 32, 36, 48, 64, 72, 96, 128, 144, 192, 256)
+DIGIT_BITS = 4
+"""A spike time with more bits than this is played as two windows: 16·coarse + fine."""
+TICKS = 1 << DIGIT_BITS
+
+LENGTH_BITS = 4
+"""The width of the length of a list of spikes. It counts up to five."""
+
+MOST_LANES = 1024
+
+RUN_WORDS = (1, 2, 4, 8)
+"""How many words intake or gather can pick spikes from at once. More would limit the clock."""
+
+MEMBRANE_CYCLES = 5
+"""The cycles that membranes add to the fire stage."""
+
+ZERO_ROW = 0
+"""The row of zero weights, which a bank reads when it has no spike."""
+
+REPEAT_BITS, STRIDE_BITS = 4, 6
+"""With spike memory, a descriptor is used up to 16 times, moving up to 63 words each time."""
+
+ARRIVAL_BITS = 5
+"""A gather descriptor says in 32nds how much of the sample it must wait for."""
 
 
-def _widths(networks: Sequence[Network]) -> dict[str, int]:
-    layers = [layer for network in networks for layer in lower(network).layers]
-    windows = [layer.window for layer in layers] + [n.encoding.window for n in networks]
-    return {
-        "weight_bits": max(layer.node.weight_bits for layer in layers),
-        "time_bits": int(max(windows)).bit_length(),
-        "code_bits": power_of_two(max(n.encoding.window for n in networks).bit_length()),
-    }
+class Memory(IntEnum):
+    """The loadable memories. Bank ``k``'s weights are memory ``WEIGHTS + k``."""
 
-
-def _code_bits(least: int, port_bits: int, banks: int) -> int:
-    """The narrowest that leaves a bank few enough inputs in a beat, or else at least 4."""
-    return max(least, min(port_bits // (max(banks, 1) * max(SLOTS)), 4))
+    PLAYS = 0
+    TILES = 1
+    NEURONS = 2
+    GATHERS = 3
+    PATTERNS = 4
+    SETTINGS = 5
+    WEIGHTS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
-class TtfsCapacity(Shape):
-    """A :class:`Shape` that can be sized, checked and compiled for."""
+class TtfsCapacity(Capacity):
+    """A word holds one spike time for each bank.
 
-    @classmethod
-    def holding(
-        cls,
-        networks: Sequence[Network],
-        *,
-        lanes: int,
-        banks: int,
-        port_bits: int = 64,
-        lut_ram: int = 1,
-        slots: int = 1,
-    ) -> Self:
-        """The smallest core of these lanes and banks that runs all of the networks at its best."""
-        empty = cls._empty(networks, lanes=lanes, banks=banks, port_bits=port_bits)
-        return next(replace(empty, lut_ram=lut_ram)._reading(slots)._grown(networks))
+    A core with no ``input_rows`` has neither spike memory nor a gather stage, and runs only chains
+    of dense layers.
+    """
 
-    @classmethod
-    def candidates(
-        cls, networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-    ) -> Iterator[Self]:
-        widths, family = _widths(networks), chip.family
-        codes = 64 // widths["code_bits"]
-        usual_banks = [n for n in (1, 2, 4, 8) if lanes is None or lanes % n == 0]
-        for bank_count in usual_banks if banks is None else [banks]:
-            port_bits = 32 if 0 < bank_count * max(SLOTS) < codes else 64
-            lane_counts = _lane_counts(networks, bank_count) if lanes is None else [lanes]
-            for lane_count in lane_counts:
-                empty = cls._empty(
-                    networks, lanes=lane_count, banks=bank_count, port_bits=port_bits
-                )
-                empty = replace(empty, lut_ram=int(family.has_lut_ram))
-                row_bits = lane_count * widths["weight_bits"]
-                homes = [0] if bank_count * family.rams(1, row_bits) < chip.resources.rams else []
-                homes += [1] if bank_count * row_bits <= chip.resources.sprams * SPRAM_BITS else []
-                # One shape that cannot fit is enough to tell the user how far off it is.
-                homes = homes or ([0] if lane_count == lane_counts[0] else [])
-                for spram, slots in product(homes, SLOTS if empty.gathers else [1]):
-                    grown = replace(empty, spram=spram)._reading(slots)._grown(networks)
-                    yield from dict.fromkeys(
-                        roomy._in_whole_rams(family)
-                        for shape in grown
-                        for roomy in (shape, shape._unstacked() if family.has_lut_ram else shape)
-                    )
+    core: ClassVar[str] = "ttfs"
+    number: ClassVar[int] = 1
 
-    @classmethod
-    def _empty(cls, networks: Sequence[Network], *, lanes: int, banks: int, port_bits: int) -> Self:
-        widths = _widths(networks)
-        widths["code_bits"] = _code_bits(widths["code_bits"], port_bits, banks)
-        fan_in = max(32, port_bits // widths["code_bits"])
-        empty = cls(port_bits=port_bits, lanes=lanes, banks=banks, fan_in=fan_in, **widths)
-        if all(lower(network).is_chain for network in networks):
-            return empty
-        return replace(empty, input_rows=2, gather_rows=2, pattern_rows=2)
+    port_bits: int
+    lanes: int
+    """The number of neurons that integrate at once."""
+    banks: int
+    """The number of spikes that are taken, and of neurons that are fired, in a cycle."""
+    weight_bits: int
+    time_bits: int
+    code_bits: int
+    """The bits that one input takes on the sample stream: 1, 2, 4 or 8."""
+    fan_in: int = 32
+    """The most inputs of one patch: a power of two."""
+    reach: int = 32
+    """The most weights that add up in one potential: a power of two."""
+    weight_rows: int = 2
+    """The rows in each bank. A row is one input's weights for every lane."""
+    neuron_rows: int = 2
+    """A row is the biases and slopes of ``banks`` neurons."""
+    play_rows: int = field(default=2, metadata={STORED_AS: "window_rows"})
+    tile_rows: int = 2
+    input_rows: int = 0
+    """The words of spike memory that hold the sample."""
+    hidden_rows: int = 0
+    """The words of spike memory that hold the hidden layers."""
+    run_words: int = field(default=1, metadata={STORED_AS: "slots"})
+    """The longest run of consecutive words that gather reads in one cycle: a power of two."""
+    gather_rows: int = 0
+    pattern_rows: int = 0
+    pool_taps: int = 1
+    """The most neurons in one max-pool: a power of two."""
+    shifts: int = 0
+    """1 if the lanes can shift weights, which a layer with several branches needs."""
+    steps: int = 1
+    """The most time steps of a sample."""
+    membrane_rows: int = 0
+    """A row is the membranes of ``banks`` neurons."""
+    spram: int = 0
+    """1 if the weights are in the iCE40's single-ported RAM."""
+    lut_ram: int = 1
+    """1 if the chip has small memories that can be read without a clock."""
 
-    def _reading(self, slots: int) -> Self:
-        if not self.gathers:
-            return self
-        return replace(self, slots=slots, hidden_rows=slots * _LEAST_SLOT_ROWS)
-
-    def _grown(self, networks: Sequence[Network]) -> Iterator[Self]:
-        """This shape with room for the networks, from their fastest programs to their smallest."""
-        ladders = [self._schedules(network) for network in networks]
-        for rung in range(max(map(len, ladders))):
-            needs = [ladder[min(rung, len(ladder) - 1)].needs for ladder in ladders]
-            most = {
-                name: max(getattr(self, name), *(n[name] for n in needs)) for name in self._needs
-            }
-            if most["reach"] > self.most_reach:
-                raise CapacityError(
-                    f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
-                    f"{self.most_reach:,} at these widths. Make the widest layer's input smaller."
-                )
-            for name in most.keys() & {"fan_in", "reach", "pool_taps"}:
-                most[name] = power_of_two(most[name])
-            if self.gathers:
-                most["input_rows"] += -most["input_rows"] % (self.codes_per_beat // self.banks)
-            yield replace(self, **most)
-
-    def _schedules(self, network: Network) -> list[Schedule]:
-        """They are chosen without the fields that they will size, or they might not fit those."""
-        unsized: dict[str, Any] = {
-            f.name: f.default for f in fields(self) if f.name in _GATHER_NEEDS
-        }
-        return make_schedules(network, replace(self, **unsized | {"input_rows": int(self.gathers)}))
+    def __post_init__(self) -> None:
+        if self.port_bits not in (32, 64):
+            raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
+        if self.weight_bits not in ttfs.WEIGHT_BITS or self.time_bits not in ttfs.TIME_BITS:
+            raise OptionError("weights take 2 to 8 bits, and spike times 1 to 8.")
+        if self.code_bits not in (1, 2, 4, 8):
+            raise OptionError(f"an input takes 1, 2, 4 or 8 bits, not {self.code_bits}.")
+        if self.banks < 1 or self.codes_per_beat % self.banks:
+            raise OptionError(
+                f"banks must be a power of two from 1 to {self.codes_per_beat} "
+                f"for {self.code_bits}-bit inputs, not {self.banks}."
+            )
+        if not 1 <= self.lanes <= MOST_LANES or self.lanes % self.banks:
+            raise OptionError(
+                f"lanes must be a multiple of banks ({self.banks}) "
+                f"from {self.banks} to {MOST_LANES}, not {self.lanes}."
+            )
+        if self.run_words not in RUN_WORDS:
+            raise OptionError(f"gather reads {RUN_WORDS} words at once, not {self.run_words}.")
+        if (
+            self.fan_in.bit_count() != 1
+            or self.fan_in < 32
+            or not 1 <= self.reach <= self.most_reach
+        ):
+            raise OptionError(
+                "the fan-in must be a power of two from 32, "
+                f"and the reach at most {self.most_reach}."
+            )
 
     @property
-    def _needs(self) -> dict[str, str]:
-        return _GATHER_NEEDS if self.gathers else _NEEDS
+    def most_reach(self) -> int:
+        """With a greater ``reach``, a result could overflow its output beat."""
+        return 1 << (OUTPUT_BITS - 1 - self.weight_bits - self.time_bits)
 
-    def _unstacked(self) -> Self:
-        """With rows in powers of two, each bit of the large memories comes from one RAM. That takes
-        more RAMs, and saves a multiplexer just where the clock can least afford one."""
-        shape = replace(self, weight_rows=power_of_two(self.weight_rows))
-        if self.gathers:
-            shape = replace(shape, hidden_rows=power_of_two(self.spike_rows) - self.input_rows)
-        if self.membrane_rows:
-            shape = replace(shape, membrane_rows=power_of_two(self.membrane_rows))
-        return shape
+    @property
+    def has_spike_memory(self) -> bool:
+        return self.input_rows > 0
 
-    def _in_whole_rams(self, family: Family) -> Self:
-        """Rows that cost nothing are room for other networks."""
-        shape = self
-        if self.gathers:
-            rows = self.slots * family.round_rows(self.slot_rows, self.banks * self.time_bits)
-            shape = replace(shape, hidden_rows=rows - self.input_rows)
-        if self.membrane_rows:
-            rows = family.round_rows(self.membrane_rows, self.membrane_row_bits)
-            shape = replace(shape, membrane_rows=rows)
-        for name, memory in _ROWS.items():
-            if size := shape.memories.get(memory):
-                bits, rows = size
-                if memory == Memory.WEIGHTS and self.spram:
-                    rows += -rows % SPRAM_ROWS
-                else:
-                    rows = family.round_rows(rows, bits)
-                shape = replace(shape, **{name: rows})
-        return shape
+    @property
+    def spike_rows(self) -> int:
+        return self.input_rows + self.hidden_rows
+
+    @property
+    def run_bits(self) -> int:
+        """The width of a word's place in its run."""
+        return self.run_words.bit_length() - 1
+
+    @property
+    def spike_ram_rows(self) -> int:
+        """The depth of each of the ``run_words`` RAMs that make up spike memory."""
+        return -(-self.spike_rows // self.run_words)
+
+    @property
+    def word_rotation(self) -> int:
+        """Gather rotates each word of a run by this many banks more than the word before it.
+
+        It also rotates each run by one bank more than the run before. Without that, a channel that
+        fires at the same tick all over a patch would fill a single bank.
+        """
+        return max(self.banks // self.run_words, 1) % self.banks
+
+    def gather_order(self, runs: NDArray[np.int64]) -> NDArray[np.int64]:
+        """``[words, banks]``: which input of its word each bank gets, for runs of these lengths."""
+        number = np.repeat(np.arange(len(runs)), runs)
+        place = np.arange(len(number)) - (np.cumsum(runs) - runs)[number]
+        rotations = number + place * self.word_rotation
+        return (rotations[:, np.newaxis] + np.arange(self.banks)) % self.banks
+
+    @property
+    def buffers(self) -> int:
+        """The number of spike buffers. Where LUT RAM makes them cheap, four smooth the flow."""
+        return 4 if self.has_intake_buffers or (self.has_spike_memory and self.lut_ram) else 2
+
+    @property
+    def has_intake_buffers(self) -> bool:
+        """Whether intake has its own buffers, to take a time step while the one before runs."""
+        return self.steps > 1 and not self.has_spike_memory and bool(self.lut_ram)
+
+    @property
+    def merges_taps(self) -> bool:
+        """Whether each tap of a pool can be a tile of its own. That takes a small LUT RAM."""
+        return self.pool_taps > 1 and bool(self.lut_ram)
+
+    @property
+    def frame_beats(self) -> int:
+        """The most beats of one time step's inputs."""
+        codes = self.input_rows * self.banks if self.has_spike_memory else self.fan_in
+        return codes // self.codes_per_beat
+
+    @property
+    def words_per_beat(self) -> int:
+        return self.codes_per_beat // self.banks
 
     @property
     def longest_transfer(self) -> int:
         row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
         return max(self.steps * self.frame_beats, 1 + row_beats) * self.port_bytes
 
-    def shortfalls(self, network: Network) -> list[str]:
-        return _fit(network, self)[1]
+    def intake_order(self, codes: int) -> NDArray[np.int64]:
+        """With no spike memory: which input comes at each place in the words of whole beats.
 
-    def images(self, network: Network) -> list[Image]:
-        return make_images(self.schedule(network), self)
+        Each word of a beat is rotated by one bank more than the word before. That costs only wires,
+        and keeps an image's column out of a single bank if its width is a multiple of ``banks``.
+        """
+        word, bank = np.divmod(np.arange(codes + -codes % self.codes_per_beat), self.banks)
+        return word * self.banks + (bank + word % self.words_per_beat) % self.banks
 
-    def schedule(self, network: Network) -> Schedule:
-        """The fastest program that fits."""
-        self.check(network)
-        return _fit(network, self)[0]
+    @property
+    def digit_bits(self) -> tuple[int, ...]:
+        """The widths of a spike time's fine digit and, if it has one, its coarse digit."""
+        coarse = self.time_bits - DIGIT_BITS
+        return (DIGIT_BITS, coarse) if coarse > 0 else (self.time_bits,)
 
-    def arrangement(self, network: Network) -> Arrangement:
-        if not self.gathers and network.steps == 1:
-            return super().arrangement(network)
-        schedule, steps = self.schedule(network), np.arange(network.steps)[:, np.newaxis]
-        frame = schedule.frame_beats(self) * self.codes_per_beat
-        inputs = steps * frame + schedule.places(INPUT)
-        beats = np.argsort(schedule.routines[-1].result_order())
-        return Arrangement(
-            inputs=inputs.ravel() if network.sequence or network.steps == 1 else inputs,
-            size=network.steps * frame,
-            outputs=(steps * len(beats) + beats).ravel(),
-        )
+    @property
+    def index_bits(self) -> int:
+        """The width of an input's number within its bank."""
+        return address_bits(self.fan_in // self.banks)
 
-    def pack(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        return pack_fields([pad_columns(codes, self.codes_per_beat)], [self.code_bits])
+    @property
+    def arrival_shift(self) -> int:
+        """The shift that turns a count of the sample's words into 32nds of its region."""
+        return max(address_bits(self.input_rows) - ARRIVAL_BITS, 0)
 
-    def cycle_bound(self, network: Network) -> int:
-        return estimates.latency_bound(self.schedule(network), self)
+    @property
+    def groups(self) -> int:
+        """The number of groups of ``banks`` lanes. Fire takes one group in each cycle."""
+        return self.lanes // self.banks
 
-    def typical_cycles(self, network: Network) -> float:
-        return estimates.typical_latency(network, self.schedule(network), self)
+    @property
+    def output_in_block_ram(self) -> bool:
+        """Whether a tile's results are too many to hold in logic."""
+        return self.groups > (64 if self.lut_ram else 4)
 
-    def layer_cycles(self, network: Network) -> dict[str, float]:
-        return estimates.layer_latencies(network, self.schedule(network), self)
+    @property
+    def membrane_row_bits(self) -> int:
+        """The width of a memory of membranes. A deep one serves one bank, to lie near its logic."""
+        return membrane.MEMBRANE_BITS * (self.banks if self.membrane_rows <= 512 else 1)
 
-    def resources(self, family: Family) -> Resources:
-        return area.estimate(self, family)
+    @property
+    def tree_levels(self) -> int:
+        """The levels of adders that sum the banks, which is also the width of a bank's number."""
+        return self.banks.bit_length() - 1
 
+    @property
+    def read_cycles(self) -> int:
+        """The cycles from an address of spike memory to its words."""
+        return 2 + (self.run_words > 1)
 
-@lru_cache(maxsize=16)
-def _fit(network: Network, shape: TtfsCapacity) -> tuple[Schedule, list[str]]:
-    """The fastest schedule that fits, or else the nearest and what it lacks.
+    @property
+    def gather_cycles(self) -> int:
+        """The cycles from the start of a patch to its first spikes."""
+        return 4 + self.read_cycles + 4
 
-    A cut network runs the first layers of the whole one's program, so that reading a layer back
-    tests what really runs, and always fits.
-    """
-    if (whole := network.cut_from) is not None:
-        schedule, problems = _fit(whole, shape)
-        if not problems:
-            return replace(schedule, routines=schedule.routines[: len(network.nodes)]), []
+    @property
+    def sum_cycles(self) -> int:
+        """The cycles from a spike leaving the order stage to its weights joining the slopes."""
+        return 3 + self.tree_levels + self.shifts
 
-    def lacks(needs: dict[str, int], names: dict[str, str]) -> list[str]:
-        return [
-            f"it needs {needs[name]:,} {what}, and the core has {getattr(shape, name):,}"
-            for name, what in names.items()
-            if needs[name] > getattr(shape, name)
-        ]
+    @property
+    def charge_cycles(self) -> int:
+        """The cycles from a tile's start to its first charges, after membranes and pools."""
+        return 3 + MEMBRANE_CYCLES * (self.membrane_rows > 0) + self.has_spike_memory
 
-    problems = lacks(_widths([network]), _WIDTHS)
-    fits = [(s, lacks(s.needs, shape._needs)) for s in shape._schedules(network)]
-    schedule, short = min(fits, key=lambda fit: len(fit[1]))
-    if not shape.gathers and not lower(network).is_chain:
-        short = ["it has convolutions or branches, and the core runs only chains of dense layers"]
-    return schedule, problems + short
+    @property
+    def spike_cycles(self) -> int:
+        """The cycles from charges to their spike times."""
+        return self.time_bits + 1 + self.merges_taps
 
+    @property
+    def fire_lead(self) -> int:
+        """The cycles from fire's ``release`` to the earliest start of the next tile."""
+        return self.sum_cycles + 3
 
-def _lane_counts(networks: Sequence[Network], banks: int) -> list[int]:
-    """For dense layers, powers of two and the fewest lanes that need only so many tiles."""
-    counts = set(_USUAL_LANES)
-    if all(lower(network).is_chain for network in networks):
-        widths = {layer.node.channels for network in networks for layer in lower(network).layers}
-        counts = {-(-width // tiles) for width in widths for tiles in range(1, 9)}
-        counts |= {1 << power for power in range(max(widths).bit_length())}
-    step = max(banks, 1)
-    return sorted({-(-n // step) * step for n in counts if n <= max(_USUAL_LANES)})
+    @property
+    def lane_slope_bits(self) -> int:
+        return signed_bits(ttfs.potential_bound(self.reach, self.weight_bits, 1))
+
+    @property
+    def potential_bits(self) -> int:
+        window = 2**self.time_bits - 1
+        return signed_bits(ttfs.potential_bound(self.reach, self.weight_bits, window))
+
+    @property
+    def charge_bits(self) -> int:
+        """The width of a charge, which is a potential plus its bias."""
+        bits = max(self.potential_bits, self.neuron_fields["bias"]) + 1
+        return max(bits, membrane.MEMBRANE_BITS) if self.membrane_rows else bits
+
+    @property
+    def neuron_fields(self) -> dict[str, int]:
+        """A slope of 0 marks a lane with no neuron. For a membrane, the slope is its threshold."""
+        return {
+            "bias": ttfs.bias_bits(self.weight_bits, self.time_bits),
+            "slope": ttfs.slope_bits(self.weight_bits),
+            "decay": (membrane.DECAY_BITS + 1) * (self.membrane_rows > 0),
+        }
+
+    @property
+    def play_fields(self) -> dict[str, int]:
+        """See :class:`spikefold.program.ttfs.descriptors.Play`."""
+        return {
+            "weight_row": address_bits(self.weight_rows),
+            "shift": address_bits(len(SHIFTS)) * self.shifts,
+            "coarse": len(self.digit_bits) - 1,
+            "fire": 1,
+            "drop": 1,
+            "admit": int(not self.has_spike_memory and not self.has_intake_buffers),
+            "inner": int(self.has_intake_buffers),
+            "repeats": REPEAT_BITS * self.has_spike_memory,
+            "last": 1,
+        }
+
+    @property
+    def tile_fields(self) -> dict[str, int]:
+        """See :class:`spikefold.program.ttfs.descriptors.Tile`."""
+        leaks = int(self.membrane_rows > 0)
+        return {
+            "neuron_row": address_bits(self.neuron_rows),
+            "last_step": (self.groups - 1).bit_length(),
+            "last_tap": (self.pool_taps - 1).bit_length(),
+            "merge": int(self.merges_taps),
+            "hold": int(self.merges_taps),
+            "last_result": address_bits(self.lanes),
+            "window": self.time_bits,
+            "leaks": leaks,
+            "reset": address_bits(len(membrane.RESETS)) * leaks,
+            "strict": leaks,
+            "emit": 1,
+            "close": 1,
+        } | self._repeat_fields
+
+    @property
+    def gather_fields(self) -> dict[str, int]:
+        """See :class:`spikefold.program.ttfs.descriptors.Gather`."""
+        return {
+            "pattern_row": address_bits(self.pattern_rows),
+            "last_run": self.index_bits,
+            "plain": 1,
+            "tail": self.run_bits,
+            "after": ARRIVAL_BITS,
+            "pause": 1,
+        } | self._repeat_fields
+
+    @property
+    def pattern_fields(self) -> dict[str, int]:
+        """A run of words: its distance from the gather's address, and its length less one."""
+        return {"offset": address_bits(self.spike_rows), "last_word": self.run_bits}
+
+    @property
+    def setting_fields(self) -> dict[str, int]:
+        """The register that a core for several time steps is loaded with."""
+        return {"last_beat": address_bits(self.frame_beats), "last_step": address_bits(self.steps)}
+
+    @property
+    def _repeat_fields(self) -> dict[str, int]:
+        widths = {
+            "address": address_bits(self.spike_rows),
+            "stride": STRIDE_BITS,
+            "repeats": REPEAT_BITS,
+        }
+        return {name: bits * self.has_spike_memory for name, bits in widths.items()} | {"last": 1}
+
+    @property
+    def memories(self) -> dict[int, tuple[int, int]]:
+        """The (bits, rows) of each loadable memory."""
+        memories: dict[int, tuple[int, int]] = {
+            Memory.PLAYS: (sum(self.play_fields.values()), self.play_rows),
+            Memory.TILES: (sum(self.tile_fields.values()), self.tile_rows),
+            Memory.NEURONS: (self.banks * sum(self.neuron_fields.values()), self.neuron_rows),
+        }
+        if self.has_spike_memory:
+            memories[Memory.GATHERS] = (sum(self.gather_fields.values()), self.gather_rows)
+            memories[Memory.PATTERNS] = (sum(self.pattern_fields.values()), self.pattern_rows)
+        if self.steps > 1:
+            memories[Memory.SETTINGS] = (sum(self.setting_fields.values()), 1)
+        weights = (self.lanes * self.weight_bits, self.weight_rows)
+        return memories | {Memory.WEIGHTS + bank: weights for bank in range(self.banks)}

@@ -1,212 +1,94 @@
-"""The cycle model: each sample's way through an idle TTFS core, worked out from its spike times.
+"""How long a network takes on the TTFS core: for given samples, typically, and at the most."""
 
-It follows every window and tile. With no spike memory and one time step it is exact. Otherwise it
-leaves out only the cycles in which the input waits for fire, and what earlier samples left behind.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from spikefold.network import INPUT, Network
+from spikefold.network.activity import code_shares, draw_codes
 from spikefold.network.node import Integers
-from spikefold.program.image import pad_columns
-from spikefold.program.ttfs.descriptors import Gather, Tile, Window, unrolled
-from spikefold.program.ttfs.routine import Routine
-from spikefold.program.ttfs.schedule import Schedule
-from spikefold.program.ttfs.shape import DIGIT_BITS, Shape
+from spikefold.program.ttfs.capacity import TICKS, TtfsCapacity
+from spikefold.program.ttfs.compile.routine import Routine
+from spikefold.program.ttfs.compile.schedule import Schedule
+from spikefold.program.ttfs.compile.search import best_schedule
+from spikefold.program.ttfs.cost.latency import Pipeline, delays
+from spikefold.program.ttfs.cost.spikes import MeanSpikes, SampleSpikes, Spikes
+from spikefold.program.ttfs.work import Activity
 
-Cycles = NDArray[np.int64]
-
-TICKS = 1 << DIGIT_BITS
+_DRAWN_SAMPLES = 32
+_SETTLING_STEPS = 3  # Each later time step takes as long as this one.
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """For each sample."""
+    """Each array has a number for each sample."""
 
-    latency: Cycles
-    playing: Cycles
-    """The cycles in which the lanes take a step. In the others they wait for a stage."""
-    rows: Cycles
-    """The weight rows that they add: up to one a bank in each of those cycles."""
-    layers: dict[str, Cycles]
-    """The cycles from the end of the layer before, or from the first beat, to each one's end."""
+    latency: NDArray[np.int64]
+    playing: NDArray[np.int64]
+    """The cycles in which the lanes work. In the others they wait for another stage."""
+    rows: NDArray[np.int64]
+    """The weight rows that the lanes add: up to one for each bank in each of those cycles."""
 
 
-def dealt(codes: Integers, shape: Shape) -> Integers:
-    """A frame's codes in whole beats, as intake deals them to the banks."""
-    return pad_columns(codes, shape.codes_per_beat)[:, shape.dealt(codes.shape[1])]
+def timeline(capacity: TtfsCapacity, network: Network, x: ArrayLike) -> Timeline:
+    """Run the latency model on the spikes of the samples ``x``."""
+    capacity.check(network)
+    schedule, trace = best_schedule(network, capacity), network.trace(x)
+    by_step = (len(trace[INPUT]), network.steps, -1)
+    trace = {**trace, INPUT: network.frames(trace[INPUT])}
+    pipeline, totals = Pipeline(schedule, capacity, np.maximum), []
+    for step in range(network.steps):
+        times = {name: values.reshape(by_step)[:, step] for name, values in trace.items()}
+        spikes = SampleSpikes(schedule, capacity, times)
+        cycles = sum(pipeline.run_step(spikes).values())
+        totals.append((cycles, spikes.playing, spikes.weight_rows))
+    return Timeline(*np.array(totals).sum(axis=0))
 
 
-def intake_cycles(codes: Integers, shape: Shape) -> Cycles:
-    """A beat takes a cycle for each spike of its fullest bank, and at least one."""
-    slots = (codes != 0).reshape(len(codes), -1, shape.codes_per_beat // shape.banks, shape.banks)
-    return slots.sum(axis=2).max(axis=2).clip(min=1).sum(axis=1)
+def typical_layer_cycles(capacity: TtfsCapacity, network: Network) -> dict[str, float]:
+    """Run the latency model on spikes that are made up from the network's recorded activity."""
+    schedule = best_schedule(network, capacity)
+    spikes: Spikes
+    if capacity.has_spike_memory:  # There may be thousands of patches, too many to draw.
+        spikes = MeanSpikes(capacity, _activity(network))
+        pipeline = Pipeline(schedule, capacity, max, _known_layers(network, delays(capacity)))
+    else:
+        spikes = SampleSpikes(schedule, capacity, _drawn_spikes(network))
+        pipeline = Pipeline(schedule, capacity, np.maximum)
+    steps = [pipeline.run_step(spikes) for _ in range(min(network.steps, _SETTLING_STEPS))]
+    later = network.steps - len(steps)
+    return {
+        name: float(np.mean(sum(step[name] for step in steps) + later * cycles))
+        for name, cycles in steps[-1].items()
+    }
 
 
-def window_cycles(digits: Integers, shape: Shape) -> Cycles:
-    """A tick takes a cycle for each spike of its fullest bank, and at least one."""
-    (samples, size), banks = digits.shape, shape.banks
-    lists = (np.arange(samples)[:, np.newaxis] * banks + np.arange(size) % banks) * TICKS + digits
-    counts = np.bincount(lists.ravel(), minlength=samples * banks * TICKS)
-    longest = counts.reshape(samples, banks, TICKS).max(axis=1).clip(min=1)
-    first_tick = (np.maximum if shape.gathers else np.bitwise_or).reduce(digits, axis=1)[
-        :, np.newaxis
-    ]
-    played = np.arange(1, TICKS) <= first_tick
-    return (longest[:, 1:] * played).sum(axis=1).clip(min=1)
+@lru_cache(maxsize=32)
+def _known_layers(network: Network, delays: tuple[int, ...]) -> dict[Routine, float]:
+    """The planner's candidates share many routines, so those with equal delays share this table."""
+    return {}
 
 
-def steps_of(network: Network, trace: Mapping[str, Integers]) -> list[dict[str, Integers]]:
-    """What ``network.trace`` gives, one time step at a time."""
-    shape = (len(trace[INPUT]), network.steps, -1)
-    layers = {**trace, INPUT: network.frames(trace[INPUT])}
-    return [
-        {name: values.reshape(shape)[:, step] for name, values in layers.items()}
-        for step in range(network.steps)
-    ]
+@lru_cache(maxsize=8)
+def _activity(network: Network) -> dict[str, Activity]:
+    sources = {name for node in network.nodes for name in node.inputs}
+    return {name: tuple(code_shares(network, name).tolist()) for name in sources}
 
 
-def timeline(schedule: Schedule, shape: Shape, steps: Sequence[Mapping[str, Integers]]) -> Timeline:
-    """``steps`` holds the spike times of the input and of the hidden layers."""
-    samples = len(steps[0][INPUT])
-    core = (_Gathering if shape.gathers else _Chain)(schedule, shape, samples)
-    layers = {routine.layer.node.name: np.zeros(samples, np.int64) for routine in schedule.routines}
-    before = np.zeros(samples, np.int64)
-    for spikes in steps:
-        for routine in schedule.routines:
-            end = core.run(routine, spikes)
-            layers[routine.layer.node.name] += end - before
-            before = end
-    return Timeline(before, core.playing, core.rows, layers)
+@lru_cache(maxsize=8)
+def _drawn_spikes(network: Network) -> dict[str, Integers]:
+    rngs = {name: np.random.default_rng(network.spans[name].size) for name in _activity(network)}
+    return {name: draw_codes(network, name, _DRAWN_SAMPLES, rng) for name, rng in rngs.items()}
 
 
-class _Stages(ABC):
-    """The latest cycle of each event that a later one waits for. The first beat is in cycle 0."""
-
-    def __init__(self, schedule: Schedule, shape: Shape, samples: int) -> None:
-        self.schedule, self.shape = schedule, shape
-        zeros = np.zeros(samples, np.int64)
-        self.playing = self.rows = self.played = self.may_fire = self.fired = self.admitted = zeros
-        self.began = zeros
-        self.freed: list[Cycles] = []
-
-    @abstractmethod
-    def buffers(
-        self, routine: Routine, spikes: Mapping[str, Integers]
-    ) -> Iterator[tuple[Integers, Cycles]]:
-        """The spike times in each of a layer's buffers, and the cycle in which order has all."""
-
-    def run(self, routine: Routine, spikes: Mapping[str, Integers]) -> Cycles:
-        buffers, tiles = self.buffers(routine, spikes), unrolled(routine.tiles * routine.rows)
-        emits = routine is self.schedule.routines[-1]
-        work: dict[bool, tuple[Cycles, Cycles]] = {}
-        for number, window in enumerate(unrolled(routine.windows * routine.rows)):
-            if not work:
-                times, ordered = next(buffers)
-                self.played = np.maximum(self.played, ordered + (1 if self.shape.lut_ram else 2))
-            if number == 0:
-                self.began = self.played
-            if window.coarse not in work:
-                digits = times >> DIGIT_BITS if window.coarse else times % TICKS
-                work[window.coarse] = (
-                    window_cycles(digits, self.shape),
-                    np.count_nonzero(digits, 1),
-                )
-            self._play(window, *work[window.coarse])
-            if window.fire:
-                self._fire(next(tiles), emits)
-            if window.drop and not window.coarse:
-                self.freed.append(self.played + 1)
-                work = {}
-        return self.fired + 1
-
-    def _play(self, window: Window, cycles: Cycles, rows: Cycles) -> None:
-        self.playing, self.rows = self.playing + cycles, self.rows + rows
-        # Descriptors come at most every third cycle, which a run of blank patches outpaces.
-        paced = self.shape.gathers and not window.repeats
-        self.played = self.played + 1 + np.maximum(cycles, 2 if paced else 1)
-        if window.fire:
-            self.played = np.maximum(self.played, self.may_fire)
-
-    def _fire(self, tile: Tile, emits: bool) -> None:
-        shape = self.shape
-        start = self.played + shape.sum_cycles + 1
-        emits = emits and tile.emit
-        solved = start + shape.charge_cycles + shape.spike_cycles * (tile.window > 0)
-        if emits:
-            self.fired = solved + tile.last_step * shape.gathers + 3 + tile.last_result
-            self.may_fire = self.fired + 1
-        else:
-            self.fired = solved + tile.last_step
-            self.may_fire = start + max(tile.last_step + 1 - shape.fire_lead, 1) + 2
-
-
-class _Chain(_Stages):
-    def buffers(
-        self, routine: Routine, spikes: Mapping[str, Integers]
-    ) -> Iterator[tuple[Integers, Cycles]]:
-        (source,) = routine.layer.node.inputs
-        if source != INPUT:
-            yield spikes[source], self.fired
-            return
-        layers = len(self.schedule.routines)
-        if not self.shape.overlaps and self.freed:
-            self.admitted = self.began + 2
-        elif len(self.freed) >= 2 * layers:
-            self.admitted = np.maximum(self.admitted, self.freed[-2 * layers] + 1)
-        codes = dealt(spikes[INPUT], self.shape)
-        self.admitted = self.admitted + intake_cycles(codes, self.shape)
-        yield codes, self.admitted + 2
-
-
-class _Gathering(_Stages):
-    def __init__(self, schedule: Schedule, shape: Shape, samples: int) -> None:
-        super().__init__(schedule, shape, samples)
-        self._memory = np.zeros((samples, shape.spike_rows, shape.banks), np.uint8)
-        self._patterns = schedule.patterns
-        self._gathers = unrolled(schedule.program(shape).gathers * schedule.lowered.steps)
-        self._vacant = self.admitted - 3
-
-    def buffers(
-        self, routine: Routine, spikes: Mapping[str, Integers]
-    ) -> Iterator[tuple[Integers, Cycles]]:
-        shape, schedule = self.shape, self.schedule
-        memory = self._memory.reshape(len(self._memory), -1)
-        for name in routine.layer.node.inputs:
-            memory[
-                :, schedule.start(name, shape.input_rows) * shape.banks + schedule.places(name)
-            ] = spikes[name]
-        words = schedule.frame_beats(shape) * shape.codes_per_beat // shape.banks
-        if routine is schedule.routines[0]:
-            complete = self.admitted + words + 2 if self.freed else self._vacant
-            self.admitted = np.maximum(self._vacant + 3, complete)
-        else:
-            self._vacant = self.fired + 2
-        for gather in self._gathers:
-            arrived = self.admitted + min((gather.after + 1) << shape.arrival_shift, words + 1) + 2
-            start = np.maximum(self._vacant, arrived)
-            if len(self.freed) >= shape.buffers:
-                start = np.maximum(start, self.freed[-shape.buffers] + 2)
-            patch, cycles = self._patch(gather)
-            self._vacant = start + np.maximum(cycles, 3)
-            yield patch, start + cycles + shape.gather_cycles - 1
-
-    def _patch(self, gather: Gather) -> tuple[Integers, Cycles]:
-        """Its spike times as the banks get them, and the cycles that picking them takes."""
-        shape, count = self.shape, gather.last_run + 1
-        if gather.plain:
-            firsts = np.arange(count) * shape.slots
-            runs = np.append(np.full(count - 1, shape.slots), gather.tail + 1)
-        else:
-            firsts, last_words = self._patterns[gather.pattern_row :][:count].T
-            runs = last_words + 1
-        starts = np.cumsum(runs) - runs
-        words = gather.address + np.repeat(firsts - starts, runs) + np.arange(runs.sum())
-        times = self._memory[:, words[:, np.newaxis], shape.turned(runs)]
-        spikes = np.add.reduceat(times != 0, starts, axis=1, dtype=np.int64)
-        return times.reshape(len(times), -1), spikes.max(axis=2).clip(min=1).sum(axis=1)
+def cycle_bound(capacity: TtfsCapacity, schedule: Schedule) -> int:
+    """The worst case: just after a reset, all inputs fire one by one, and no stages overlap."""
+    pipeline, digits = 64 + capacity.lanes, len(capacity.digit_bits)
+    cycles = 2 * schedule.layouts[INPUT].words * capacity.banks + pipeline
+    for routine in schedule.routines:
+        reads = [read for tile in routine.row_tiles for read in tile.reads]
+        spikes = sum(len(read.patch.words) * (1 + capacity.banks) + TICKS for read in reads)
+        cycles += routine.rows * (digits * spikes + len(reads) * pipeline)
+    return capacity.spike_ram_rows + schedule.lowered.steps * cycles

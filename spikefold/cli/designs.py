@@ -9,6 +9,7 @@ from typer import Argument, Option
 import spikefold
 from spikefold.cli import options
 from spikefold.cli.terminal import progress, show
+from spikefold.program.capacity import core_for
 
 if TYPE_CHECKING:
     from spikefold.boards.toolchain.bitstream import Build
@@ -31,12 +32,15 @@ def generate(
         design = spikefold.generate(nets, **asdict(chosen), prefix=prefix)
     manifest = design.manifest
     mhz = manifest.clock_hz / 1e6
-    cycles = {name: manifest.capacity.typical_cycles(net) for name, net in design.networks.items()}
+    cycles = {
+        name: core_for(manifest.capacity).typical_cycles(net)
+        for name, net in design.networks.items()
+    }
     result = {
         "design": design.folder,
         "board": manifest.board["name"],
         "core": manifest.capacity.core,
-        "capacity": asdict(manifest.capacity),
+        "capacity": manifest.capacity.sizes,
         "clock_mhz": mhz,
         "link": manifest.host_link,
         **link_of(manifest).settings,

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import closing, suppress
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
@@ -58,5 +57,5 @@ def _describe(port: "Port") -> dict[str, Any] | None:
         "baud": port.baud,
         "core": identity.capacity.core,
         "clock_mhz": identity.clock_hz / 1e6,
-        "capacity": asdict(identity.capacity),
+        "capacity": identity.capacity.sizes,
     }

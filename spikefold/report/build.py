@@ -15,7 +15,7 @@ from spikefold.network import INPUT, Network
 from spikefold.network.errors import DataError
 from spikefold.network.node import Integers
 from spikefold.program import wire
-from spikefold.program.capacity import OUTPUT_BITS
+from spikefold.program.capacity import OUTPUT_BITS, core_for
 from spikefold.program.image import packets
 from spikefold.program.manifest import Manifest
 from spikefold.report.layers import describe_layers, drawn, traced
@@ -39,7 +39,7 @@ def build_page(design: "Design", build: Build, x: NDArray[Any] | None) -> str:
         board=board,
         manifest=manifest,
         host_link=str(link_of(manifest)),
-        shape=asdict(manifest.capacity),
+        shape=manifest.capacity.sizes,
         build=build,
         digest=hashlib.sha256(build.bitstream.read_bytes()).hexdigest(),
         resources=[
@@ -67,8 +67,8 @@ def _section(network: Network, manifest: Manifest, x: NDArray[Any] | None) -> di
         "raster": draw_raster(network, values, outputs=real),
         "layers": layers,
         "operations": sum(layer.operations or 0 for layer in layers),
-        "cycles": manifest.capacity.typical_cycles(network),
-        "layer_cycles": manifest.capacity.layer_cycles(network),
+        "cycles": core_for(manifest.capacity).typical_cycles(network),
+        "layer_cycles": core_for(manifest.capacity).layer_cycles(network),
         **_link_times(network, manifest, codes[:, : network.encoding.size]),
     }
 

@@ -78,7 +78,7 @@ class Job:
                 design = target.generate(self.network)
             except (CapacityError, OptionError) as error:
                 return replace(point, problem=str(error).splitlines()[0])
-            shape, mhz = asdict(design.manifest.capacity), design.manifest.clock_hz / 1e6
+            shape, mhz = design.manifest.capacity.sizes, design.manifest.clock_hz / 1e6
             point = replace(
                 point, lanes=shape.get("lanes"), banks=shape.get("banks"), clock_mhz=mhz
             )

@@ -17,6 +17,7 @@ from spikefold.network.errors import (
     OptionError,
     VerificationError,
 )
+from spikefold.program.capacity import core_for
 from spikefold.program.chip import ICE40
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.link import LinkCapacity
@@ -80,7 +81,7 @@ def test_the_counters_are_means_over_the_last_run(device):
     for sample in X[:6]:
         device.run(sample)
         alone.append(device.latency_cycles)
-    assert 0 < max(alone) < device.identity.capacity.cycle_bound(FIRST)
+    assert 0 < max(alone) < core_for(device.identity.capacity).cycle_bound(FIRST)
     device.run(X[:6])
     assert np.mean(alone) / 2 < device.interval_cycles < np.mean(alone) <= device.latency_cycles
 

@@ -76,7 +76,7 @@ def test_boards_are_found_and_other_devices_are_not_opened(design, plugged_in, c
         assert not any(any(touched()) for touched in strangers.values())
     rates = {board["port"]: board["baud"] for board in result["devices"]}
     assert rates == {ulx3s: 115_200, icebreaker: 3_000_000}
-    assert result["devices"][0]["capacity"] == vars(Manifest.read(design).capacity)
+    assert result["devices"][0]["capacity"] == Manifest.read(design).capacity.sizes
     assert result["others"].keys() == {jtag, unknown_channel, radio, arduino}
 
 

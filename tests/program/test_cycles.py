@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import spikefold as sf
-from spikefold.program.ttfs.cycles import steps_of, timeline
+from spikefold.program.capacity import core_for
+from spikefold.program.ttfs.cycles import timeline
 from tests.conv_networks import random_conv_network
 from tests.networks import random_codes, random_network
 from tests.stepping_networks import stepping
@@ -29,8 +30,6 @@ def test_latency(networks, board, tolerance, tmp_path):
             for sample in x:
                 device.run(sample[np.newaxis])
                 counted.append(device.latency_cycles)
-            model = timeline(
-                capacity.schedule(network), capacity, steps_of(network, network.trace(x))
-            )
+            model = timeline(capacity, network, x)
             assert model.latency.mean() == pytest.approx(np.mean(counted), rel=tolerance)
-            assert max(counted) < capacity.cycle_bound(network)
+            assert max(counted) < core_for(capacity).cycle_bound(network)

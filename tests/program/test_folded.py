@@ -6,6 +6,7 @@ import pytest
 from spikefold.boards.catalog import load_board
 from spikefold.network import INPUT
 from spikefold.network.errors import CapacityError, OptionError
+from spikefold.program.capacity import core_for
 from spikefold.program.folded import FoldedCapacity, cycles
 from spikefold.program.planner import plan
 from tests.folded_networks import random_folded
@@ -40,8 +41,10 @@ def test_the_goals_span_one_multiplier_to_many(network):
 def test_typical_cycles_follow_from_what_the_network_records(lanes, network):
     capacity = plan([network], ULX3S, lanes=lanes).capacity
     exact = cycles.latency(network, capacity, strokes(50))
-    assert capacity.typical_cycles(network) == pytest.approx(exact.mean(), rel=0.005)
-    assert cycles.latency(network, capacity, np.ones((1, 784))) < capacity.cycle_bound(network)
+    assert core_for(capacity).typical_cycles(network) == pytest.approx(exact.mean(), rel=0.005)
+    assert cycles.latency(network, capacity, np.ones((1, 784))) < core_for(capacity).cycle_bound(
+        network
+    )
 
 
 def test_depth_costs_time_and_weight_memory_but_no_logic():
@@ -55,14 +58,16 @@ def test_depth_costs_time_and_weight_memory_but_no_logic():
 def test_every_layer_of_a_network_that_fits_can_be_read_back():
     network = random_folded([5, 14, 30, 1], loops=1)
     capacity = FoldedCapacity.holding([network], lanes=16)
-    assert all(capacity.shortfalls(network.until(node.name)) == [] for node in network.nodes)
+    assert all(
+        core_for(capacity).shortfalls(network.until(node.name)) == [] for node in network.nodes
+    )
 
 
 @pytest.mark.parametrize(
     ("other", "lack"),
     [
         ({"sizes": [21, 8, 8, 3]}, "24 inputs, and the core has 20"),
-        ({"sizes": [20, 9, 8, 3]}, "17 slots of delay line, and the core has 16"),
+        ({"sizes": [20, 9, 8, 3]}, "17 rows of delay line, and the core has 16"),
         ({"sizes": [20, 2, 2, 2, 3]}, "4 layers, and the core has 3"),
         ({"sizes": [20, 8, 8, 3], "loops": 15}, "rows of taps"),
         ({"sizes": [20, 8, 8, 3], "weight_bits": 5}, "5 bits a weight, and the core has 4"),

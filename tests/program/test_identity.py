@@ -1,4 +1,4 @@
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 
 import pytest
 from hypothesis import given
@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from spikefold.network.errors import LinkError
 from spikefold.program import identity as handshake
 from spikefold.program.chip import ECP5
-from spikefold.program.cores import CORES
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.identity import CAPACITY_FIELDS, LINK_FIELDS, Field, Identity
 from spikefold.program.learning import LearningCapacity
@@ -24,7 +23,7 @@ IDENTITY = Identity(
     capacity=TtfsCapacity(
         **{"port_bits": 32, "lanes": 8, "banks": 2, "weight_bits": 3, "time_bits": 4},
         **{"code_bits": 4, "fan_in": 64, "reach": 128, "weight_rows": 70_000, "neuron_rows": 16},
-        **{"window_rows": 4, "tile_rows": 6, "lut_ram": 0},
+        **{"play_rows": 4, "tile_rows": 6, "lut_ram": 0},
     ),
     link=LinkCapacity(port_bits=32, slots=4, slot_bytes=256, result_words=256),
     clock_hz=48_000_000,
@@ -64,9 +63,9 @@ def test_every_core_survives_the_wire():
     capacities = {
         ttfs: dense,
         FoldedCapacity.holding([folded], lanes=2): folded,
-        LearningCapacity(**asdict(ttfs), **plastic, plastic_banks=1): dense,
+        LearningCapacity(ttfs=ttfs, **plastic, plastic_banks=1): dense,
     }
-    assert {capacity.core for capacity in capacities} == CORES.keys()
+    assert {capacity.core for capacity in capacities} == {"ttfs", "folded", "learning"}
     for capacity, network in capacities.items():
         link = LinkCapacity.serving(capacity, [network], ECP5)
         identity = Identity(capacity=capacity, link=link, clock_hz=2**32 - 1)

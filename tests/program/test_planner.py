@@ -5,6 +5,7 @@ import pytest
 
 from spikefold.boards.catalog import load_board
 from spikefold.network.errors import CapacityError, OptionError
+from spikefold.program.capacity import core_for
 from spikefold.program.planner import plan
 from spikefold.program.ttfs import TtfsCapacity
 from tests.conv_networks import random_conv_network
@@ -91,7 +92,7 @@ def test_impossible_options_are_refused(options, error, problem):
 @pytest.mark.parametrize("seed", range(30))
 def test_retrained_and_cut_networks_fit_the_smallest_core(seed):
     network = random_conv_network(seed)
-    shape = {"lanes": 4 << seed % 3, "banks": 1 << seed % 3, "slots": 1 << seed % 4}
+    shape = {"lanes": 4 << seed % 3, "banks": 1 << seed % 3, "run_words": 1 << seed % 4}
     capacity = TtfsCapacity.holding([network], **shape)
 
     def retrained(node):
@@ -100,17 +101,21 @@ def test_retrained_and_cut_networks_fit_the_smallest_core(seed):
         first, *others = (replace(b, weights=np.full_like(b.weights, -8)) for b in node.branches)
         return replace(node, branches=(first, *(replace(b, shift=4) for b in others)))
 
-    assert not capacity.shortfalls(replace(network, nodes=tuple(map(retrained, network.nodes))))
+    assert not core_for(capacity).shortfalls(
+        replace(network, nodes=tuple(map(retrained, network.nodes)))
+    )
     for node in network.nodes:
-        assert not capacity.shortfalls(network.until(node.name))
+        assert not core_for(capacity).shortfalls(network.until(node.name))
 
 
-def test_sparse_layers_get_slots_and_full_ones_do_not():
+def test_sparse_layers_get_long_runs_and_full_ones_do_not():
     def planned(silent):
         network = random_conv_network(1)
         spans = {name: span.high for name, span in network.spans.items() if span.high < 256}
         activity = {name: (silent, *[(1 - silent) / top] * top) for name, top in spans.items()}
-        return plan([replace(network, activity=activity)], ULX3S, lanes=8, banks=1).capacity.slots
+        return plan(
+            [replace(network, activity=activity)], ULX3S, lanes=8, banks=1
+        ).capacity.run_words
 
     assert planned(0.9) > 1 == planned(0)
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from spikefold.network.learning import Lesson
 from spikefold.network.prototypes import add_plastic_layer
+from spikefold.program.capacity import core_for
 from spikefold.program.image import packets
 from spikefold.program.learning import LearningCapacity, commands
 from spikefold.sim.driver import CoreDriver
@@ -52,7 +53,7 @@ class Board:
         await self.driver.load(list(packets(images, self.capacity.port_bytes)))
 
     async def run(self, network, samples, outputs, seed=None):
-        bound = self.capacity.cycle_bound(network)
+        bound = core_for(self.capacity).cycle_bound(network)
         answers = await self.driver.exchange(samples, outputs=outputs, bound=bound, seed=seed)
         return np.array([answer.outputs for answer in answers])
 
@@ -65,7 +66,9 @@ class Board:
 
     async def expect(self, network, seed=None):
         layer = network.nodes[-1]
-        reads = commands.read_commands(self.capacity, layer, self.capacity.places(network))
+        reads = commands.read_commands(
+            self.capacity, layer, core_for(self.capacity).input_places(network)
+        )
         assert_array_equal(
             (await self.run(network, reads, layer.prototypes, seed)).T, layer.weights
         )
@@ -81,7 +84,7 @@ async def every_weight_follows_every_law(dut):
         for number, options in enumerate(lessons(network, samples)):
             lesson, seed = Lesson.prepare(network, **options), number if number % 4 == 1 else None
             assert lesson.network is network
-            await board.load(board.capacity.settings(network))
+            await board.load(core_for(board.capacity).settings(network))
             assert await board.send(lesson, range(samples), seed) == [*range(1, samples + 1)]
             network = lesson.on_golden()
             await board.expect(network, seed)
@@ -135,7 +138,7 @@ def test_verify_behind_a_convolution(tmp_path):
     network = add_plastic_layer(random_conv_network(3), 3)
     network = Lesson.prepare(network, stream(network, 3)[0]).network
     capacity = LearningCapacity.holding([network], lanes=8, banks=4, plastic_banks=4)
-    assert (np.diff(capacity.places(network)) < 0).any()
+    assert (np.diff(core_for(capacity).input_places(network)) < 0).any()
     check(capacity, network, tmp_path)
 
 

@@ -8,9 +8,11 @@ import pytest
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.conv import Branch, Conv, Pool
 from spikefold.network.ttfs import Readout
-from spikefold.program.ttfs import TtfsCapacity, schedule
-from spikefold.program.ttfs.shape import SLOTS
-from spikefold.program.ttfs.tiling import Cut
+from spikefold.program.capacity import core_for
+from spikefold.program.ttfs import TtfsCapacity
+from spikefold.program.ttfs.capacity import RUN_WORDS
+from spikefold.program.ttfs.compile import search
+from spikefold.program.ttfs.compile.tiling import TileSize
 from tests.conv_networks import random_conv_network
 from tests.networks import random_network
 from tests.sim.test_ttfs_core import check
@@ -28,7 +30,7 @@ def test_random_networks_on_random_cores(seed, tmp_path):
         banks=banks,
         port_bits=64 if banks == 8 else rng.choice((32, 64)),
         lut_ram=seed // 4 % 2,
-        slots=SLOTS[(seed + seed // 4) % 4],
+        run_words=RUN_WORDS[(seed + seed // 4) % 4],
     )
     check(capacity, network, tmp_path)
 
@@ -39,7 +41,7 @@ def test_other_networks_run_on_the_same_core(tmp_path):
         random_conv_network(2, weight_bits=3),
         random_network([50, 20, 7], time_bits=2),
     ]
-    capacity = TtfsCapacity.holding(networks, lanes=8, banks=2, slots=4)
+    capacity = TtfsCapacity.holding(networks, lanes=8, banks=2, run_words=4)
     for network in networks:
         check(capacity, network, tmp_path)
 
@@ -63,7 +65,9 @@ def test_pools_whose_taps_are_tiles(seed, steps, tmp_path, monkeypatch):
     encoding = Encoding(shape=(2, 3, 5), window=15, low=0.0, step=1.0)
     network = Network(encoding=encoding, nodes=(conv, readout))
     network = stepping(network, steps, seed) if steps > 1 else network
-    monkeypatch.setattr(schedule, "cuts", lambda layer, *_, **__: [Cut(4, layer.pool.taps > 1)])
+    monkeypatch.setattr(
+        search, "tile_sizes", lambda layer, *_, **__: [TileSize(4, layer.pool.taps > 1)]
+    )
     capacity = TtfsCapacity.holding([network], lanes=8, banks=2)
-    assert capacity.schedule(network).routines[0].tiling.cut.by_tap
+    assert core_for(capacity).schedule(network).routines[0].tiling.size.by_tap
     check(capacity, network, tmp_path)

@@ -19,6 +19,7 @@ from spikefold.data import Data
 from spikefold.inference import on_device
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.conv import Branch, ConvReadout
+from spikefold.program.capacity import core_for
 from spikefold.report.build import build_page
 from spikefold.report.layers import describe_layers, traced
 from tests.conv_networks import random_conv_network
@@ -164,7 +165,7 @@ def test_every_kind_of_network_has_one(built, tmp_path, network):
         assert ("no real sample" in page.text) == (samples is None)
         assert all(number(page.rows[node.name][7]) >= 0 for node in network.nodes)
         cycles = sum(number(page.rows[node.name][8]) for node in network.nodes)
-        total = design.manifest.capacity.typical_cycles(network)
+        total = core_for(design.manifest.capacity).typical_cycles(network)
         assert cycles == pytest.approx(total, abs=len(network.nodes))
 
 

@@ -2,6 +2,7 @@ import cocotb
 import pytest
 
 from spikefold.hdl.folded import Core
+from spikefold.program.capacity import core_for
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.image import packets
 from spikefold.sim.clock import doze
@@ -29,7 +30,9 @@ async def a_reset_or_a_packet_in_any_cycle_abandons_the_sample(dut):
     expected = NETWORK.evaluate(codes)[NETWORK.nodes[-1].name][1].tolist()
 
     async def check():
-        (answer,) = await driver.exchange([sample], outputs=2, bound=capacity.cycle_bound(NETWORK))
+        (answer,) = await driver.exchange(
+            [sample], outputs=2, bound=core_for(capacity).cycle_bound(NETWORK)
+        )
         assert answer.outputs == expected
 
     await check()

@@ -1,7 +1,5 @@
 """Driving a component of the folded core cycle by cycle."""
 
-from dataclasses import asdict
-
 from cocotb.triggers import RisingEdge
 
 from spikefold.program.folded import FoldedCapacity
@@ -25,11 +23,11 @@ SMALL = {
 
 def run_on_shape(component, module, folder, testcase=None, **changes):
     shape = FoldedCapacity(**SMALL | changes)
-    run_bench(component(shape), module, folder, testcase=testcase, shape=asdict(shape))
+    run_bench(component(shape), module, folder, testcase=testcase, shape=shape.sizes)
 
 
 def given_shape():
-    return FoldedCapacity(**parameters()["shape"])
+    return FoldedCapacity.from_sizes(parameters()["shape"])
 
 
 async def play(dut, cycles, *watched):

@@ -1,7 +1,5 @@
 """What the benches of the TTFS core's stages share."""
 
-from dataclasses import asdict
-
 from cocotb.triggers import RisingEdge
 
 from spikefold.program.ttfs import TtfsCapacity
@@ -20,12 +18,12 @@ def with_memory(**changes):
 
 
 def run_stage(stage, shape, module, tmp_path, testcase):
-    run_bench(stage, module, tmp_path, testcase=testcase, shape=asdict(shape))
+    run_bench(stage, module, tmp_path, testcase=testcase, shape=shape.sizes)
 
 
 async def begin(dut):
     await start(dut)
-    return TtfsCapacity(**parameters()["shape"])
+    return TtfsCapacity.from_sizes(parameters()["shape"])
 
 
 async def step(dut, **inputs):

@@ -47,7 +47,7 @@ async def fire_finds_the_earliest_spike_of_each_pool(dut):
         # On each side of every tick, and beyond both ends of the window.
         charges = slopes * rng.integers(-2, 2 * window + 2, size) - rng.integers(2, size=size)
         potentials = rng.integers(-500, 500, size)
-        present = rng.random(size) < (0.7 if shape.gathers else 1)
+        present = rng.random(size) < (0.7 if shape.has_spike_memory else 1)
         await load_neurons(dut, shape, bias=charges - potentials, slope=slopes * present)
         wanted = ((charges // slopes).clip(0, window) * present).reshape(-1, taps, shape.banks)
         words = await fire(dut, shape, potentials, window=window, last_tap=taps - 1)

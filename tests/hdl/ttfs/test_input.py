@@ -9,8 +9,9 @@ from spikefold.hdl.ttfs.gather import Gather
 from spikefold.hdl.ttfs.intake import Intake
 from spikefold.hdl.ttfs.sequencer import Sequencer
 from spikefold.hdl.ttfs.store import Store
+from spikefold.program.image import pad_columns
 from spikefold.program.ttfs import descriptors
-from spikefold.program.ttfs.cycles import dealt, intake_cycles
+from spikefold.program.ttfs.work import picking_cycles
 from spikefold.sim.streams import Sink, Source, random_stalls
 from tests.hdl.bench import cycle, read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
@@ -32,12 +33,12 @@ async def intake_passes_on_each_spike_once(dut):
             for bank in np.flatnonzero(times):
                 got[indices[bank] * shape.banks + bank] += times[bank]
             closed = read(dut.spikes_close)
-        assert got.tolist() == dealt(codes, shape)[0].tolist()
+        in_banks = pad_columns(codes, shape.codes_per_beat)[:, shape.intake_order(61)]
+        assert got.tolist() == in_banks[0].tolist()
         if not stalls:
-            assert (
-                cycle() - source.packets[-1].first
-                == intake_cycles(dealt(codes, shape), shape)[0] + 2
-            )
+            beats = np.full(64 // shape.codes_per_beat, shape.words_per_beat)
+            (picking,) = picking_cycles(in_banks.reshape(1, -1, shape.banks), beats)
+            assert cycle() - source.packets[-1].first == picking + 2
 
 
 @pytest.mark.parametrize(
@@ -72,18 +73,21 @@ async def store_keeps_the_sample_the_layers_and_the_padding(dut):
     while not read(dut.reader_complete):
         await step(dut)
     assert not read(dut.sample_tready)
-    for address in range(shape.spike_rows - shape.slots + 1):
+    for address in range(shape.spike_rows - shape.run_words + 1):
         for _ in range(shape.read_cycles):
             await step(dut, reader_address=address, reader_enable=1)
             await step(dut, reader_address=0, reader_enable=0)
-        run = expected[address : address + shape.slots]
+        run = expected[address : address + shape.run_words]
         in_slots = np.roll(run, address, axis=0).ravel()
         assert split(dut.reader_words, len(in_slots)) == in_slots.tolist()
 
 
-@pytest.mark.parametrize("slots", [1, 4])
-def test_store(slots, tmp_path):
-    shape, case = with_memory(slots=slots), "store_keeps_the_sample_the_layers_and_the_padding"
+@pytest.mark.parametrize("run_words", [1, 4])
+def test_store(run_words, tmp_path):
+    shape, case = (
+        with_memory(run_words=run_words),
+        "store_keeps_the_sample_the_layers_and_the_padding",
+    )
     run_stage(Store(shape), shape, __name__, tmp_path, case)
 
 
@@ -101,7 +105,7 @@ class GatherBench:
         dut, shape = self.dut, self.shape
         for _ in range(count):
             first = self.addresses[-shape.read_cycles]
-            words = np.roll(self.memory[first : first + shape.slots], first, axis=0)
+            words = np.roll(self.memory[first : first + shape.run_words], first, axis=0)
             await step(dut, reader_words=join(words.ravel(), shape.time_bits), **inputs)
             inputs = dict.fromkeys(inputs.keys() & {"freed", "resume"}, 0)
             if read(dut.reader_enable):
@@ -124,7 +128,9 @@ class GatherBench:
             self.spikes, self.bound = {}, 0
 
     def expected(self, words, runs):
-        times = np.take_along_axis(self.memory[words], self.shape.turned(np.array(runs)), axis=1)
+        times = np.take_along_axis(
+            self.memory[words], self.shape.gather_order(np.array(runs)), axis=1
+        )
         spikes = {place: time for place, time in np.ndenumerate(times) if time}
         return spikes, (times >> 4).max() << 4 | (times % 16).max()
 
@@ -135,7 +141,7 @@ class GatherBench:
 @cocotb.test()
 async def gather_follows_its_pattern_when_it_may(dut):
     shape = await begin(dut)
-    bench, full = GatherBench(dut, shape), shape.slots
+    bench, full = GatherBench(dut, shape), shape.run_words
     offsets, runs = [0, 9, 18, 21, 30], [full, 1, min(3, full), full, min(2, full)]
     for row, (offset, run) in enumerate(zip(offsets, runs, strict=True), 3):
         entry = record(shape.pattern_fields, offset=offset, last_word=run - 1)
@@ -161,7 +167,7 @@ async def gather_follows_its_pattern_when_it_may(dut):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"slots": 8, "time_bits": 6}, {"slots": 4, "banks": 8, "lanes": 8, "fan_in": 256}],
+    [{}, {"run_words": 8, "time_bits": 6}, {"run_words": 4, "banks": 8, "lanes": 8, "fan_in": 256}],
     ids=str,
 )
 def test_gather(changes, tmp_path):
@@ -183,7 +189,10 @@ async def sequencer_repeats_and_loops(dut):
         )
     await step(dut, rst=0, write_en=0)
     watched = record(fields, address=-1, last_run=-1, pause=1, last=1)
-    for use, row in [*enumerate(descriptors.unrolled(rows))] * 2:
+    uses = [
+        r._replace(address=r.address + n * r.stride) for r in rows for n in range(r.repeats + 1)
+    ]
+    for use, row in [*enumerate(uses)] * 2:
         await step(dut, o_ready=rng.random() < 0.7)
         while not (read(dut.o_valid) and read(dut.o_ready)):
             await step(dut, o_ready=rng.random() < 0.7)

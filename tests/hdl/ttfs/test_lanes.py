@@ -7,14 +7,14 @@ import pytest
 from spikefold.hdl.ttfs.integrate import Integrate
 from spikefold.hdl.ttfs.order import Order
 from spikefold.network.conv import SHIFTS
-from spikefold.program.ttfs.cycles import window_cycles
+from spikefold.program.ttfs.work import window_cycles
 from tests.hdl.bench import read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
 
 
 async def play(dut, shape, **window):
     """The digit at which each input was played, and the cycles that the window took."""
-    fields = record(shape.window_fields, **window)
+    fields = record(shape.play_fields, **window)
     ticks, cycles = [[]], 0
     await step(dut, windows_valid=1, windows_payload=fields)
     while not (cycles and read(dut.step_idle)):
@@ -40,7 +40,7 @@ async def order_plays_each_spike_at_its_tick(dut):
     top = 2**shape.time_bits
     for highest, density in ((top, 0.5), (top, 1), (2, 1), (top, 0), (4, 0.2), (top, 0.1)):
         times = rng.integers(1, highest, shape.fan_in) * (rng.random(shape.fan_in) < density)
-        greatest = (np.maximum if shape.gathers else np.bitwise_or).reduce
+        greatest = (np.maximum if shape.has_spike_memory else np.bitwise_or).reduce
         bound = greatest(times >> 4) << 4 | greatest(times % 16)
         for index, word in enumerate(times.reshape(-1, shape.banks)):
             indices = join([index] * shape.banks, shape.index_bits)

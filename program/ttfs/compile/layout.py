@@ -1,7 +1,7 @@
 """Where each layer's spike times lie in spike memory.
 
-A layer is stored by rows, columns and channels, and each row starts a new word. Padding is real:
-words that stay silent for ever. So a patch has the same pattern of addresses wherever it is.
+A layer is stored by rows, then columns, then channels, and each row starts a new word. Padding is
+stored too, as spike times that stay 0. So a patch has the same pattern of addresses wherever it is.
 """
 
 from dataclasses import dataclass, replace
@@ -11,30 +11,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT
-from spikefold.program.ttfs.lowering import Layer, Lowered, View
+from spikefold.program.ttfs.compile.lowering import Layer, Lowered, View
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Places count spike times from the start of the layer's region, ``banks`` to a word."""
+    """A layer's region. A place counts spike times from its start, and a word has ``banks``."""
 
     view: View
     origin: int
     """The place of the first row's first channel."""
     pitch: int
-    """The places from one row to the next."""
+    """The number of places from one row to the next."""
     words: int
     start: int = 0
     """The region's first word, counted from the end of the sample's region."""
 
     def places(self) -> NDArray[np.int64]:
-        """``[channels, rows, columns]``"""
+        """The place of each value, as ``[channels, rows, columns]``."""
         channel, row, column = np.indices(self.view, sparse=True)
         return self.origin + row * self.pitch + column * self.view[0] + channel
 
 
 def _overhang(layer: Layer, branch_number: int) -> NDArray[np.int64]:
-    """``[axis, before or after]``: how far outside its input a branch reads."""
+    """How far a branch reads outside its input, as ``[axis, before or after]``."""
     branch, overhang = layer.branches[branch_number], np.zeros((2, 2), np.int64)
     for axis in (0, 1):
         neurons = layer.pool.positions(axis, np.array([0, layer.pool.size[axis] - 1]))
@@ -56,24 +56,25 @@ def _padded(view: View, overhang: NDArray[np.int64], banks: int, aligned: bool) 
 @lru_cache(maxsize=32)
 def lay_out(lowered: Lowered, banks: int) -> dict[str, Layout]:
     """A layout for the sample and for every layer. The last layer's takes no memory."""
-    names = [INPUT, *(layer.node.name for layer in lowered.layers)]
+    names = [INPUT, *(layer.name for layer in lowered.layers)]
     overhangs = {name: np.zeros((2, 2), np.int64) for name in names}
-    last_read = {name: place for place, name in enumerate(names, -1)}
-    for place, layer in enumerate(lowered.layers):
-        for number, source in enumerate(layer.node.inputs):
+    last_read = {name: turn for turn, name in enumerate(names, -1)}
+    for turn, layer in enumerate(lowered.layers):
+        for number, source in enumerate(layer.inputs):
             overhangs[source] = np.maximum(overhangs[source], _overhang(layer, number))
-            last_read[source] = place
+            last_read[source] = turn
 
-    # Fire writes whole words, but the host can start a row anywhere: where a patch starts a word.
+    # Fire writes whole words, so a layer's rows start on a word. The host can start the sample's
+    # rows anywhere, and starts them so that the padding, and so the first patch, starts a word.
     layouts = {INPUT: _padded(lowered.input_view, overhangs[INPUT], banks, aligned=False)}
-    tenants: dict[Layout, int] = {}  # Each region, and the last layer to read what it holds.
+    regions: dict[Layout, int] = {}  # Each region, and the last layer to read what it holds.
     end = 0
-    for place, layer in enumerate(lowered.layers):
-        name = layer.node.name
-        wanted = _padded(layer.view, overhangs[name], banks, aligned=True)
-        # Only an equal layout keeps the padding where it was.
-        free = (r for r, read in tenants.items() if read < place and replace(r, start=0) == wanted)
-        layouts[name] = next(free, replace(wanted, start=end))
-        end = max(end, layouts[name].start + wanted.words)
-        tenants[layouts[name]] = last_read[name]
+    for turn, layer in enumerate(lowered.layers):
+        name = layer.name
+        layout = _padded(layer.view, overhangs[name], banks, aligned=True)
+        # A region is reused only by an equal layout, because any other would write on its padding.
+        free = (r for r, read in regions.items() if read < turn and replace(r, start=0) == layout)
+        layouts[name] = next(free, replace(layout, start=end))
+        end = max(end, layouts[name].start + layout.words)
+        regions[layouts[name]] = last_read[name]
     return layouts

@@ -1,0 +1,176 @@
+"""Every number that the planner and the area models need about a family of FPGAs.
+
+A new family is one more :class:`Family`. ``python -m bench.area`` fits its LUT counts.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SPRAM_ROWS, SPRAM_BITS = 16384, 16
+"""The size of one of the iCE40 UltraPlus's large single-ported RAMs."""
+
+
+class TtfsParts(NamedTuple):
+    """A number for each kind of logic in the TTFS core: how much a core has, or its cost in LUTs.
+
+    The amounts are in bits, unless a comment gives another unit.
+    """
+
+    control: float  # Once for each core.
+    port: float
+    weight_registers: float
+    adder_trees: float
+    accumulators: float
+    shifters: float
+    ram_multiplexers: float
+    list_heads: float
+    dividers: float
+    output_buffer: float
+    gather_control: float  # Once for a core with spike memory.
+    pickers: float
+    rotators: float
+    pools: float
+    membranes: float  # Once for each bank.
+
+
+class FoldedParts(NamedTuple):
+    """The same for the folded core."""
+
+    control: float  # Once for each core.
+    scaler: float
+    lanes: float
+    input_scanner: float
+    weight_multiplexer: float
+    second_tap_ram: float
+
+
+def total_luts(amounts: tuple[float, ...], luts_each: tuple[float, ...]) -> int:
+    return round(sum(amount * each for amount, each in zip(amounts, luts_each, strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    name: str
+    ram_shapes: tuple[tuple[int, int], ...]
+    """The (rows, bits) to which one block RAM can be set, shallowest first."""
+    has_lut_ram: bool
+    """Whether LUTs can serve as small memories that are read without a clock."""
+    usable_luts: float = 1.0
+    """The share of a chip's LUTs that a design can take before something else runs out."""
+    block_cycles: int = 2
+    """The cycles through a block RAM or a multiplier: 2 if a register must follow it at once."""
+    least_dsp_bits: int = 0
+    """Synthesis builds a multiplier of LUTs if its product is narrower than this."""
+    ttfs_luts: TtfsParts
+    folded_luts: FoldedParts
+    plastic_luts_factor: float = 1.0
+    """The LUTs of the learning core's plastic layer, over those that it takes on an ECP5."""
+
+    def rams(self, rows: int, bits: int) -> int:
+        """The number of block RAMs that a memory of this size takes."""
+        return min(-(-rows // depth) * -(-bits // width) for depth, width in self.ram_shapes)
+
+    def round_rows(self, rows: int, bits: int) -> int:
+        """The most rows that take no more block RAMs than ``rows`` do."""
+        rams = self.rams(rows, bits)
+        return max(rams // -(-bits // width) * depth for depth, width in self.ram_shapes)
+
+
+ECP5 = Family(
+    name="ecp5",
+    ram_shapes=((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)),
+    has_lut_ram=True,
+    ttfs_luts=TtfsParts(
+        control=420,
+        port=0.93,
+        weight_registers=0.0,
+        adder_trees=1.3,
+        accumulators=1.07,
+        shifters=0.9,
+        ram_multiplexers=1.05,
+        list_heads=3.0,
+        dividers=2.51,
+        output_buffer=1.53,
+        gather_control=382,
+        pickers=2.98,
+        rotators=1.35,
+        pools=1.12,
+        membranes=307,
+    ),
+    folded_luts=FoldedParts(
+        control=470,
+        scaler=0.0,
+        lanes=3.8,
+        input_scanner=0.0,
+        weight_multiplexer=0.95,
+        second_tap_ram=4.7,
+    ),
+)
+
+ICE40 = Family(
+    name="ice40",
+    ram_shapes=((256, 16), (512, 8), (1024, 4), (2048, 2)),
+    has_lut_ram=False,
+    block_cycles=1,
+    least_dsp_bits=11,
+    plastic_luts_factor=2.1,  # Each flip-flop of its long pipelines takes a logic cell too.
+    ttfs_luts=TtfsParts(
+        control=397,
+        port=0.68,
+        weight_registers=1.01,
+        adder_trees=0.75,
+        accumulators=1.17,
+        shifters=1.02,
+        ram_multiplexers=1.02,
+        list_heads=4.11,
+        dividers=7.32,
+        output_buffer=2.02,
+        gather_control=371,
+        pickers=5.97,
+        rotators=4.3,
+        pools=1.02,
+        membranes=700,
+    ),
+    folded_luts=FoldedParts(
+        control=330,
+        scaler=7.2,
+        lanes=5.5,
+        input_scanner=2.5,
+        weight_multiplexer=0.8,
+        second_tap_ram=0.0,
+    ),
+)
+
+GOWIN = Family(
+    name="gowin",
+    ram_shapes=ECP5.ram_shapes,
+    has_lut_ram=True,
+    # Only six LUTs in eight have a flip-flop, and the cores take more flip-flops than LUTs.
+    usable_luts=0.6,
+    # The pickers and rotators were not measured on this family, and have the ECP5's numbers.
+    ttfs_luts=TtfsParts(
+        control=390,
+        port=0.95,
+        weight_registers=0.0,
+        adder_trees=1.4,
+        accumulators=1.05,
+        shifters=0.93,
+        ram_multiplexers=0.95,
+        list_heads=3.04,
+        dividers=2.65,
+        output_buffer=1.59,
+        gather_control=393,
+        pickers=2.98,
+        rotators=1.35,
+        pools=1.13,
+        membranes=300,
+    ),
+    folded_luts=FoldedParts(
+        control=360,
+        scaler=0.0,
+        lanes=3.8,
+        input_scanner=0.0,
+        weight_multiplexer=0.95,
+        second_tap_ram=4.7,
+    ),
+)

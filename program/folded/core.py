@@ -1,0 +1,34 @@
+"""The folded core behind the :class:`Core` interface."""
+
+from spikefold.network import Network
+from spikefold.program.chip import Resources
+from spikefold.program.core import Core
+from spikefold.program.families import Family
+from spikefold.program.folded import area, cycles, sizing
+from spikefold.program.folded.capacity import FoldedCapacity
+from spikefold.program.folded.images import make_images
+from spikefold.program.image import Image
+
+
+class FoldedCore(Core[FoldedCapacity]):
+    capacity_type = FoldedCapacity
+    runs = frozenset({"folded"})
+    gateware = "spikefold.hdl.folded:Core"
+
+    holding = staticmethod(sizing.holding)
+    candidates = staticmethod(sizing.candidates)
+
+    def shortfalls(self, network: Network) -> list[str]:
+        return self.unmet(sizing.needs(network, self.capacity), sizing.UNITS)
+
+    def images(self, network: Network) -> list[Image]:
+        return make_images(network, self.capacity)
+
+    def layer_cycles(self, network: Network) -> dict[str, float]:
+        return cycles.layer_cycles(network, self.capacity)
+
+    def cycle_bound(self, network: Network) -> int:
+        return cycles.cycle_bound(network, self.capacity)
+
+    def resources(self, family: Family) -> Resources:
+        return area.estimate(self.capacity, family)

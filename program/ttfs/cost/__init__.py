@@ -1,0 +1,1 @@
+"""What the TTFS core costs, in cycles and in area."""

@@ -1,0 +1,84 @@
+"""What the TTFS core takes of an FPGA. RAMs are counted, and LUTs are fitted to nextpnr's."""
+
+from spikefold.network.membrane import MEMBRANE_BITS
+from spikefold.program.chip import Resources
+from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
+from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, TtfsCapacity
+
+
+def estimate(capacity: TtfsCapacity, family: Family) -> Resources:
+    bits, rows = capacity.memories[Memory.WEIGHTS]
+    return Resources(
+        luts=total_luts(parts(capacity, family), family.ttfs_luts),
+        rams=sum(family.rams(rows, bits) for bits, rows in _block_rams(capacity)),
+        sprams=capacity.spram * capacity.banks * -(-bits // SPRAM_BITS) * -(-rows // SPRAM_ROWS),
+        dsps=2 * capacity.banks * (capacity.membrane_rows > 0),
+    )
+
+
+def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
+    """How much the core has of each kind of logic."""
+    lanes, banks, digits = capacity.lanes, capacity.banks, len(capacity.digit_bits)
+    weight_bits, time_bits, levels = capacity.weight_bits, capacity.time_bits, capacity.tree_levels
+    gathers, charge_bits = capacity.has_spike_memory, capacity.charge_bits
+    tree = sum((banks >> level) * (weight_bits + level) for level in range(1, levels + 1))
+    shifter = capacity.shifts * (weight_bits + levels + 4)
+    rotator = levels * (time_bits + capacity.run_bits)
+    earliest_spike = sum(1 << bits for bits in capacity.digit_bits)
+    output_rows = 0 if capacity.output_in_block_ram else max(capacity.groups, 2)
+    output_rows = -(-output_rows // 16) if capacity.lut_ram else output_rows
+    return TtfsParts(
+        control=1,
+        port=capacity.port_bits,
+        weight_registers=lanes * banks * weight_bits,
+        adder_trees=lanes * tree,
+        accumulators=lanes * (capacity.lane_slope_bits + 2 * capacity.potential_bits + 6),
+        shifters=lanes * (shifter + (digits - 1) * capacity.potential_bits),
+        ram_multiplexers=sum(
+            bits * (_rams_deep(family, rows, bits) - 1) for bits, rows in _block_rams(capacity)
+        ),
+        list_heads=banks * digits * capacity.buffers * _head_bits(capacity),
+        dividers=banks * (charge_bits + time_bits * capacity.neuron_fields["slope"]),
+        output_buffer=banks * charge_bits * output_rows,
+        gather_control=gathers,
+        pickers=gathers * (capacity.run_words - 1) * banks * (time_bits + 2),
+        rotators=gathers * banks * (rotator + earliest_spike),
+        pools=gathers * banks * charge_bits * (1 + (capacity.pool_taps > 1) + capacity.merges_taps),
+        membranes=banks * (capacity.membrane_rows > 0),
+    )
+
+
+def _head_bits(capacity: TtfsCapacity) -> int:
+    return 2 * capacity.index_bits + LENGTH_BITS
+
+
+def _rams_deep(family: Family, rows: int, bits: int) -> int:
+    """The number of RAMs between which a multiplexer must choose for each bit of a memory."""
+    least = family.rams(rows, bits)
+    return min(
+        -(-rows // depth)
+        for depth, width in family.ram_shapes
+        if -(-rows // depth) * -(-bits // width) == least
+    )
+
+
+def _block_rams(capacity: TtfsCapacity) -> list[tuple[int, int]]:
+    """The (bits, rows) of each memory that is built of block RAMs."""
+    banks = capacity.banks
+    memories = [
+        memory
+        for number, memory in capacity.memories.items()
+        if number != Memory.SETTINGS and not (capacity.spram and number >= Memory.WEIGHTS)
+    ]
+    lists = banks * len(capacity.digit_bits)
+    memories += lists * [(capacity.index_bits + 1, capacity.buffers << capacity.index_bits)]
+    if not capacity.lut_ram:
+        memories += lists * capacity.buffers * [(_head_bits(capacity), 16)]
+    if capacity.output_in_block_ram:
+        memories.append((banks * capacity.charge_bits, capacity.groups))
+    if capacity.has_spike_memory:
+        memories += capacity.run_words * [(banks * capacity.time_bits, capacity.spike_ram_rows)]
+    if capacity.membrane_rows:
+        count = banks * MEMBRANE_BITS // capacity.membrane_row_bits
+        memories += count * [(capacity.membrane_row_bits, capacity.membrane_rows)]
+    return memories

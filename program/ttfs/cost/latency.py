@@ -1,0 +1,153 @@
+"""The latency model: it follows a sample through the stages of an idle TTFS core, patch by patch.
+
+Given a sample's own spikes, it is exact for a core with no spike memory and one time step.
+Otherwise it leaves out only the cycles in which the input waits for fire, and the spikes that
+earlier samples left in spike memory.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from spikefold.network import INPUT
+from spikefold.program.ttfs.capacity import TtfsCapacity
+from spikefold.program.ttfs.compile.assembly import WHOLE_SAMPLE, awaited
+from spikefold.program.ttfs.compile.routine import Routine
+from spikefold.program.ttfs.compile.schedule import Schedule
+from spikefold.program.ttfs.cost.spikes import Cycles, PatchWork, Spikes
+
+
+def delays(capacity: TtfsCapacity) -> tuple[int, ...]:
+    """Everything about a core that affects the cycles of a layer that runs alone."""
+    stages = capacity.sum_cycles, capacity.charge_cycles, capacity.spike_cycles
+    return (*stages, capacity.run_words, capacity.lut_ram, capacity.time_bits)
+
+
+@dataclass
+class Pipeline:
+    """Holds the cycle of each event that a later one must wait for. The first beat is in cycle 0.
+
+    ``latest`` is ``max`` if the cycles are means, and ``numpy.maximum`` if they are arrays.
+    ``known_layers`` remembers the cycles of inner layers, for as long as the spikes stay the same.
+    """
+
+    schedule: Schedule
+    capacity: TtfsCapacity
+    latest: Callable[[Cycles, Cycles], Cycles]
+    known_layers: dict[Routine, Cycles] | None = None
+
+    admitted: Cycles = 0
+    """When this time step's inputs began to come in or, with no spike memory, when they ended."""
+    gather_free: Cycles = -3
+    layer_began: Cycles = 0
+    played: Cycles = 0
+    may_fire: Cycles = 0
+    fired: Cycles = 0
+    buffers_freed: list[Cycles] = field(default_factory=list)
+
+    def run_step(self, spikes: Spikes) -> dict[str, Cycles]:
+        """Run one time step. Returns the cycles from the end of each layer to the next one's."""
+        cycles, known = {}, {} if self.known_layers is None else self.known_layers
+        for routine in self.schedule.routines:
+            before = self.fired + 1 if self.buffers_freed else 0
+            if routine in known and self._runs_alone(routine):
+                self.fired = self.fired + known[routine]
+            else:
+                self._run_layer(routine, spikes)
+            cycles[routine.layer.name] = self.fired + 1 - before
+            if self._runs_alone(routine):
+                known.setdefault(routine, cycles[routine.layer.name])
+        return cycles
+
+    def _runs_alone(self, routine: Routine) -> bool:
+        """Whether a layer starts and ends with idle stages, so no other layer affects its time."""
+        is_inner = INPUT not in routine.layer.inputs and routine is not self.schedule.routines[-1]
+        return is_inner and self.capacity.has_spike_memory
+
+    def _run_layer(self, routine: Routine, spikes: Spikes) -> None:
+        if self.capacity.has_spike_memory:
+            self._start_gather(routine)
+        next_row, row_cycles = 0, 0
+        for row, patches in spikes.rows(routine):
+            if row > next_row:
+                self._skip((row - next_row) * row_cycles)
+            before = self.played
+            self._run_row(routine, row, patches)
+            next_row, row_cycles = row + 1, self.played - before
+
+    def _skip(self, cycles: Cycles) -> None:
+        """Pass over rows that leave every stage as far behind the others as it is now."""
+        self.gather_free, self.played = self.gather_free + cycles, self.played + cycles
+        self.may_fire, self.fired = self.may_fire + cycles, self.fired + cycles
+        self.buffers_freed = [c + cycles for c in self.buffers_freed[-self.capacity.buffers :]]
+
+    def _start_gather(self, routine: Routine) -> None:
+        if routine is not self.schedule.routines[0]:
+            self.gather_free = self.fired + 2  # Gather pauses until the layer before is written.
+        elif self.buffers_freed:  # A later time step's inputs wait until these have been read.
+            self.admitted = self.latest(self.gather_free + 3, self.admitted + self._frame_words + 2)
+
+    @property
+    def _frame_words(self) -> int:
+        return self.schedule.frame_beats(self.capacity) * self.capacity.words_per_beat
+
+    def _arrived(self, after: int) -> Cycles:
+        """The cycle from which a gather descriptor with this ``after`` may start."""
+        words = (after + 1) << self.capacity.arrival_shift
+        return self.admitted + min(words, self._frame_words + 1) + 2
+
+    def _take_input(self, picking: Cycles) -> Cycles:
+        """With no spike memory: the cycle in which the order stage has all of a step's inputs."""
+        two_steps = 2 * len(self.schedule.routines)
+        if self.buffers_freed and not self.capacity.has_intake_buffers:
+            self.admitted = self.layer_began + 2
+        elif len(self.buffers_freed) >= two_steps:
+            self.admitted = self.latest(self.admitted, self.buffers_freed[-two_steps] + 1)
+        self.admitted = self.admitted + picking
+        return self.admitted + 2
+
+    def _run_row(self, routine: Routine, row: int, patches: Sequence[PatchWork]) -> None:
+        # The planner runs this loop very often, so whatever it can is worked out before it.
+        capacity, latest, freed = self.capacity, self.latest, self.buffers_freed
+        gathers, buffers = capacity.has_spike_memory, capacity.buffers
+        to_ordered, to_playable = capacity.gather_cycles - 1, 1 if capacity.lut_ram else 2
+        to_fire, fire_lead = capacity.sum_cycles + 1, capacity.fire_lead
+        to_solved = capacity.charge_cycles + capacity.spike_cycles * (routine.layer.window > 0)
+        is_first, is_last = (routine is self.schedule.routines[n] for n in (0, -1))
+        arrived = [
+            self._arrived(awaited(routine, branch, row, capacity.arrival_shift))
+            for branch in range(len(routine.layer.inputs))
+        ]
+        ready = [arrived[read.branch] for read in routine.gathered]
+        if is_last and row == routine.rows - 1:  # The last gather descriptor awaits all inputs.
+            uses = routine.gathering(capacity.run_words).descriptors[-1][1].repeats + 1
+            ready[-uses:] = [self._arrived(WHOLE_SAMPLE)] * uses
+
+        for plays, (picking, windows), may_start in zip(
+            routine.plays_by_read, patches, ready, strict=True
+        ):
+            if gathers:
+                start = latest(self.gather_free, may_start)
+                if len(freed) >= buffers:
+                    start = latest(start, freed[-buffers] + 2)
+                self.gather_free = start + latest(picking, 3)
+                ordered = start + picking + to_ordered
+            else:
+                ordered = self._take_input(picking) if is_first else self.fired
+            played = self.layer_began = latest(self.played, ordered + to_playable)
+
+            for play, tile in plays:
+                # A new descriptor comes at most every third cycle, which blank patches outpace.
+                least = 2 if gathers and not play.repeats else 1
+                played = played + 1 + latest(windows[play.coarse], least)
+                if tile is None:
+                    continue
+                played = latest(played, self.may_fire)
+                solved = played + to_fire + to_solved
+                if is_last and tile.emit:  # The next tile waits until these results are sent.
+                    self.fired = solved + tile.last_step * gathers + 3 + tile.last_result
+                    self.may_fire = self.fired + 1
+                else:
+                    self.fired = solved + tile.last_step
+                    self.may_fire = played + to_fire + max(tile.last_step + 1 - fire_lead, 1) + 2
+            self.played = played
+            freed.append(played + 1)

@@ -1,0 +1,175 @@
+"""Sizing the TTFS core for some networks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from spikefold.network import Network
+from spikefold.network.errors import CapacityError
+from spikefold.program.chip import Chip
+from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family
+from spikefold.program.ttfs.capacity import RUN_WORDS, Memory, TtfsCapacity
+from spikefold.program.ttfs.compile.lowering import lower
+from spikefold.program.ttfs.compile.schedule import units_for
+from spikefold.program.ttfs.compile.search import schedules
+from spikefold.program.widths import power_of_two
+
+WIDTH_UNITS = {
+    "weight_bits": "bits a weight",
+    "time_bits": "bits a spike time",
+    "code_bits": "bits an input",
+}
+"""The keys of :func:`widths`, and what an error message calls each."""
+
+_DATA_DEPTHS = {
+    "weight_rows": Memory.WEIGHTS,
+    "neuron_rows": Memory.NEURONS,
+    "pattern_rows": Memory.PATTERNS,
+}
+_DESCRIPTOR_DEPTHS = {
+    "play_rows": Memory.PLAYS,
+    "tile_rows": Memory.TILES,
+    "gather_rows": Memory.GATHERS,
+}
+# After a reset, clearing spike memory must take at least as long as clearing the order stage.
+_LEAST_SPIKE_RAM_ROWS = 16
+_USUAL_LANES = (4, 8, 12, 16, 24, 32, 36, 48, 64, 72, 96, 128, 144, 192, 256)
+
+
+def widths(networks: Sequence[Network]) -> dict[str, int]:
+    """The narrowest weights, spike times and input codes that serve all of the networks."""
+    layers = [layer for network in networks for layer in lower(network).layers]
+    input_window = max(network.encoding.window for network in networks)
+    return {
+        "weight_bits": max(layer.weight_bits for layer in layers),
+        "time_bits": max(input_window, *(layer.window for layer in layers)).bit_length(),
+        "code_bits": power_of_two(input_window.bit_length()),
+    }
+
+
+def holding(
+    networks: Sequence[Network],
+    *,
+    lanes: int,
+    banks: int,
+    port_bits: int = 64,
+    lut_ram: int = 1,
+    run_words: int = 1,
+) -> TtfsCapacity:
+    """The smallest core with these lanes and banks that holds each network's fastest schedule."""
+    least = _least(networks, run_words, port_bits, banks, lanes=lanes, lut_ram=lut_ram)
+    return next(_with_room(least, networks))
+
+
+def candidates(
+    networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
+) -> Iterator[TtfsCapacity]:
+    """Each useful number of banks, lanes and words in a run, with each size of schedule."""
+    family, lut_ram, bits = chip.family, int(chip.family.has_lut_ram), widths(networks)
+    usual_banks = [n for n in (1, 2, 4, 8) if lanes is None or lanes % n == 0]
+    for bank_count in usual_banks if banks is None else [banks]:
+        # A wide port would bring each bank more inputs in a beat than intake can pick from.
+        port_bits = 32 if 0 < bank_count * max(RUN_WORDS) < 64 // bits["code_bits"] else 64
+        lane_counts = _lane_counts(networks, bank_count) if lanes is None else [lanes]
+        for lane_count in lane_counts:
+            sprams = _weight_memories(chip, bank_count, lane_count * bits["weight_bits"])
+            if not sprams and lane_count == lane_counts[0]:
+                sprams = [0]  # It cannot fit, but it lets the planner say by how much.
+            for spram, run_words in product(sprams, [1] if _all_chains(networks) else RUN_WORDS):
+                sizes = {"lanes": lane_count, "lut_ram": lut_ram, "spram": spram}
+                least = _least(networks, run_words, port_bits, bank_count, **sizes)
+                exact = list(_with_room(least, networks))
+                both = [c for e in exact for c in (e, _in_powers_of_two(e) if lut_ram else e)]
+                yield from dict.fromkeys(_in_whole_rams(c, family) for c in dict.fromkeys(both))
+
+
+def _all_chains(networks: Sequence[Network]) -> bool:
+    return all(lower(network).is_chain for network in networks)
+
+
+def _lane_counts(networks: Sequence[Network], banks: int) -> list[int]:
+    """For dense layers: powers of two, and the fewest lanes that cover a layer in 1 to 8 tiles."""
+    counts = set(_USUAL_LANES)
+    if _all_chains(networks):
+        neurons = {layer.channels for network in networks for layer in lower(network).layers}
+        counts = {-(-count // tiles) for count in neurons for tiles in range(1, 9)}
+        counts |= {1 << power for power in range(max(neurons).bit_length())}
+    multiple = max(banks, 1)
+    return sorted({-(-n // multiple) * multiple for n in counts if n <= max(_USUAL_LANES)})
+
+
+def _weight_memories(chip: Chip, banks: int, row_bits: int) -> list[int]:
+    """The values of ``spram`` for which the chip can read a row from every bank in one cycle."""
+    in_block_ram = banks * chip.family.rams(1, row_bits) < chip.resources.rams
+    in_spram = banks * row_bits <= chip.resources.sprams * SPRAM_BITS
+    return [0] * in_block_ram + [1] * in_spram
+
+
+def _least(
+    networks: Sequence[Network], run_words: int, port_bits: int, banks: int, **sizes: int
+) -> TtfsCapacity:
+    """A core with the stages and widths that the networks need, and the shallowest memories."""
+    sizes |= widths(networks)
+    # Wider codes put fewer inputs in a beat, and intake picks from only so many for each bank.
+    pickable_bits = min(port_bits // (max(banks, 1) * max(RUN_WORDS)), 4)
+    sizes["code_bits"] = max(sizes["code_bits"], pickable_bits)
+    sizes["fan_in"] = max(32, port_bits // sizes["code_bits"])
+    if not _all_chains(networks):
+        sizes |= {"input_rows": 2, "gather_rows": 2, "pattern_rows": 2, "run_words": run_words}
+        sizes["hidden_rows"] = run_words * _LEAST_SPIKE_RAM_ROWS
+    return TtfsCapacity(port_bits=port_bits, banks=banks, **sizes)
+
+
+def _with_room(least: TtfsCapacity, networks: Sequence[Network]) -> Iterator[TtfsCapacity]:
+    """Cores that hold the networks' fastest schedules, their next fastest, and so on."""
+    options = [schedules(network, least) for network in networks]
+    for rank in range(max(map(len, options))):
+        each = [option[min(rank, len(option) - 1)].needs for option in options]
+        most: dict[str, Any] = {
+            name: max(getattr(least, name), *(needs[name] for needs in each))
+            for name in units_for(least)
+        }
+        if most["reach"] > least.most_reach:
+            raise CapacityError(
+                f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
+                f"{least.most_reach:,} at these widths. Make the widest layer's input smaller."
+            )
+        for name in most.keys() & {"fan_in", "reach", "pool_taps"}:
+            most[name] = power_of_two(most[name])
+        if least.has_spike_memory:
+            most["input_rows"] += -most["input_rows"] % least.words_per_beat
+        yield replace(least, **most)
+
+
+def _in_powers_of_two(capacity: TtfsCapacity) -> TtfsCapacity:
+    """Deepen the large memories to powers of two, so that each bit comes from a single RAM.
+
+    That takes more RAMs, but saves a multiplexer where the clock can least afford one.
+    """
+    rows = {"weight_rows": power_of_two(capacity.weight_rows)}
+    if capacity.has_spike_memory:
+        rows["hidden_rows"] = power_of_two(capacity.spike_rows) - capacity.input_rows
+    if capacity.membrane_rows:
+        rows["membrane_rows"] = power_of_two(capacity.membrane_rows)
+    return replace(capacity, **rows)
+
+
+def _in_whole_rams(capacity: TtfsCapacity, family: Family) -> TtfsCapacity:
+    """Add the rows that take no more RAMs, which leaves room for other networks."""
+    if capacity.has_spike_memory:
+        rows = family.round_rows(capacity.spike_ram_rows, capacity.banks * capacity.time_bits)
+        capacity = replace(capacity, hidden_rows=capacity.run_words * rows - capacity.input_rows)
+    if capacity.membrane_rows:
+        rows = family.round_rows(capacity.membrane_rows, capacity.membrane_row_bits)
+        capacity = replace(capacity, membrane_rows=rows)
+    for names in (_DATA_DEPTHS, _DESCRIPTOR_DEPTHS):  # A descriptor's width depends on the others.
+        memories, depths = capacity.memories, {}
+        for name, memory in names.items():
+            if memory == Memory.WEIGHTS and capacity.spram:
+                depths[name] = capacity.weight_rows + -capacity.weight_rows % SPRAM_ROWS
+            elif memory in memories:
+                bits, rows = memories[memory]
+                depths[name] = family.round_rows(rows, bits)
+        capacity = replace(capacity, **depths)
+    return capacity
