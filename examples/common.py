@@ -1,4 +1,4 @@
-"""What the examples share: their options, scoring, and the output of results."""
+"""What the examples share: their options, their images, scoring, and the output of results."""
 
 import argparse
 import io
@@ -9,9 +9,16 @@ from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from spikefold.bundled import model as bundled
+from spikefold.data import Data, load_data
 from spikefold.network.files import write_atomically
+
+DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
+SIDE = 28
+BUNDLED_WEIGHTS = Path(bundled.__file__).with_name("weights.safetensors")
 
 
 def plot_parser(description: str, plot: str) -> argparse.ArgumentParser:
@@ -28,14 +35,38 @@ def require_data(parser: argparse.ArgumentParser) -> Path:
     return Path(folder)
 
 
-def parse_options(description: str, plot: str, argv: Sequence[str] | None) -> argparse.Namespace:
+def parse_options(
+    description: str, plot: str, argv: Sequence[str] | None, *, saves_model: bool = False
+) -> argparse.Namespace:
     """A training example's command line, and the folder of data sets as ``data``."""
     parser = plot_parser(description, plot)
+    if saves_model:
+        parser.add_argument("--save", type=Path, help="a .safetensors file for the weights")
     parser.add_argument("--quick", action="store_true", help="a rough run, in a few seconds")
     parser.add_argument("--device", default="cpu", help="the torch device to train on")
     options = parser.parse_args(argv)
     options.data = require_data(parser)
     return options
+
+
+def raw_images(folder: Path, data_set: str, split: str, limit: int | None = None) -> Data:
+    """8-bit images and their labels. ``split`` is ``train`` or ``t10k``."""
+    return load_data(folder / data_set / f"{split}-images-idx3-ubyte.gz", limit)
+
+
+def images(
+    folder: Path, data_set: str, split: str, limit: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """The same as tensors, with each image flat and scaled to [0, 1]."""
+    x, y = raw_images(folder, data_set, split, limit)
+    return torch.tensor(x).flatten(1) / 255, torch.tensor(y).long()
+
+
+def bundled_model(weights: Path = BUNDLED_WEIGHTS) -> nn.Module:
+    """The demo's 784-128-10 model. Its own weights are for Fashion-MNIST."""
+    model = bundled.Model()
+    model.load_state_dict(load_file(weights))
+    return model.eval()
 
 
 @torch.no_grad()

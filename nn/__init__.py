@@ -4,6 +4,7 @@ from spikefold.nn.folded import FoldedNet
 from spikefold.nn.folded_reservoir import DelayReservoir
 from spikefold.nn.neurons import IF, LIF, PLIF
 from spikefold.nn.sew import EachStep, PlainBlock, SEWBlock, SEWResNet
+from spikefold.nn.training import rounding_noise, train
 from spikefold.nn.ttfs import TTFSNet
 from spikefold.nn.ttfs_layers import (
     TTFSAvgPool2d,
@@ -34,4 +35,6 @@ __all__ = [
     "TTFSNet",
     "TTFSReadout",
     "TTFSResidual",
+    "rounding_noise",
+    "train",
 ]

@@ -16,9 +16,3 @@ def warp(images: Tensor, strength: float) -> Tensor:
     ripple = functional.interpolate(knots, SIDE, mode="bilinear").permute(0, 2, 3, 1)
     squares = images.view(count, 1, SIDE, SIDE)
     return functional.grid_sample(squares, grid + ripple, align_corners=False).flatten(1)
-
-
-def add_noise(images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Gaussian noise with σ = 1, clipped to the range of a pixel."""
-    noise = torch.randn(images.shape, generator=generator, device=images.device)
-    return noise.add_(images).clamp_(0, 1)

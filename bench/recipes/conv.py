@@ -18,9 +18,10 @@ from torch import Tensor, nn
 
 from bench.recipes.augment import SIDE, warp
 from bench.recipes.conv_models import LeNet5, ResNet8
+from bench.recipes.data import images
 from bench.recipes.dense import HELD_OUT
-from bench.recipes.training import images, train
 from spikefold.network.files import write_atomically
+from spikefold.nn import train
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,9 @@
-"""Trains the folded reference networks: two layers of 100 nodes, 100 loops, θ = 0.5, coupled map.
+"""Trains the folded reference classifiers: 2 layers of 100 nodes, 100 loops, θ = 0.5, coupled map.
 
     SPIKEFOLD_DATA=... python -m bench.recipes.folded [NAME ...] [--device cuda]
 
-All three take flat pixels scaled by 1/255 and nothing subtracted, so a dark pixel stays zero.
+The denoiser's weights are from ``python -m examples.folded.denoise --save FILE``. All three
+networks take flat pixels scaled by 1/255 with nothing subtracted, so a dark pixel stays zero.
 The committed weights were trained with ``--device cuda``. Another device draws other random
 numbers, and so gives other weights.
 """
@@ -19,20 +20,18 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bench.recipes.augment import add_noise, warp
+from bench.recipes.augment import warp
+from bench.recipes.data import images
 from bench.recipes.dense import HELD_OUT
 from bench.recipes.folded_models import PIXELS, classifier, denoiser
-from bench.recipes.training import images, train
 from spikefold.network.files import write_atomically
-from spikefold.nn import FoldedNet
+from spikefold.nn import FoldedNet, rounding_noise, train
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Settings chosen on the held-out training images."""
 
-    model: Callable[[], FoldedNet]
-    data_set: str
     augment: Callable[[Tensor], Tensor]
     epochs: int
     rate: float
@@ -41,38 +40,27 @@ class Recipe:
 
 RECIPES = {
     "mnist": Recipe(
-        model=classifier,
-        data_set="mnist",
         augment=lambda images: warp(images, 0.07),
         epochs=200,
         rate=6e-3,
         decay=0.1,
     ),
     "fashion-mnist": Recipe(
-        model=classifier,
-        data_set="fashion-mnist",
         augment=lambda images: functional.dropout(warp(images, 0.015), 0.05),
         epochs=120,
         rate=3e-3,
         decay=0.2,
     ),
-    "denoise": Recipe(
-        model=denoiser,
-        data_set="fashion-mnist",
-        augment=add_noise,
-        epochs=250,
-        rate=3e-3,
-        decay=0.05,
-    ),
 }
 WEIGHTS = {
-    name: Path(__file__).parents[1] / "networks" / f"folded-{name}.safetensors" for name in RECIPES
+    name: Path(__file__).parents[1] / "networks" / f"folded-{name}.safetensors"
+    for name in (*RECIPES, "denoise")
 }
 
 
 def trained(name: str) -> FoldedNet:
     """A reference network with its committed weights."""
-    model = RECIPES[name].model()
+    model = denoiser() if name == "denoise" else classifier()
     model.load_state_dict(load_file(WEIGHTS[name]))
     return model
 
@@ -80,37 +68,17 @@ def trained(name: str) -> FoldedNet:
 def noisy_images(folder: Path, split: str, limit: int | None = None) -> tuple[Tensor, Tensor]:
     """Fashion-MNIST with seeded noise, and without: the denoiser's inputs and targets."""
     clean, _ = images(folder, "fashion-mnist", split, limit)
-    return add_noise(clean, torch.Generator().manual_seed(0)), clean
+    noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    return (clean + noise).clamp(0, 1), clean
 
 
 def fit(recipe: Recipe, x: Tensor, labels: Tensor) -> FoldedNet:
-    """Train on the device that holds ``x``. A denoiser's targets are the images themselves."""
+    """Train on the device that holds ``x``."""
     torch.manual_seed(0)
-    model = recipe.model().to(x.device)
-    denoises = model.clip_outputs
-    # Clipped noise lifts every pixel, which slows learning: centre now, and fold into the bias.
-    mean = recipe.augment(x).mean(0) if denoises else x.new_zeros(PIXELS)
-    with model.input.register_forward_hook(_shake_weights):
-        train(
-            model,
-            x,
-            x if denoises else labels,
-            epochs=recipe.epochs,
-            batch=512,
-            rate=recipe.rate,
-            decay=recipe.decay,
-            loss=functional.mse_loss if denoises else functional.cross_entropy,
-            augment=lambda batch: recipe.augment(batch) - mean,
-        )
-    with torch.no_grad():
-        model.input.bias -= model.input.weight @ mean
+    model = classifier().to(x.device)
+    with model.input.register_forward_hook(rounding_noise):
+        train(model, x, labels, batch=512, **vars(recipe))
     return model.cpu()
-
-
-def _shake_weights(layer: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-    """Add half the error of rounding each node's weights to 4 bits, so that they can bear it."""
-    step = layer.weight.abs().amax(1, keepdim=True) / 7
-    return output + functional.linear(inputs[0], (torch.rand_like(layer.weight) - 0.5) * step / 2)
 
 
 def epoch_seconds(x: Tensor, y: Tensor, *, batch: int = 128, repeats: int = 3) -> dict[str, float]:
@@ -140,9 +108,10 @@ def main() -> None:
         parser.error(f"no recipe is named {unknown.pop()!r}; choose from {', '.join(RECIPES)}")
     torch.set_num_threads(1)  # The order of summation, and so the result, depends on the count.
     for name in options.names or RECIPES:
-        recipe = RECIPES[name]
-        x, y = images(Path(os.environ["SPIKEFOLD_DATA"]), recipe.data_set, "train")
-        model = fit(recipe, x[:-HELD_OUT].to(options.device), y[:-HELD_OUT].to(options.device))
+        x, y = images(Path(os.environ["SPIKEFOLD_DATA"]), name, "train")
+        model = fit(
+            RECIPES[name], x[:-HELD_OUT].to(options.device), y[:-HELD_OUT].to(options.device)
+        )
         write_atomically(WEIGHTS[name], save(model.state_dict()))
 
 

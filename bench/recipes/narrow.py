@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from bench import measure
-from bench.recipes.training import train
 from spikefold.network.files import write_atomically
+from spikefold.nn import train
 
 WEIGHTS = measure.NETWORKS / "narrow-mnist.safetensors"
 

@@ -19,10 +19,11 @@ from torch.nn import functional
 
 from bench.measure import CALIBRATION_SAMPLES, NETWORKS, data_folder
 from bench.recipes.augment import SIDE, warp
+from bench.recipes.data import images
 from bench.recipes.dense import HELD_OUT
 from bench.recipes.sew_models import FRAMES, RateCoded, resnet
-from bench.recipes.training import images, train
 from spikefold.network.files import write_atomically
+from spikefold.nn import train
 from spikefold.quantize import convert
 
 

@@ -21,9 +21,9 @@ from torch import Tensor, nn
 from bench.measure import NETWORKS, images
 from bench.recipes import conv, dense, ttfs_models
 from bench.recipes.augment import SIDE, warp
-from bench.recipes.training import train
 from spikefold.models import load_model
 from spikefold.network import Network
+from spikefold.nn import train
 from spikefold.quantize import convert
 
 MNIST, FASHION = "mnist", "fashion-mnist"

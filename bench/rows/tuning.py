@@ -13,9 +13,9 @@ import torch
 from bench import measure
 from bench.figure import Figure
 from bench.measure import TITLES
-from bench.recipes.training import train
 from bench.recipes.ttfs import FASHION, MNIST, RECIPES, converted, path
 from spikefold.network import INPUT, load
+from spikefold.nn import train
 from spikefold.quantize.judging.comparison import Reading
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.tuning import Lessons, Tuning

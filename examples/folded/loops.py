@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from examples.common import parse_options
-from examples.folded.sweep import DATA_SETS, Curves, Task, report
+from examples.common import DATA_SETS, parse_options
+from examples.folded.sweep import Curves, Task, report
 
 LOOPS = (1, 2, 5, 10, 20, 50, 100, 199)
 

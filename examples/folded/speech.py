@@ -10,10 +10,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from bench.recipes.training import train
 from examples.common import parse_options, percent_right, print_table, save_plot, summary
 from examples.folded.fsdd import read_recordings
-from spikefold.nn import DelayReservoir, FoldedNet
+from spikefold.nn import DelayReservoir, FoldedNet, train
 
 TEST_TAKES = 5
 """Takes 0 to 4 are the data set's own test set."""

@@ -10,12 +10,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from bench.recipes.folded_models import PIXELS
-from bench.recipes.training import images, train
-from examples.common import percent_right, print_table, save_plot, summary
-from spikefold.nn import FoldedNet
-
-DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST"}
+from examples.common import DATA_SETS, images, percent_right, print_table, save_plot, summary
+from spikefold.nn import FoldedNet, train
 
 Curves = dict[str, list[list[float]]]
 """For each curve, for each value of the setting, the accuracy from each seed."""
@@ -47,7 +43,7 @@ class Task:
         x, y = self.training
         for seed in range(self.seeds):
             torch.manual_seed(seed)
-            model = FoldedNet(PIXELS, seed=seed, **settings).to(x.device)
+            model = FoldedNet(x.shape[1], seed=seed, **settings).to(x.device)
             train(model, x, y, epochs=self.epochs, batch=self.batch, rate=6e-3, decay=0.1)
             yield model
 

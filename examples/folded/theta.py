@@ -1,9 +1,9 @@
-"""Accuracy against θ, the length of a slot: python -m examples.folded.theta"""
+"""Accuracy against θ, the length of a time slot: python -m examples.folded.theta"""
 
 from collections.abc import Sequence
 
-from examples.common import parse_options
-from examples.folded.sweep import DATA_SETS, Curves, Task, report
+from examples.common import DATA_SETS, parse_options
+from examples.folded.sweep import Curves, Task, report
 
 THETAS = (0.03, 0.06, 0.125, 0.25, 0.5, 1, 2, 4, 8)
 

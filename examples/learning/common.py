@@ -1,11 +1,11 @@
-"""What the learning examples share: their options and their device."""
+"""What the learning examples share: their options, their network and their device."""
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import spikefold as sf
-from examples.common import plot_parser, require_data
+from examples.common import bundled_model, plot_parser, raw_images, require_data
 
 
 def parse_options(
@@ -19,8 +19,14 @@ def parse_options(
     )
     options = parser.parse_args(argv)
     if needs_data:
-        require_data(parser)
+        options.data = require_data(parser)
     return options
+
+
+def converted_network(options: argparse.Namespace) -> sf.Network:
+    """The demo's Fashion-MNIST classifier, at 4 bits."""
+    calibration = raw_images(options.data, "fashion-mnist", "train", 512).x
+    return sf.convert(bundled_model(), calibration, weight_bits=4, time_bits=4)
 
 
 @contextmanager

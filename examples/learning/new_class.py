@@ -10,10 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import spikefold as sf
-from bench.measure import images
-from bench.rows.dense import network
-from examples.common import save_plot
-from examples.learning.common import learner, parse_options
+from examples.common import raw_images, save_plot
+from examples.learning.common import converted_network, learner, parse_options
 
 FIRST_PASS, ANKLE_BOOT = 20_000, 9
 SEEN = (0, 25, 50, 100, 200, 400, 800, 1600)
@@ -21,10 +19,10 @@ SEEN = (0, 25, 50, 100, 200, 400, 800, 1600)
 
 def main(argv: Sequence[str] | None = None) -> dict[str, list[float]]:
     options = parse_options("Adding a class.", "learning-new-class.png", argv)
-    test = images("fashion-mnist", limit=2000)
-    x, y = images("fashion-mnist", "train", FIRST_PASS + SEEN[-1])
+    test = raw_images(options.data, "fashion-mnist", "t10k", 2000)
+    x, y = raw_images(options.data, "fashion-mnist", "train", FIRST_PASS + SEEN[-1])
     known = np.flatnonzero(y[:FIRST_PASS] != ANKLE_BOOT)
-    models = [sf.learn(network("fashion-mnist"), x[known], y[known])]
+    models = [sf.learn(converted_network(options), x[known], y[known])]
 
     with learner(models[0], options) as learn:
         models += [learn(x[FIRST_PASS:][a:b], y[FIRST_PASS:][a:b]) for a, b in pairwise(SEEN)]

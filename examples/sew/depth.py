@@ -7,9 +7,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from bench.recipes.training import images, train
-from examples.common import parse_options, percent_right, print_table, save_plot
-from spikefold.nn import IF, SEWResNet
+from examples.common import images, parse_options, percent_right, print_table, save_plot
+from spikefold.nn import IF, SEWResNet, train
 
 FUNCTIONS = ("add", "and", "iand", "plain")
 THRESHOLDS = (1.0, 0.5)

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bench.recipes.training import images
-from examples.common import parse_options, print_table, save_plot
+from examples.common import images, parse_options, print_table, save_plot
 from spikefold.nn import TTFSLinear, TTFSNet, TTFSReadout
 
 WIDTH = 100

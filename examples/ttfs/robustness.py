@@ -10,15 +10,22 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from bench.measure import TITLES, images
-from bench.recipes.ttfs import RECIPES, reference_dense
-from examples.common import parse_options, print_table, save_plot
+from examples.common import (
+    BUNDLED_WEIGHTS,
+    DATA_SETS,
+    bundled_model,
+    parse_options,
+    print_table,
+    raw_images,
+    save_plot,
+)
 from spikefold import Network, convert
 from spikefold.data import Data
 from spikefold.quantize.tuning import Twin
@@ -30,6 +37,10 @@ SWEEPS: dict[str, tuple[str, tuple[float, ...]]] = {
     "jitter": ("jitter, in ticks", (0, 1, 2, 4)),
 }
 """Each starts from the usual setting."""
+WEIGHTS = {
+    "mnist": Path(__file__).parents[2] / "bench" / "networks" / "dense-mnist.safetensors",
+    "fashion-mnist": BUNDLED_WEIGHTS,
+}
 QUICK_IMAGES = 6000
 KINDS = ("plain", "fine-tuned")
 Scores = dict[str, dict[float, tuple[float, float]]]
@@ -46,13 +57,15 @@ def percent_right(network: Network, test: Data, jitter: float) -> float:
 
 
 @cache
-def compare(data_set: str, quick: bool, device: str, **setting: Any) -> tuple[float, float]:
+def compare(
+    data: Path, data_set: str, quick: bool, device: str, **setting: Any
+) -> tuple[float, float]:
     """The plain and the fine-tuned network's accuracy."""
-    model = reference_dense(RECIPES[f"short-dense-{data_set}"])
-    x, y = images(data_set, "train")
+    model = bundled_model(WEIGHTS[data_set])
+    x, y = raw_images(data, data_set, "train")
     # The float model never saw the last images, so they judge the two networks fairly.
     train = (x[-QUICK_IMAGES:], y[-QUICK_IMAGES:]) if quick else (x, y)
-    test = images(data_set, "t10k", 1000 if quick else None)
+    test = raw_images(data, data_set, "t10k", 1000 if quick else None)
     jitter = setting.pop("jitter", 0)
     converted = partial(convert, model, x[:512], **{"weight_bits": 4, "time_bits": 4} | setting)
     with redirect_stderr(io.StringIO()):  # Each conversion's own table.
@@ -68,7 +81,7 @@ def measure(data_set: str, options: Namespace) -> Scores:
     for name, (_, values) in SWEEPS.items():
         for value in values[-1:] if options.quick else values:
             setting = {} if value == values[0] else {name: value}
-            pair = compare(data_set, options.quick, options.device, **setting)
+            pair = compare(options.data, data_set, options.quick, options.device, **setting)
             scores.setdefault(name, {})[value] = pair
     return scores
 
@@ -77,7 +90,7 @@ def plot(results: dict[str, Scores]) -> Figure:
     figure = Figure(figsize=(12, 5), layout="constrained")
     grid = figure.subplots(len(results), len(SWEEPS), sharey="row", squeeze=False)
     for row, (data_set, scores) in zip(grid, results.items(), strict=True):
-        row[0].set_ylabel(f"{TITLES[data_set]}, % right")
+        row[0].set_ylabel(f"{DATA_SETS[data_set]}, % right")
         for axes, (name, curve) in zip(row, scores.items(), strict=True):
             axes.plot(list(curve), list(curve.values()), "o-", label=KINDS)
             axes.set(xlabel=SWEEPS[name][0], xticks=list(curve))
@@ -88,9 +101,9 @@ def plot(results: dict[str, Scores]) -> Figure:
 
 def main(argv: Sequence[str] | None = None) -> dict[str, Scores]:
     options = parse_options("Accuracy against widths and jitter.", "ttfs-robustness.png", argv)
-    data_sets = ["fashion-mnist"] if options.quick else list(TITLES)
+    data_sets = ["fashion-mnist"] if options.quick else list(DATA_SETS)
     results = {name: measure(name, options) for name in data_sets}
-    heading = ["setting", *(f"{TITLES[name]}, {kind}" for name in results for kind in KINDS)]
+    heading = ["setting", *(f"{DATA_SETS[name]}, {kind}" for name in results for kind in KINDS)]
     rows = [
         [f"{SWEEPS[name][0]}: {value}"]
         + [f"{score:.2f}" for scores in results.values() for score in scores[name][value]]

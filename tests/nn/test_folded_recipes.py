@@ -9,9 +9,9 @@ from bench.recipes import folded, folded_models
 from spikefold.models import load_model
 
 
-@pytest.mark.parametrize("name", folded.RECIPES)
+@pytest.mark.parametrize("name", folded.WEIGHTS)
 def test_loads_as_the_command_line_would(name):
-    spec = f"{folded_models.__file__}:{folded.RECIPES[name].model.__name__}"
+    spec = f"{folded_models.__file__}:{'denoiser' if name == 'denoise' else 'classifier'}"
     model = load_model(spec, folded.WEIGHTS[name])
     assert (model.hidden, model.loops, model.theta) == ((100, 100), 100, 0.5)
     x = torch.rand(2, 784)

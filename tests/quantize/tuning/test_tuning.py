@@ -8,10 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 import spikefold as sf
-from bench.recipes.training import train
 from spikefold.data import accuracy
 from spikefold.network.spk import serialize
-from spikefold.nn import FoldedNet
+from spikefold.nn import FoldedNet, train
 from spikefold.quantize.judging.comparison import Reading
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.tuning import Lessons, verdict

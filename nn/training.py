@@ -1,21 +1,10 @@
-"""What the recipes and examples share: images as tensors, and a loop that runs where they are."""
+"""A plain training loop for float models, these layers' or any others."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from spikefold.data import load_data
-
-
-def images(
-    folder: Path, data_set: str, split: str, limit: int | None = None
-) -> tuple[Tensor, Tensor]:
-    """Flat images in [0, 1], and their labels. ``split`` is ``train`` or ``t10k``."""
-    x, y = load_data(folder / data_set / f"{split}-images-idx3-ubyte.gz", limit)
-    return torch.tensor(x).flatten(1) / 255, torch.tensor(y).long()
 
 
 def train(
@@ -30,7 +19,11 @@ def train(
     loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy,
     augment: Callable[[Tensor], Tensor] | None = None,
 ) -> None:
-    """AdamW on one cycle of the learning rate. ``augment`` makes each epoch's inputs from ``x``."""
+    """Train with AdamW, on the device that holds the tensors.
+
+    The learning rate rises to ``rate`` and falls again in one cycle, and ``decay`` is the weight
+    decay. In each epoch, ``augment`` gets all of ``x`` in a new order, and returns the inputs.
+    """
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=decay, fused=True)
     steps = epochs * -(-len(x) // batch)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
@@ -42,3 +35,12 @@ def train(
             loss(model(samples), targets).backward()
             optimizer.step()
             schedule.step()
+
+
+def rounding_noise(layer: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    """A forward hook that teaches a linear layer to bear rounding.
+
+    It adds noise to the weights: half of the error that rounding each row to 4 bits would make.
+    """
+    step = layer.weight.abs().amax(1, keepdim=True) / 7
+    return output + functional.linear(inputs[0], (torch.rand_like(layer.weight) - 0.5) * step / 2)
