@@ -46,7 +46,7 @@ class FoldedDescription:
 
 
 class LoopLayer(nn.Module):
-    """The modulations of the loops during one layer, as a masked [target, source] matrix."""
+    """The loops' weights during one layer, as a [target, source] matrix with a mask."""
 
     mask: Tensor
 
@@ -133,7 +133,7 @@ class FoldedNet(nn.Module):
             nn.init.constant_(self.output.bias, 0.5)
 
     def neuron(self) -> Neuron:
-        """The neuron's present settings, checked."""
+        """The neuron with the present settings, which are checked."""
         return Neuron(
             theta=self.theta,
             alpha=self.alpha,
@@ -144,7 +144,7 @@ class FoldedNet(nn.Module):
 
     @property
     def delays(self) -> tuple[int, ...]:
-        """The delay of every loop that some layer uses, rising."""
+        """The delay of every loop that some layer uses, in rising order."""
         return tuple(sorted({delay for layer in self._loop_layers() for delay in layer.delays}))
 
     @property
@@ -170,7 +170,7 @@ class FoldedNet(nn.Module):
         return outputs.clamp(0, 1) if self.clip_outputs else outputs
 
     def describe(self) -> FoldedDescription:
-        """A copy of all that decides the network's answers."""
+        """A copy of all the weights and settings that decide the network's answers."""
         layers = list(self._loop_layers())
         return FoldedDescription(
             input=_affine(self.input.weight, self.input.bias),

@@ -1,4 +1,4 @@
-"""Which delay loops a folded network has, and which connections ride on them."""
+"""Which delay loops a folded network has, and which connections each loop carries."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ DEFAULT_LOOPS = 100
 
 
 def most_loops(hidden: Sequence[int]) -> int:
-    """The loops that connect these layers fully. It is also the longest delay, in slots."""
+    """The number of loops that connect these layers fully. It is also the longest delay."""
     return max((sources + targets - 1 for sources, targets in pairwise(hidden)), default=0)
 
 
@@ -50,7 +50,7 @@ def connection_masks(
     if given is None:
         loops = min(DEFAULT_LOOPS, most) if loops is None else loops
         check_count("loops", loops, most=most, why=why)
-        # The shortest and longest loops carry one weight each: draw by what a loop carries.
+        # The shortest and longest loops carry only one weight, so favour those that carry many.
         carried = torch.cat([grid.flatten() for grid in grids]).bincount()
         chosen = torch.multinomial(carried.double(), loops, generator=generator)
         if chosen.min() > common:

@@ -25,9 +25,9 @@ MAX_SUBSTEPS = 65_536
 class Neuron:
     """The one neuron, and the solver that follows it through a layer's slots.
 
-    A *path* is its state over one layer, as [..., point, node]. The two maps keep one point for
-    each node, the end of its slot, and have no point axis. The finer solvers keep ``substeps + 1``
-    points, from the start of the slot to its end.
+    A *slot* is the stretch of time that stands for one node. A *path* is the neuron's state over
+    one layer. The solvers ``limit`` and ``coupled`` keep only the end of each slot, as [..., node].
+    ``heun`` and ``parts`` keep ``substeps + 1`` points of each slot, as [..., point, node].
     """
 
     theta: float
@@ -52,7 +52,7 @@ class Neuron:
         return self.solver in ("heun", "parts")
 
     def hold(self, drive: Tensor) -> Tensor:
-        """A drive that is constant in each slot, given at every point of a path."""
+        """Repeat a drive that is constant in each slot, so that it has a path's shape."""
         if not self._has_substeps:
             return drive
         return drive.unsqueeze(-2).expand(*drive.shape[:-1], self.substeps + 1, -1)
@@ -71,7 +71,7 @@ class Neuron:
         return self._integrate(force, before)
 
     def _couple(self, force: Tensor, before: Tensor | None) -> Tensor:
-        # A tracer's stand-in tensors must stay out of the cache.
+        # torch.compile and torch.export run on stand-in tensors, which must not be cached.
         make = _coupling if torch.compiler.is_compiling() else _cached_coupling
         coupling, fading = make(force.shape[-1], self.theta, self.alpha, force.dtype, force.device)
         path = force @ coupling
@@ -97,7 +97,7 @@ class Neuron:
 def _coupling(
     width: int, theta: float, alpha: float, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """What each node's force leaves in each later node, and what is left of the starting state."""
+    """The share of each node's f(a) that reaches each later node, and that of the first state."""
     slots = torch.arange(width + 1, device="cpu")
     fading = torch.exp(-alpha * theta * slots.double())
     # Terms this small change no sum, and as subnormals they would slow the product manyfold.

@@ -1,7 +1,7 @@
 """Neurons that keep a membrane over several time steps (Fang et al. 2021).
 
-Each takes ``[steps, samples, ...]`` and gives spikes of the same shape. Every call starts from
-rest, so there is no state to reset.
+Each layer takes ``[steps, samples, ...]`` and gives spikes of the same shape. Every call starts
+from rest, so there is no state to reset.
 """
 
 import math
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from spikefold.network.errors import OptionError
+from spikefold.nn.dynamics import Arithmetic, Lif
 
 
 class _Spike(torch.autograd.Function):
@@ -32,6 +33,17 @@ def spike(excess: Tensor) -> Tensor:
     return _Spike.apply(excess)
 
 
+class Surrogate(Arithmetic):
+    """The arithmetic of training: a spike has a surrogate gradient, and a reset has none."""
+
+    def fire(self, membrane: Tensor, threshold: Any, strict: bool) -> Tensor:
+        assert not strict
+        return spike(membrane - threshold)
+
+    def detach(self, spikes: Tensor) -> Tensor:
+        return spikes.detach()
+
+
 class IF(nn.Module):
     """Integrate and fire: H = V + X, and a spike if H ≥ ``threshold``.
 
@@ -51,19 +63,17 @@ class IF(nn.Module):
         self.threshold, self.reset, self.rest = threshold, reset, rest
 
     def coefficients(self) -> tuple[Tensor | float, Tensor | float]:
-        """The share of V that a step keeps, and the share of X that it adds."""
+        """The share of the membrane V that a step keeps, and of the input X that it adds."""
         return 1.0, 1.0
 
+    def dynamics(self) -> Lif:
+        """The neurons' step, with the membrane measured from ``rest``."""
+        decay, _ = self.coefficients()
+        return Lif(decay=decay, threshold=self.threshold - self.rest, reset=self.reset)
+
     def forward(self, x: Tensor) -> Tensor:
-        decay, gain = self.coefficients()
-        height = self.threshold - self.rest
-        spikes, kept = [], x.new_zeros(())
-        for current in x * gain:
-            membrane = kept * decay + current
-            spikes.append(spike(membrane - height))
-            drop = membrane if self.reset == "hard" else height
-            kept = membrane - spikes[-1].detach() * drop
-        return torch.stack(spikes)
+        _, gain = self.coefficients()
+        return torch.stack(list(self.dynamics().run(x * gain, Surrogate())))
 
     def extra_repr(self) -> str:
         return f"threshold={self.threshold}, reset={self.reset!r}, rest={self.rest}"
@@ -90,7 +100,7 @@ class LIF(IF):
 
 
 class PLIF(LIF):
-    """A LIF layer that learns its leak, sigmoid(``w``). ``tau`` is where it starts."""
+    """LIF neurons that learn their leak, which is sigmoid(``w``) and starts at 1 / ``tau``."""
 
     def __init__(self, tau: float = 2.0, **options: Any) -> None:
         super().__init__(tau, **options)

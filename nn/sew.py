@@ -27,7 +27,7 @@ class EachStep(nn.Sequential):
         return super().forward(x.flatten(0, 1)).unflatten(0, x.shape[:2])
 
 
-def _normalised(inputs: int, channels: int, kernel: int, stride: int = 1) -> EachStep:
+def _conv_and_norm(inputs: int, channels: int, kernel: int, stride: int = 1) -> EachStep:
     convolution = nn.Conv2d(inputs, channels, kernel, stride, kernel // 2, bias=False)
     return EachStep(convolution, nn.BatchNorm2d(channels))
 
@@ -35,11 +35,11 @@ def _normalised(inputs: int, channels: int, kernel: int, stride: int = 1) -> Eac
 class _Block(nn.Module):
     def __init__(self, inputs: int, channels: int, stride: int, neuron: MakeNeurons) -> None:
         super().__init__()
-        self.conv1, self.neurons1 = _normalised(inputs, channels, 3, stride), neuron()
-        self.conv2, self.neurons2 = _normalised(channels, channels, 3), neuron()
+        self.conv1, self.neurons1 = _conv_and_norm(inputs, channels, 3, stride), neuron()
+        self.conv2, self.neurons2 = _conv_and_norm(channels, channels, 3), neuron()
         self.shortcut = nn.Sequential()
         if stride != 1 or inputs != channels:
-            self.shortcut.append(_normalised(inputs, channels, 1, stride))
+            self.shortcut.append(_conv_and_norm(inputs, channels, 1, stride))
         nn.init.zeros_(self.conv2[1].get_parameter("weight"))
 
     def currents(self, spikes: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class _Block(nn.Module):
 
 
 class PlainBlock(_Block):
-    """The baseline: SN(F(s) + s), whose shortcut passes through a neuron in every block."""
+    """The baseline block, which adds its shortcut before its last neurons, and not after them."""
 
     def __init__(
         self, inputs: int, channels: int, *, stride: int = 1, neuron: MakeNeurons = IF
@@ -59,7 +59,7 @@ class PlainBlock(_Block):
 
 
 class SEWBlock(_Block):
-    """g(SN(F(s)), s), where g is ``add``, ``and`` or ``iand``.
+    """Joins the residual branch's spikes to the input spikes, by ``add``, ``and`` or ``iand``.
 
     A fresh block is the identity. One that changes the shape has a spiking 1×1 shortcut.
     """
@@ -80,7 +80,8 @@ class SEWBlock(_Block):
         if self.shortcut:
             self.shortcut.append(neuron())
         if function == "and":
-            # Only just enough to fire at every step, since the gradient is greatest there.
+            # AND is the identity if the residual always fires. The bias only just reaches the
+            # threshold, since the surrogate gradient is greatest there.
             with torch.no_grad():
                 _, gain = self.neurons2.coefficients()
                 enough = 1.001 * (self.neurons2.threshold - self.neurons2.rest) / float(gain)
@@ -97,11 +98,11 @@ class SEWResNet(nn.Module):
     frames, with the steps as one more axis in front.
 
     Args:
-        widths: Each stage's channels. The stem has the first; each later stage halves the map.
+        widths: Each stage's channels. The stem has the first stage's. Later stages halve the maps.
         blocks: The blocks in each stage. The first may have none.
         function: ``add``, ``and`` or ``iand``; or ``plain``, for the baseline's blocks.
         neuron: Makes each layer of neurons.
-        stride: The stem's.
+        stride: The stride of the stem's convolution.
     """
 
     def __init__(
@@ -123,7 +124,7 @@ class SEWResNet(nn.Module):
                 "stage, and a block in every stage after the first."
             )
         self.steps = steps
-        self.stem, self.neurons = _normalised(inputs, widths[0], 3, stride), neuron()
+        self.stem, self.neurons = _conv_and_norm(inputs, widths[0], 3, stride), neuron()
         self.blocks, channels = nn.Sequential(), widths[0]
         for stage, (width, count) in enumerate(zip(widths, blocks, strict=True)):
             for index in range(count):

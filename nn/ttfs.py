@@ -136,7 +136,7 @@ class TTFSNet(nn.Module):
 
 
 def in_relu_form(module: nn.Module) -> nn.Module:
-    """``module``, changed in place, with each :class:`TTFSNet` mapped to its ReLU network."""
+    """Replace each :class:`TTFSNet` in ``module`` with its ReLU network, in place."""
     if isinstance(module, TTFSNet):
         return module.to_relu()
     for name, child in module.named_children():

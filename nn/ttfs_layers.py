@@ -60,10 +60,10 @@ class Residual(nn.Module):
 
 
 class TTFSResidual(TTFSLayer):
-    """Layers in a row, of which the last also hears the block's own input spikes.
+    """Layers in a row, of which the last also receives the block's own input spikes.
 
-    Those are replayed in the window before the last layer's, through ``shortcut`` if there is one:
-    a Linear or a convolution, for a block that changes the shape.
+    The input spikes are replayed in the window before the last layer's. A block that changes the
+    shape passes them through ``shortcut``, which is a Linear layer or a convolution.
     """
 
     def __init__(self, *layers: TTFSLayer, shortcut: nn.Module | None = None) -> None:
@@ -99,7 +99,7 @@ class TTFSReadout(TTFSLayer):
 
 
 def relu_layers(layers: nn.Sequential, *, clip: bool) -> nn.Sequential:
-    """A flat row of ordinary layers, in which a layer of neurons has become two."""
+    """The layers as ordinary ones. Each layer of neurons becomes its weights and an activation."""
     row: list[nn.Module] = []
     for layer in layers:
         assert isinstance(layer, TTFSLayer)

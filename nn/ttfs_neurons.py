@@ -1,4 +1,4 @@
-"""Layers of neurons that fire at most once, and pass on when they did.
+"""Layers of neurons that fire at most once, and whose result is the time of that spike.
 
 Time is in units of τ. A layer fires in its own window, which opens when the one before closes, and
 a spike ``x`` before its window's end stands for the value ``x``. The end itself is silence.
@@ -36,22 +36,22 @@ class Spikes(NamedTuple):
 
 
 class Clip(nn.Module):
-    """A ReLU with a ceiling, as a window has."""
+    """A ReLU with a ceiling, which stands for the length of a window."""
 
     def __init__(self, ceiling: float) -> None:
         super().__init__()
         self.ceiling = ceiling
 
     def forward(self, x: Tensor) -> Tensor:
-        # Conversion traces a plain ReLU, since it sizes the windows itself.
+        # An export gets a plain ReLU, which conversion can read. It sizes the windows itself.
         return x.relu() if torch.compiler.is_exporting() else x.relu().clamp(max=self.ceiling)
 
 
 class TTFSLayer(nn.Module):
-    """Takes :class:`Spikes`."""
+    """A layer whose input is :class:`Spikes`."""
 
     def to_relu(self, *, clip: bool) -> nn.Module:
-        """A new module that does to values what this does to spike times."""
+        """A new ordinary module that does to values what this layer does to spike times."""
         raise NotImplementedError
 
 
@@ -63,8 +63,8 @@ class TTFSNeurons(TTFSLayer):
     layer.
 
     Args:
-        slope: A number, one for each neuron or channel, or ``"alpha1"`` for B = 1 + ΣW. That
-            is there to be studied: its formula is followed even where B is below 0.
+        slope: A number, one for each neuron or channel, or ``"alpha1"`` for B = 1 + ΣW. The
+            α1 model is there to be studied, so its formula is followed even where B is below 0.
     """
 
     window: Tensor
@@ -86,9 +86,9 @@ class TTFSNeurons(TTFSLayer):
         self.register_buffer("slope", slopes)
         self.register_buffer("window", weight.new_ones(()))
         self.sizing: float | None = None
-        """While it is set to ζ, each call first sizes the window for its samples."""
+        """While this is set, each call first makes the window 1 + this times its largest value."""
         self.largest = weight.new_zeros(())
-        """How long before the window's end the last call's earliest spike came."""
+        """The largest value of the last call: how long before the end its first spike was due."""
 
     @staticmethod
     def matching(layer: Synapses, slope: Slope = 1.0) -> "TTFSNeurons":
@@ -103,7 +103,7 @@ class TTFSNeurons(TTFSLayer):
         return neurons
 
     def slopes(self) -> Tensor:
-        """B, for each neuron or channel."""
+        """The slope B of each neuron or channel."""
         return 1 + self.synapses.weight.flatten(1).sum(1) if self.slope is None else self.slope
 
     def forward(self, spikes: Spikes, shortcut: Tensor | None = None) -> Spikes:
@@ -120,7 +120,7 @@ class TTFSNeurons(TTFSLayer):
         return Spikes(opening + window - lead.relu().clamp(max=window), opening + window)
 
     def affine(self) -> Synapses:
-        """A layer with w = W / B and b = D / B."""
+        """The ordinary layer for these neurons, with weights W / B and biases D / B."""
         layer = copy.deepcopy(self.synapses)
         _scale(layer, 1 / self.slopes().detach())
         return layer

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from spikefold.network import progress
 from spikefold.network.conv import SHIFTS, Branch
-from spikefold.quantize.float_graph import Convolution, Reals
-from spikefold.quantize.kernels import Indices, Kernel
+from spikefold.quantize.graph.float_graph import Layer, Reals
+from spikefold.quantize.graph.kernels import Indices, Kernel
 from spikefold.quantize.rounding import Inputs, clipping_units, full_range, round_weights
 
 _MOST_PATCHES = 1 << 14
@@ -51,7 +51,7 @@ class _Group:
 class LayerFit:
     """A layer as a least-squares problem, on a seeded draw of its positions."""
 
-    def __init__(self, op: Convolution, feeds: Sequence[Feed], bits: int) -> None:
+    def __init__(self, op: Layer, feeds: Sequence[Feed], bits: int) -> None:
         self._kernels, self._bits = op.kernels, bits
         places = _draw_places(op, len(feeds[0].exact))
         self._targets = np.zeros((len(places[0]), len(op.biases)))
@@ -145,7 +145,7 @@ def _one_each(weights: Reals) -> bool:
     return bool(np.count_nonzero(weights, axis=1).max() <= 1)
 
 
-def _draw_places(op: Convolution, samples: int) -> tuple[Indices, ...]:
+def _draw_places(op: Layer, samples: int) -> tuple[Indices, ...]:
     """The sample, row and column of each neuron whose patch is fitted."""
     grid = (samples, *op.unpooled_shape[1:])
     patch = sum(kernel.view[0] * kernel.taps for kernel in op.kernels)

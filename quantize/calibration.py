@@ -14,13 +14,12 @@ from spikefold.network.encoding import squeezed
 from spikefold.network.errors import DataError, ModelError
 from spikefold.network.labels import class_labels
 from spikefold.network.preprocessing import Floats
-from spikefold.quantize.float_graph import FloatGraph, Reals, chunks
-from spikefold.quantize.front_ends import FrontEnd, Source
+from spikefold.quantize.frontends.source import FrontEnd, Source
+from spikefold.quantize.graph.float_graph import FloatGraph, Reals, chunks
 from spikefold.quantize.judging.classes import rare_classes, with_rare_samples
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES, choose_standard
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.membranes import SteppedGraph
 from spikefold.quantize.outputs import output_channels
 from spikefold.quantize.pixels import presumed_scale, settled_scale
 from spikefold.quantize.samples import draw_order, model_inputs
@@ -79,7 +78,7 @@ class Calibration:
 
     @property
     def is_spiking(self) -> bool:
-        return isinstance(self.graph, SteppedGraph)
+        return self.graph.has_membranes
 
     def standard(self) -> Standard:
         graph = self.graph
@@ -89,7 +88,7 @@ class Calibration:
 
     def noise(self, standard: Standard) -> Comparison | None:
         """How far a spiking model moves from itself. One moved spike moves many after it."""
-        if not isinstance(self.graph, SteppedGraph):
+        if not self.graph.has_membranes:
             return None
         nudged = _run(self.graph.nudged(), self.x).astype(np.float32)
         return standard.compare(self.expected, nudged, self.y, self.x)

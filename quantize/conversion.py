@@ -16,16 +16,15 @@ from spikefold.network.errors import OptionError
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration import Calibration
 from spikefold.quantize.folded import quantize_folded
-from spikefold.quantize.front_ends import Model, choose_front_end
+from spikefold.quantize.frontends.choice import Model, choose_front_end
+from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.judging.kinds import missing_classes, note_unused_labels
 from spikefold.quantize.judging.metric import Metric, OwnMetric
 from spikefold.quantize.judging.misses import Misses, TestSet, calibration_miss
 from spikefold.quantize.judging.report import format_report, make_report
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.judging.trials import Quantizer, Trials
-from spikefold.quantize.membranes import SteppedGraph
 from spikefold.quantize.multistep.fixed_point import quantize_stepped
-from spikefold.quantize.multistep.timing import Timing
 from spikefold.quantize.outputs import Standardised
 from spikefold.quantize.samples import read_calibration
 from spikefold.quantize.ttfs import quantize_ttfs
@@ -179,7 +178,7 @@ def _quantizer(known: Calibration, standard: Standard, core: str, layers: LayerW
     def quantize(x: Floats, widths: Widths) -> Network:
         if core == "folded":
             network = quantize_folded(graph, x, widths)
-        elif isinstance(graph, SteppedGraph):
+        elif graph.has_membranes:
             network = quantize_stepped(graph, x, widths, layers, own_scales=own_scales)
         else:
             network = quantize_ttfs(graph, x, widths, layers, own_scales=own_scales)

@@ -11,9 +11,8 @@ from spikefold.network.conv import Branch, Conv, ConvReadout
 from spikefold.network.node import Integers, Node
 from spikefold.network.ttfs import Dense, Readout, bias_bits
 from spikefold.quantize.branches import Feed, LayerFit, RoundedLayer
-from spikefold.quantize.float_graph import (
-    Convolution,
-    Linear,
+from spikefold.quantize.graph.float_graph import (
+    Layer,
     Reals,
     chunks,
 )
@@ -53,13 +52,12 @@ class FirstPhase:
     ``biases``. Only then can it give a node, or a node's :meth:`fields`.
     """
 
-    def __init__(self, op: Linear | Convolution, sources: Sequence[Source], bits: int) -> None:
-        self.dense = isinstance(op, Linear)
-        self.op = op.as_convolution() if isinstance(op, Linear) else op
+    def __init__(self, op: Layer, sources: Sequence[Source], bits: int) -> None:
+        self.op, self.dense = op, op.dense
         self._sources, self.bits = sources, bits
         feeds = [source.feed(may_choose=self.dense) for source in sources]
         self.fit = LayerFit(self.op, feeds, bits)
-        self.targets = op.evaluate(*(source.exact for source in sources))
+        self.targets = op.potentials(*(source.exact for source in sources))
         window = max(source.window for source in sources)
         self._bias_limit = (1 << (bias_bits(bits, window.bit_length()) - 1)) - 1
 

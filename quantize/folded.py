@@ -23,8 +23,8 @@ from spikefold.network.folded import (
 )
 from spikefold.network.node import Integers, Node
 from spikefold.program.folded.cycles import SILENT_GROUPS, silent_groups
-from spikefold.quantize.float_graph import FloatGraph, Linear, Reals
-from spikefold.quantize.folded_graph import Solve
+from spikefold.quantize.graph.float_graph import FloatGraph, Layer, Reals
+from spikefold.quantize.graph.folded import LoopNeuron
 from spikefold.quantize.grids import input_grid
 from spikefold.quantize.rounding import Inputs, round_weights, weight_units
 from spikefold.quantize.widths import Widths
@@ -36,7 +36,7 @@ _BIAS_LIMIT = (1 << (BIAS_BITS - 1)) - 1
 _ROW = 1 << TABLE_SHIFT
 
 
-def _curved_part(solve: Solve, least: float, greatest: float) -> tuple[float, float]:
+def _curved_part(solve: LoopNeuron, least: float, greatest: float) -> tuple[float, float]:
     """This range of drives, less any tails where the nonlinearity is flat."""
     drives = np.linspace(least, greatest, _PROBES)
     added = solve.added(drives)
@@ -49,14 +49,14 @@ def _curved_part(solve: Solve, least: float, greatest: float) -> tuple[float, fl
 class _Page:
     """One page of the table. Its rows stand for drives ``step`` apart, from ``low`` up."""
 
-    solve: Solve
+    solve: LoopNeuron
     low: float
     step: float
     ends: Reals
     """What a slot adds for a drive far below the table, and for one far above."""
 
     @classmethod
-    def covering(cls, solve: Solve, drives: list[Reals]) -> Self:
+    def covering(cls, solve: LoopNeuron, drives: list[Reals]) -> Self:
         least, greatest = _curved_part(solve, min(map(np.min, drives)), max(map(np.max, drives)))
         margin = _MARGIN * (greatest - least or 1)
         reach = np.array([least - margin, greatest + margin])
@@ -77,7 +77,7 @@ class _Page:
 class _Layer:
     """A layer's weights, the float drives that they should give, and its sources' ``step``."""
 
-    op: Linear
+    op: Layer
     drives: Reals
     step: Reals
     bits: int
@@ -86,10 +86,10 @@ class _Layer:
     biases: Reals
 
     @classmethod
-    def of(cls, op: Linear, sources: Reals, drives: Reals, step: Reals, bits: int) -> Self:
+    def of(cls, op: Layer, sources: Reals, drives: Reals, step: Reals, bits: int) -> Self:
         inputs = Inputs.fixed(sources, step)
-        units = weight_units(op.weights, inputs, bits, shared=False)
-        biases = drives.mean(axis=0) - op.weights @ sources.mean(axis=0)
+        units = weight_units(op.matrix, inputs, bits, shared=False)
+        biases = drives.mean(axis=0) - op.matrix @ sources.mean(axis=0)
         return cls(op, drives, inputs.usual, bits, units, biases)
 
     def finest(self, page: _Page | None = None) -> float:
@@ -105,7 +105,7 @@ class _Layer:
         """A node's fields, for drives in ``unit``s above ``zero``. ``sparse`` keeps zeros zero."""
         gains = np.clip(np.ceil(self.units / unit * UNIT_GAIN), 1, UNIT_GAIN).astype(np.int64)
         units = gains * unit / UNIT_GAIN
-        connected = (self.op.weights != 0) | (not sparse)
+        connected = (self.op.matrix != 0) | (not sparse)
         patterns, groups = np.unique(connected, axis=0, return_inverse=True)
         weights = np.zeros(connected.shape, np.int8)
         for group, sources in enumerate(patterns):
@@ -114,7 +114,7 @@ class _Layer:
                 block, step = np.ix_(nodes, sources), self.step[sources]
                 inputs = Inputs.fixed(codes[:, sources] * step, step)
                 weights[block] = round_weights(
-                    self.op.weights[block], inputs, self.drives[:, nodes], units[nodes], self.bits
+                    self.op.matrix[block], inputs, self.drives[:, nodes], units[nodes], self.bits
                 ).weights
         sums = (codes.astype(np.float64) @ weights.T).astype(np.int64)
         biases = np.mean((self.drives - zero) / unit - ((sums * gains) >> GAIN_SHIFT), axis=0)
@@ -130,16 +130,17 @@ class _Layer:
 def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     """Fit each layer to the float model's drives on ``x``, from the integers that reach it."""
     values = graph.evaluate(x)
-    ops = [op for op in graph.ops if isinstance(op, Linear)]
-    solves = [op for op in graph.ops if isinstance(op, Solve)]
-    sizes = np.linalg.norm(ops[0].weights, axis=0)
+    ops = graph.layers
+    solves = [op.neuron for op in ops if isinstance(op.neuron, LoopNeuron)]
+    potentials = {op.name: op.potentials(values[op.inputs[0]]) for op in ops}
+    sizes = np.linalg.norm(ops[0].matrix, axis=0)
     grid = input_grid(values[INPUT], (1 << widths.time_bits) - 1, sizes)
     encoding = grid.encoding(graph.input_shape)
     codes: Integers = encoding.encode(x)
     report = {SILENT_GROUPS: silent_groups(codes)}
 
     # The first layer has a page of the table to itself, and all later ones share the other.
-    drives = [values[op.name] for op in ops[:-1]]
+    drives = [potentials[op.name] for op in ops[:-1]]
     pages = [
         _Page.covering(solve, part)
         for solve, part in zip(solves, (drives[:1], drives[1:]), strict=False)
@@ -150,9 +151,9 @@ def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     state_step = _state_step(pages, limits)
 
     step = encoding.step.astype(np.float64)
-    layers = [_Layer.of(ops[0], codes * step, values[ops[0].name], step, widths.weight_bits)]
+    layers = [_Layer.of(ops[0], codes * step, potentials[ops[0].name], step, widths.weight_bits)]
     layers += [
-        _Layer.of(op, values[op.inputs[0]], values[op.name], state_step, widths.weight_bits)
+        _Layer.of(op, values[op.inputs[0]], potentials[op.name], state_step, widths.weight_bits)
         for op in ops[1:]
     ]
     *hidden, last = layers

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from spikefold.network import Encoding
-from spikefold.quantize.float_graph import Reals, chunks
+from spikefold.quantize.graph.float_graph import Reals, chunks
 from spikefold.quantize.rounding import Inputs
 
 _CLIPS = np.geomspace(1, 0.2, 16)

@@ -6,19 +6,14 @@ from typing import Self
 import numpy as np
 
 from spikefold.network import Network
-from spikefold.quantize.float_graph import Convolution, FloatGraph, Linear, Reals
-from spikefold.quantize.membranes import Membranes
+from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 
 _LARGE_OFFSET = 16  # Standard deviations. The last layer's bias holds a smaller one with ease.
 
 
 def output_channels(graph: FloatGraph) -> int:
     """The number of groups of outputs that share their weights."""
-    return len(graph.ops[_last_layer(graph)].biases)  # type: ignore[attr-defined]
-
-
-def _last_layer(graph: FloatGraph) -> int:
-    return max(i for i, op in enumerate(graph.ops) if isinstance(op, Linear | Convolution))
+    return len(graph.layers[-1].biases)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,23 +31,19 @@ class Standardised:
     @classmethod
     def of(cls, graph: FloatGraph, outputs: Reals, spreads: Reals | None) -> Self:
         """With no ``spreads``, or where a function or neurons fix the size, nothing changes."""
-        index = _last_layer(graph)
-        layer, neurons = graph.ops[index], graph.ops[index + 1 :]
-        fire = any(isinstance(op, Membranes) and op.thresholds is not None for op in neurons)
+        *hidden, layer = graph.layers
+        fire = layer.membranes and layer.membranes.dynamics.fires
         if spreads is None or fire or graph.function not in ("identity", "relu"):
             return cls(graph, np.ones(1), np.zeros(1))
         means = outputs.reshape(len(outputs), len(spreads), -1).mean(axis=(0, 2))
         # A leaky readout adds its bias up over the steps, so no offset can stand in for that.
-        far = (np.abs(means) > _LARGE_OFFSET * spreads) & (not neurons)
+        far = (np.abs(means) > _LARGE_OFFSET * spreads) & (not layer.neuron)
         offsets = np.where(far, means, 0)
-        assert isinstance(layer, Linear | Convolution)
         biases = ((layer.biases.T - offsets) / spreads).T
-        if isinstance(layer, Linear):
-            layer = replace(layer, weights=layer.weights / spreads[:, None], biases=biases)
-        else:
-            kernels = tuple(kernel.scaled(1 / spreads) for kernel in layer.kernels)
-            layer = replace(layer, kernels=kernels, biases=biases)
-        return cls(replace(graph, ops=(*graph.ops[:index], layer, *neurons)), spreads, offsets)
+        divisors = spreads[:, None, None, None]
+        kernels = tuple(replace(k, weights=k.weights / divisors) for k in layer.kernels)
+        layer = replace(layer, kernels=kernels, biases=biases)
+        return cls(replace(graph, layers=(*hidden, layer)), spreads, offsets)
 
     def restore(self, network: Network) -> Network:
         """Make a network that was fitted to :attr:`graph` give the model's own units."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import progress
-from spikefold.quantize.float_graph import Reals, chunks
+from spikefold.quantize.graph.float_graph import Reals, chunks
 
 _CLIPS = np.geomspace(1, 0.25, 16)
 _BLOCK = 1024  # Inputs rounded together. It keeps time and memory linear in the fan-in.

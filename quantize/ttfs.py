@@ -16,13 +16,12 @@ from spikefold.network.node import Node
 from spikefold.network.ttfs import slope_bits
 from spikefold.quantize.branches import Feed
 from spikefold.quantize.first_phase import FirstPhase, Source
-from spikefold.quantize.float_graph import (
-    Convolution,
+from spikefold.quantize.graph.float_graph import (
     FloatGraph,
-    Linear,
-    Op,
+    Layer,
     Reals,
 )
+from spikefold.quantize.graph.kernels import Kernel
 from spikefold.quantize.grids import (
     Grid,
     activation_inputs,
@@ -31,7 +30,6 @@ from spikefold.quantize.grids import (
     input_grid,
     signed_range,
 )
-from spikefold.quantize.kernels import Kernel
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
 _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
@@ -106,15 +104,15 @@ class TtfsQuantizer:
 
     def parts(self, x: Floats) -> tuple[tuple[Node, ...], Encoding, Output]:
         graph, widths, layers = self._graph, self._widths, self._layers
-        *hidden, last = (op for op in graph.ops if isinstance(op, Linear | Convolution))
-        windowed = [INPUT, *(op.name for op in hidden if self._has_window(op))]
+        *hidden, last = graph.layers
+        windowed = [INPUT, *(op.name for op in hidden if not op.membranes)]
         layers.check(widths, windowed, [op.name for op in (*hidden, last)])
         encoding = _input_grid(graph, x, layers.window(INPUT, widths)).encoding(graph.input_shape)
         sources: dict[str, Source] = {INPUT: _Encoded(encoding, x)}
         last_readers = {name: op for op in (*hidden, last) for name in op.inputs}
         nodes = {}
 
-        def release(reader: Linear | Convolution) -> None:
+        def release(reader: Layer) -> None:
             """Keep only the nodes of layers that are read no more, since their values are large."""
             for name in set(reader.inputs) - {INPUT}:
                 if last_readers[name] is reader:
@@ -126,28 +124,17 @@ class TtfsQuantizer:
             if op is last:
                 readout, scales = self._last(op, inputs, bits)
             else:
-                sources[self._result(op).name] = self._hidden(op, inputs, bits)
+                sources[op.name] = self._hidden(op, inputs, bits)
             release(op)
         output = Output(scale=tuple(scales), function=graph.function, shape=graph.output_shape)
         return (*(nodes[op.name] for op in hidden), readout), encoding, output
 
-    def _result(self, op: Linear | Convolution) -> Op:
-        """What later layers read: the layer's neurons or, if it has none, the layer itself."""
-        readers = self._graph.readers(op.name)
-        return next((r for r in readers if not isinstance(r, Linear | Convolution)), op)
+    def _hidden(self, op: Layer, sources: list[Source], bits: int) -> Source:
+        window = self._layers.window(op.name, self._widths)
+        readers = self._graph.kernels_reading(op.name)
+        return _Hidden(FirstPhase(op, sources, bits), readers, window, op.never_negative)
 
-    def _has_window(self, op: Linear | Convolution) -> bool:
-        """Whether the layer's window can be chosen."""
-        return True
-
-    def _hidden(self, op: Linear | Convolution, sources: list[Source], bits: int) -> Source:
-        result, window = self._result(op), self._layers.window(op.name, self._widths)
-        readers = _kernels_on(self._graph, result.name)
-        return _Hidden(FirstPhase(op, sources, bits), readers, window, result is not op)
-
-    def _last(
-        self, op: Linear | Convolution, sources: list[Source], bits: int
-    ) -> tuple[Node, Reals]:
+    def _last(self, op: Layer, sources: list[Source], bits: int) -> tuple[Node, Reals]:
         """The last node, and the scale of each channel of its outputs."""
         centred = _centred(op) if self._graph.function.endswith("softmax") else op
         phase = FirstPhase(centred, sources, bits)
@@ -168,17 +155,6 @@ def quantize_ttfs(
     return Network(encoding=encoding, nodes=nodes, output=output)
 
 
-def _kernels_on(graph: FloatGraph, name: str) -> list[Kernel]:
-    layers = (op.as_convolution() if isinstance(op, Linear) else op for op in graph.readers(name))
-    return [
-        kernel
-        for op in layers
-        if isinstance(op, Convolution)
-        for source, kernel in zip(op.inputs, op.kernels, strict=True)
-        if source == name
-    ]
-
-
 def _gains(readers: list[Kernel]) -> Reals:
     """The size of the weights on each of the values that these kernels read."""
     return np.sqrt(np.sum([kernel.energies() for kernel in readers], axis=0))
@@ -186,7 +162,7 @@ def _gains(readers: list[Kernel]) -> Reals:
 
 def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
     """A convolution's weights serve every position, so those of a channel share a step."""
-    readers = _kernels_on(graph, INPUT)
+    readers = graph.kernels_reading(INPUT)
     gains = _gains(readers)
     values = x.reshape(len(x), -1).astype(np.float64)
     kernel = next((kernel for kernel in readers if not kernel.flat), None)
@@ -201,11 +177,8 @@ def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
     return replace(grid, low=grid.low[channels], step=grid.step[channels])
 
 
-def _centred(op: Linear | Convolution) -> Linear | Convolution:
+def _centred(op: Layer) -> Layer:
     """A softmax ignores what all outputs share, so no bits need go on that."""
-    if isinstance(op, Linear):
-        weights = op.weights - op.weights.mean(axis=0)
-        return replace(op, weights=weights, biases=op.biases - op.biases.mean())
     if op.unpooled_shape[1:] != (1, 1) or any(kernel.groups > 1 for kernel in op.kernels):
         return op
     kernels = tuple(replace(k, weights=k.weights - k.weights.mean(axis=0)) for k in op.kernels)

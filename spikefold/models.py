@@ -35,7 +35,7 @@ def open_model(
         raise OptionError(f"{spec} holds its own weights. Leave out --weights.")
     if suffix == ".nir":
         return Path(spec).expanduser()
-    from spikefold.quantize.onnx.file import read_onnx
+    from spikefold.quantize.frontends.onnx.file import read_onnx
 
     return read_onnx(Path(spec).expanduser())
 

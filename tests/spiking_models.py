@@ -1,17 +1,7 @@
-"""Small spiking models, and the float graph that each is imported as."""
+"""Small spiking models and their samples."""
 
-import numpy as np
 import torch
 from torch import nn
-
-from spikefold.quantize.front_ends import choose_front_end
-from spikefold.quantize.multistep.timing import Timing
-
-
-def imported(model, x, output=None, **timing):
-    x = np.asarray(x, np.float32)
-    source = choose_front_end(model, None, Timing(**timing), output).source(x.shape)
-    return source.float_graph(x.reshape(len(x), *source.shape))
 
 
 def pixels(*shape, seed=0):

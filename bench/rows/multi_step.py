@@ -18,9 +18,9 @@ from bench.recipes.sew_models import small_resnet
 from spikefold.data import Data
 from spikefold.network import Network
 from spikefold.nn import IF, LIF, PLIF
-from spikefold.quantize.front_ends import choose_front_end
-from spikefold.quantize.multistep.frameworks import rest
-from spikefold.quantize.multistep.timing import Timing
+from spikefold.quantize.frontends.choice import choose_front_end
+from spikefold.quantize.frontends.timing import Timing
+from spikefold.quantize.frontends.torch.neurons import reset_state
 
 _SPIKER_LUTS = 13_807
 
@@ -68,8 +68,8 @@ def neurons() -> Iterator[Figure]:
         frames = x.transpose(0, 1).numpy()
         source = choose_front_end(model, None, Timing(sequence=True), None).source(frames.shape)
         graph = source.float_graph(frames)
-        rest(model)
-        return graph.evaluate(frames)[graph.ops[-1].name], _in_turn(model, x.double()).transpose(
+        reset_state(model)
+        return graph.evaluate(frames)[graph.layers[-1].name], _in_turn(model, x.double()).transpose(
             0, 1
         )
 

@@ -1,1 +1,1 @@
-"""From a model's tensor operations to the fewest layers of a float graph, for any front end."""
+"""The float graph, and the builder through which every front end makes one."""

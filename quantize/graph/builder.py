@@ -1,7 +1,12 @@
 """Builds a float graph from a model's tensor operations, for any front end.
 
+A front end starts from ``GraphBuilder.input``, calls a method for each operation, and ends with
+``finish``. Linear operations only build up a `Sum`. A layer is made when a neuron, a max-pool or
+the output needs one.
+
 Convolutions and pools take ``[samples, channels, length]`` or ``[samples, channels, rows,
-columns]``. A channels-last model transposes first, which costs nothing.
+columns]``. A channels-last model transposes first, which costs nothing. Their other arguments are
+torch's, in torch's order, and a pool with no stride steps by its kernel.
 """
 
 import math
@@ -15,26 +20,31 @@ from numpy.typing import ArrayLike
 
 from spikefold.network import INPUT
 from spikefold.network.errors import ModelError
-from spikefold.quantize.float_graph import FloatGraph, Reals
+from spikefold.quantize.graph.float_graph import FloatGraph
+from spikefold.quantize.graph.kernels import ABSENT, Indices, Kernel, MapShape, Reals
+from spikefold.quantize.graph.limits import (
+    check_model_weights,
+    check_value_count,
+    check_weight_count,
+)
 from spikefold.quantize.graph.lowering import Lowering
-from spikefold.quantize.graph.refusals import MIXES_SAMPLES, Unsupported, refusal
-from spikefold.quantize.graph.simplify import simplest_ops
+from spikefold.quantize.graph.neurons import NeuronSpec
+from spikefold.quantize.graph.refusals import (
+    MIXES_SAMPLES,
+    MULTIPLIES_BRANCHES,
+    AlreadyRefused,
+    Unsupported,
+    refusal,
+)
+from spikefold.quantize.graph.simplify import fewest_layers
 from spikefold.quantize.graph.stencils import Padding, Sizes, adaptive_taps, stencil, tap_counts
 from spikefold.quantize.graph.sums import Sum
 from spikefold.quantize.graph.traced import Traced
-from spikefold.quantize.kernels import ABSENT, Indices, Kernel, Shape
-from spikefold.quantize.limits import check_model_weights, check_value_count, check_weight_count
-
-_SUPPORTED = (
-    "Supported: Linear layers, 1-D and 2-D convolution and pooling, ReLU, batch norm, dropout, "
-    "adding, joining, padding, reshaping, arithmetic with constants, and one final softmax, "
-    "log_softmax, sigmoid or tanh."
-)
 
 
 @dataclass(frozen=True)
-class _Function:
-    """An activation, which is left to the host if it comes last."""
+class _Activation:
+    """A function and its argument. The host applies it, if it is the model's last operation."""
 
     name: str
     argument: Sum
@@ -42,14 +52,20 @@ class _Function:
 
 
 class GraphBuilder:
-    """Collects operations, and every reason why the model cannot be represented."""
+    """Collects a model's operations, and every reason why the model cannot be converted.
 
-    def __init__(self, input_shape: tuple[int, ...], batch: int) -> None:
+    Args:
+        input_shape: The shape of one sample or, with ``steps``, of one step's frame.
+        batch: The samples in each tensor. It may be changed from one operation to the next.
+        steps: The time steps of a spiking model, of which the graph describes one.
+    """
+
+    def __init__(self, input_shape: tuple[int, ...], batch: int, steps: int | None = None) -> None:
         size = math.prod(input_shape)
         check_value_count(INPUT, size)
-        self._input_shape, self._batch = input_shape, batch
-        self._lowering = Lowering(input_shape)
-        self._functions: dict[Sum, _Function] = {}
+        self._input_shape, self._steps, self.batch = input_shape, steps, batch
+        self._lowering = Lowering(input_shape, steps)
+        self._activations: dict[Sum, _Activation] = {}
         self._problems: list[str] = []
         self._what = ""
         self._weights = self._values = 0
@@ -57,22 +73,31 @@ class GraphBuilder:
 
     @contextmanager
     def operation(self, layer: str, what: str) -> Iterator[None]:
-        """Name the operations added inside, and note an ``Unsupported`` instead of stopping."""
+        """Enclose one of the model's operations. An ``Unsupported`` is noted, and not raised.
+
+        ``layer`` names any layer that is made, and ``what`` names the operation in an error.
+        """
         self._lowering.name, self._what = layer, what
         try:
             yield
+        except AlreadyRefused:
+            pass
         except Unsupported as reason:
             self._problems.append(reason.said_of(what))
 
+    def refusal(self) -> ModelError:
+        """The error that lists every problem noted so far."""
+        return refusal(self._problems, stepped=bool(self._steps))
+
     def unknown(self, shape: tuple[int, ...]) -> Traced:
         """A stand-in for the result of a refused operation, so that later ones are checked too."""
-        size = self._count(max(math.prod(shape) // self._batch, 1))
+        size = self._count_values(max(math.prod(shape) // self.batch, 1))
         return self._in_order(Sum((), np.zeros(size)), shape)
 
     def constant(self, values: Reals) -> Traced:
-        """The same values for each sample of the batch, to be joined to others."""
+        """A constant that is the same for each sample, so that it can be joined to others."""
         _require_finite(values)
-        if len(values) != self._batch or (values != values[0]).any():
+        if len(values) != self.batch or (values != values[0]).any():
             raise Unsupported(MIXES_SAMPLES)
         return self._in_order(Sum((), values[0].ravel()), values.shape)
 
@@ -81,15 +106,18 @@ class GraphBuilder:
         samples = x.samples
         if (samples != samples[..., :1]).any():
             raise Unsupported(MIXES_SAMPLES)
-        source, _ = self._settle(x)
+        source, _ = self._flat(x)
         rows = len(source) // weights.shape[1]
         if rows > 1 and x.is_maps and self._lowering.is_spatial(source):
+            # On channels-last maps, a matrix is a convolution with a kernel of 1.
             ones = [1] * (samples.ndim - 2)
             maps = x.viewed(np.moveaxis(x.layout, -1, 1))
             y = self.conv(maps, weights.reshape(*weights.shape, *ones))
             return y.viewed(np.moveaxis(y.layout, 1, -1))
         self._check_weights(weights)
-        check_weight_count(self._lowering.name, self._count(rows * len(weights)), len(source))
+        check_weight_count(
+            self._lowering.name, self._count_values(rows * len(weights)), len(source)
+        )
         matrix = weights if rows == 1 else np.kron(np.eye(rows), weights).astype(np.float64)
         product = self._lowering.linear(source, matrix)
         return x.holding(product, samples[..., :1].repeat(len(weights), axis=-1))
@@ -99,7 +127,6 @@ class GraphBuilder:
         x: Traced,
         weights: Reals,
         bias: Reals | None = None,
-        *,
         stride: Sizes = 1,
         padding: Padding = 0,
         dilation: Sizes = 1,
@@ -117,15 +144,14 @@ class GraphBuilder:
         self,
         x: Traced,
         kernel: Sizes,
-        *,
-        stride: Sizes,
+        stride: Sizes = (),
         padding: Padding = 0,
-        dilation: Sizes = 1,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor: int | None = None,
+        dilation: Sizes = 1,
     ) -> Traced:
-        taps = stencil(x.shape[2:], kernel, stride, padding, dilation, ceil_mode)
+        taps = stencil(x.shape[2:], kernel, stride or kernel, padding, dilation, ceil_mode)
         counts = tap_counts(taps, x.shape[2:], padding if count_include_pad else 0)
         total = self._convolve(x, asdict(taps), np.ones((x.shape[1], 1, 1, 1)))
         return self.affine(total, 1 / (divisor or counts.reshape(total.shape[2:])))
@@ -134,26 +160,25 @@ class GraphBuilder:
         self,
         x: Traced,
         kernel: Sizes,
-        *,
-        stride: Sizes,
+        stride: Sizes = (),
         padding: Padding = 0,
         dilation: Sizes = 1,
         ceil_mode: bool = False,
     ) -> Traced:
-        pool = stencil(x.shape[2:], kernel, stride, padding, dilation, ceil_mode)
+        pool = stencil(x.shape[2:], kernel, stride or kernel, padding, dilation, ceil_mode)
         tap_counts(pool, x.shape[2:])
-        self._count(x.shape[1] * math.prod(pool.size))
+        self._count_values(x.shape[1] * math.prod(pool.size))
         pooled = self._lowering.max_pool(*self._maps(x), pool)
         return self._in_order(pooled, (*x.shape[:2], *pool.size[4 - len(x.shape) :]))
 
     def adaptive_pool(self, x: Traced, size: Sizes, kind: str) -> Traced:
-        """``kind`` is ``max`` or ``mean``. A ``size`` of 1 pools globally."""
+        """Pool to the given ``size``, by ``max`` or ``mean``. A size of 1 pools globally."""
         lengths = x.shape[2:]
         size = np.broadcast_to(size, len(lengths)).tolist()
-        # A lone value is repeated, as when a network made for large images is given small ones.
+        # A length of 1 is repeated. That happens when a network for large images gets small ones.
         counts = [1 if length == 1 else n for length, n in zip(lengths, size, strict=True)]
         kernel, stride = zip(*map(adaptive_taps, lengths, counts), strict=True)
-        if max(counts) == 1 and self._has_maps(x, kind):
+        if max(counts) == 1 and self._reduces_by_pooling(x, kind):
             x = self.reduce(x, range(2, len(x.shape)), kind, keepdims=True)
         elif max(kernel) > 1:
             x = (self.max_pool if kind == "max" else self.avg_pool)(x, kernel, stride=stride)
@@ -169,11 +194,11 @@ class GraphBuilder:
         count = math.prod(x.shape[axis] for axis in axes)
         if count == 1:
             y = x
-        elif x.is_maps and not {1, rank - 1} <= set(axes) and self._has_maps(x, kind):
+        elif x.is_maps and not {1, rank - 1} <= set(axes) and self._reduces_by_pooling(x, kind):
             order = [0, rank - 1, *range(1, rank - 1)] if 1 in axes else list(range(rank))
             kernel = [x.shape[axis] if axis in axes else 1 for axis in order[2:]]
             maps = x.transpose(order)
-            # A global pool is the same on flattened maps, so it takes them as they were.
+            # A global pool over flattened maps reads them with their former rows and columns.
             if len(axes) == rank - 2 and (size := self._lowering.map_size(x.source, count)):
                 maps, kernel = maps.reshape((*maps.shape[:2], *size)), list(size)
             y = (self.max_pool if kind == "max" else self.avg_pool)(maps, kernel, stride=1)
@@ -198,17 +223,17 @@ class GraphBuilder:
             for (before, after), length in zip(widths, x.shape, strict=True)
         ]
         x, grown = x.viewed(x.layout[*crops]), np.maximum(widths, 0)
-        self._count(math.prod((x.shape + grown.sum(axis=1)).tolist()) // self._batch)
+        self._count_values(math.prod((x.shape + grown.sum(axis=1)).tolist()) // self.batch)
         if mode != "constant":
             return x.viewed(np.pad(x.layout, grown, mode))  # type: ignore[call-overload]
         if grown[0].any() or not x.batch_first:
             raise Unsupported(MIXES_SAMPLES)
-        source, _ = self._settle(x)
+        source, _ = self._flat(x)
         places = np.arange(len(source)).reshape(x.shape[1:])
         indices = np.pad(places, grown[1:], constant_values=ABSENT)
         shifts = value * (indices == ABSENT).ravel()
         padded = source.select(indices.ravel()).affine(np.ones(1), shifts)
-        return self._in_order(padded, (self._batch, *indices.shape))
+        return self._in_order(padded, (self.batch, *indices.shape))
 
     def add(self, left: Traced, right: Traced) -> Traced:
         """The sum of two tensors that both depend on the input, with broadcasting."""
@@ -221,19 +246,19 @@ class GraphBuilder:
     def concat(self, parts: Sequence[Traced], axis: int) -> Traced:
         sources = [self._operand(part) for part in parts]
         joined, layouts, start = Sum.joining(sources), [], 0
-        self._count(len(joined))
+        self._count_values(len(joined))
         for part, source in zip(parts, sources, strict=True):
             samples, places = np.divmod(part.holding(source).layout, len(source))
             layouts.append(samples * len(joined) + start + places)
             start += len(source)
-        return Traced(joined, np.concatenate(layouts, axis), self._batch)
+        return Traced(joined, np.concatenate(layouts, axis), self.batch)
 
     def affine(self, x: Traced, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Traced:
         """``x · scale + shift``, with broadcasting."""
         _require_finite(scale, shift)
         layout, *constants = np.broadcast_arrays(x.layout, scale, shift)
         x = x.viewed(layout)
-        source, order = self._settle(x)
+        source, order = self._flat(x)
         scales, shifts = (values.ravel()[order].astype(np.float64) for values in constants)
         if (scales != scales[0]).any() or (shifts != shifts[0]).any():
             raise Unsupported(MIXES_SAMPLES)
@@ -242,14 +267,14 @@ class GraphBuilder:
     def batch_norm(
         self, x: Traced, mean: Reals, variance: Reals, eps: float, gain: Any, bias: Any
     ) -> Traced:
-        """Fixed statistics along axis 1. ``gain`` and ``bias`` may be None."""
+        """Normalise axis 1 with fixed statistics. ``gain`` and ``bias`` may be None."""
         scale = (1.0 if gain is None else gain) / np.sqrt(variance + eps)
         shift = (0.0 if bias is None else bias) - mean * scale
         return self.affine(x, _along_channels(scale, x), _along_channels(shift, x))
 
     def activation(self, x: Traced, function: str, axis: int | None = None) -> Traced:
-        """One of ``FINAL_FUNCTIONS``; ``axis`` is the one that a softmax sums over."""
-        source, _ = self._settle(x)
+        """Apply one of ``FINAL_FUNCTIONS``. A softmax sums along ``axis``."""
+        source, _ = self._flat(x)
         samples = x.samples
         if axis is not None and (
             samples.shape[axis] != len(source) or np.ptp(samples, axis=axis).any()
@@ -259,58 +284,85 @@ class GraphBuilder:
         if function == "relu" and source.terms:
             result = self._lowering.relu(source, x.shape[1:] if x.batch_first else ())
         if result is not source:
-            self._functions[result] = _Function(function, source, self._what)
+            self._activations[result] = _Activation(function, source, self._what)
         return x.holding(result)
 
+    def neurons(self, x: Traced, spec: NeuronSpec) -> Traced:
+        """Neurons that keep a membrane, for one step. The first axis of ``x`` counts samples."""
+        shape = x.shape[1:]
+        currents = self.affine(x, _for_each(spec.gain, shape), _for_each(spec.drift, shape))
+        source, _ = self._flat(currents)
+        if not source.terms:
+            raise Unsupported("follows a function that is supported only as the last step")
+        dynamics = spec.dynamics.map_parameters(lambda _, values: _for_each(values, shape))
+        return x.holding(self._lowering.neurons(source, shape, dynamics))
+
+    def product(self, left: Traced, right: Traced) -> Traced:
+        """The product of two layers' spikes, as in an AND or an IAND block."""
+        if not self._steps:
+            raise Unsupported(MULTIPLIES_BRANCHES)
+        if not all(self._lowering.is_binary(self._flat(x)[0]) for x in (left, right)):
+            raise Unsupported("multiplies two branches that are not both spikes of 0 or 1")
+        # For values of 0 or 1, u·v = relu(u + v − 1).
+        both = self.activation(self.affine(self.add(left, right), shift=-1.0), "relu")
+        self._lowering.binary.update(term.source for term in both.source.terms)
+        return both
+
     def finish(self, output: Traced) -> FloatGraph:
-        """The folded graph, or one error that lists every problem."""
-        shape = output.shape[1:] if output.shape[:1] == (self._batch,) else output.shape
-        last, function = "", "identity"
+        """The graph that gives ``output``, or one error that lists every problem."""
+        shape = output.shape[1:] if output.shape[:1] == (self.batch,) else output.shape
+        last, scale, function = "", 1.0, "identity"
         with self.operation("output", "the model's output"):
-            final = self._functions.get(output.source)
-            # A function can be moved behind any slicing after it, unless it sums over the rest.
-            kept = np.unique(output.layout).size == self._batch * len(output.source)
-            whole = kept and output.layout.size == self._batch * len(output.source)
+            final = self._activations.get(output.source)
+            # Slicing after the last function can be done before it, unless it is a softmax.
+            kept = np.unique(output.layout).size == self.batch * len(output.source)
+            whole = kept and output.layout.size == self.batch * len(output.source)
             if final and (whole or not final.name.endswith("softmax")):
-                del self._functions[output.source]
+                del self._activations[output.source]
                 function, output = final.name, replace(output, source=final.argument)
-            if (source := self._settle(output)[0]).terms:
-                last = self._lowering.output(source, shape)
+            if (source := self._flat(output)[0]).terms:
+                last, scale = self._lowering.output(source, shape)
         self._problems += [
             f"{early.what} is supported only as the model's last step"
-            for early in self._functions.values()
+            for early in self._activations.values()
             if early.name != "relu"
         ]
         if self._problems:
-            raise refusal(self._problems, _SUPPORTED)
+            raise self.refusal()
         if not self._weights:
             raise ModelError("the model has no Linear layer or convolution: nothing to convert.")
-        return FloatGraph(
+        graph = FloatGraph(
             input_shape=self._input_shape,
-            ops=simplest_ops(self._lowering.layers, last, self._lowering.input_view),
+            layers=fewest_layers(self._lowering.layers, last, self._lowering.input_view),
             output_shape=shape,
             function=function,
+            scale=scale,
+            steps=self._steps or 1,
         )
+        if self._steps:
+            _check_membranes(graph)
+        return graph
 
     def _convolve(self, x: Traced, taps: dict[str, Any], weights: Reals) -> Traced:
         source, view = self._maps(x)
         kernel = Kernel(**taps, view=view, groups=view[0] // weights.shape[1], weights=weights)
-        self._count(math.prod(kernel.shape))
-        shape = (self._batch, len(weights), *kernel.size[4 - len(x.shape) :])
+        self._count_values(math.prod(kernel.shape))
+        shape = (self.batch, len(weights), *kernel.size[4 - len(x.shape) :])
         return self._in_order(self._lowering.convolve(source, kernel), shape)
 
-    def _maps(self, x: Traced) -> tuple[Sum, Shape]:
+    def _maps(self, x: Traced) -> tuple[Sum, MapShape]:
+        """One sample's values, and their channels, rows and columns. A signal has one row."""
         if not x.is_maps:
             raise Unsupported(MIXES_SAMPLES)
         rows, columns = (1, *x.shape[2:])[-2:]
-        return self._settle(x)[0], (x.shape[1], rows, columns)
+        return self._flat(x)[0], (x.shape[1], rows, columns)
 
-    def _has_maps(self, x: Traced, kind: str) -> bool:
-        """Whether to pool ``x``. The mean of a dense layer's values is only a matrix."""
+    def _reduces_by_pooling(self, x: Traced, kind: str) -> bool:
+        """Whether a reduction needs a pool. The mean of a dense layer's values is a matrix."""
         return kind == "max" or not x.source.terms or self._lowering.is_spatial(x.source)
 
     def _operand(self, x: Traced) -> Sum:
-        return self._lowering.operand(self._settle(x)[0], x.shape[1:] if x.is_maps else ())
+        return self._lowering.operand(self._flat(x)[0], x.shape[1:] if x.is_maps else ())
 
     def _check_weights(self, weights: Reals) -> None:
         check_weight_count(self._lowering.name, len(weights), weights[0].size)
@@ -318,18 +370,39 @@ class GraphBuilder:
         check_model_weights(self._weights)
         _require_finite(weights)
 
-    def _count(self, size: int) -> int:
-        """Check the size of one sample's result, before anything that large is made."""
+    def _count_values(self, size: int) -> int:
+        """Hold a result of ``size`` values a sample to the limits, before it is made."""
         self._values += size
         check_value_count(self._lowering.name, size, self._values)
         return size
 
     def _in_order(self, source: Sum, shape: tuple[int, ...]) -> Traced:
-        return Traced.in_order(source, shape, self._batch)
+        return Traced.in_order(source, shape, self.batch)
 
-    def _settle(self, x: Traced) -> tuple[Sum, Indices]:
-        check_value_count(self._lowering.name, x.layout.size // self._batch)
-        return x.settled()
+    def _flat(self, x: Traced) -> tuple[Sum, Indices]:
+        check_value_count(self._lowering.name, x.layout.size // self.batch)
+        return x.per_sample()
+
+
+def _check_membranes(graph: FloatGraph) -> None:
+    if not graph.has_membranes:
+        raise ModelError("the model's output does not depend on any of its neurons.")
+    problems = [
+        f"the membrane after layer {layer.name!r} is read by later layers, and only the last layer "
+        "can give its membrane"
+        for layer in graph.layers[:-1]
+        if layer.membranes and not layer.membranes.dynamics.fires
+    ]
+    if problems:
+        raise refusal(problems, stepped=True)
+
+
+def _for_each(parameter: ArrayLike, shape: tuple[int, ...]) -> Reals:
+    """A parameter of neurons, broadcast to each value of one sample."""
+    try:
+        return np.broadcast_to(np.asarray(parameter, np.float64), (1, *shape))[0]
+    except ValueError:
+        raise Unsupported(f"has parameters that do not suit values shaped {shape}") from None
 
 
 def _along_channels(values: Reals, x: Traced) -> Reals:

@@ -1,4 +1,7 @@
-"""From the sizes that frameworks give a convolution or a pool to the core's stencils."""
+"""Turns a framework's kernel size, stride, padding and dilation into the core's stencil.
+
+A stencil says which positions of its input each output reads. Each such position is a tap.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from spikefold.network.conv import Pool
-from spikefold.quantize.float_graph import Reals
+from spikefold.quantize.graph.float_graph import Reals
 from spikefold.quantize.graph.refusals import Unsupported
 
 Sizes = int | Sequence[int]
 """One number for all spatial axes, or one for each."""
 Padding = int | Sequence[int] | Sequence[Sequence[int]]
-"""Likewise, or for each axis a pair: before and after."""
+"""One number for all spatial axes, one for each, or a pair (before, after) for each."""
 
 
 def stencil(
@@ -23,7 +26,7 @@ def stencil(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Pool:
-    """The taps, and the size of the result, over one or two axes of these ``lengths``."""
+    """The stencil and the size of its result, for an input with one or two spatial ``lengths``."""
     taps, steps, gaps = (_pair(sizes, len(lengths), 1) for sizes in (kernel, stride, dilation))
     before, after = _sides(padding, len(lengths))
     padded = _pair(lengths, len(lengths), 1) + before
@@ -31,7 +34,7 @@ def stencil(
         raise Unsupported("has a kernel, stride or dilation below 1")
     room = padded + after - (taps - 1) * gaps - 1
     size = room // steps + 1
-    if ceil_mode:  # One more, if it starts before the far padding does.
+    if ceil_mode:  # A last, partial pool counts if it starts before the far padding does.
         size = -(-room // steps) + 1
         size -= (size - 1) * steps >= padded
     if size.min() < 1:
@@ -41,7 +44,7 @@ def stencil(
 
 
 def tap_counts(pool: Pool, lengths: Sequence[int], padding: Padding = 0) -> Reals:
-    """``[rows, columns]``: the taps of each output that fall in the input or in this padding."""
+    """For each output row and column, the number of taps inside the input or its ``padding``."""
     before, after = _sides(padding, len(lengths))
     ends = _pair(lengths, len(lengths), 1) + after
     counts = []
@@ -66,13 +69,14 @@ def adaptive_taps(length: int, outputs: int) -> tuple[int, int]:
 
 
 def _pair(sizes: Any, axes: int, fill: int) -> Any:
+    """A size for the rows and one for the columns. A 1-D signal gets ``fill`` for its rows."""
     if axes not in (1, 2):
         raise Unsupported(f"runs over {axes} axes, and only 1-D and 2-D are supported")
     return np.concatenate([[fill] * (2 - axes), np.broadcast_to(sizes, axes)]).astype(np.int64)
 
 
 def _sides(padding: Padding, axes: int) -> tuple[Any, Any]:
-    """What comes before the rows and the columns, and what comes after."""
+    """The padding before the rows and the columns, and the padding after them."""
     sides = np.asarray(padding)
     before, after = sides.T if sides.ndim == 2 else (sides, sides)
     return _pair(before, axes, 0), _pair(after, axes, 0)

@@ -1,4 +1,4 @@
-"""Values that are linear in the stored layers, and so need no layer of their own yet."""
+"""Values that are a linear function of existing layers, and so need no layer of their own yet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from spikefold.quantize.kernels import ABSENT, Indices, Kernel, Reals
+from spikefold.quantize.graph.kernels import ABSENT, Indices, Kernel, Reals
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,10 +15,11 @@ class Term:
 
     source: str
     kernel: Kernel | None
+    """None if the term reads the source's values as they are."""
     index: Indices
     scale: Reals
     name: str = ""
-    """The user's layer that holds the kernel."""
+    """The name of the user's layer that the kernel came from."""
 
     @classmethod
     def whole(cls, source: str, size: int, kernel: Kernel | None = None, name: str = "") -> Self:
@@ -28,8 +29,8 @@ class Term:
         index = np.append(self.index, ABSENT)[indices]
         return replace(self, index=index, scale=np.append(self.scale, 0)[indices])
 
-    def through(self, matrix: Reals, size: int) -> Reals:
-        """``matrix``, made to read the ``size`` values that ``index`` chooses from."""
+    def folded_into(self, matrix: Reals, size: int) -> Reals:
+        """``matrix`` with the index and the scale folded in, so that it has ``size`` columns."""
         columns = np.zeros((size + 1, len(matrix)))
         np.add.at(columns, self.index, (matrix * self.scale).T)
         return columns[:-1].T
@@ -37,13 +38,17 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """One sample's values, flat. With no terms, a constant or a refused operation's result."""
+    """One sample's values, flat: the sum of the terms and the constant.
+
+    A sum with no terms is a constant, or stands in for the result of a refused operation.
+    """
 
     terms: tuple[Term, ...]
     constant: Reals
 
     @classmethod
     def of(cls, source: str, size: int) -> Self:
+        """All values of the layer called ``source``, as they are."""
         return cls((Term.whole(source, size),), np.zeros(size))
 
     @classmethod
@@ -76,7 +81,7 @@ class Sum:
         return Sum(terms, self.constant * scales + shifts)
 
     def select(self, indices: Indices) -> "Sum":
-        """These values in this order, with a zero for each ``ABSENT``."""
+        """The values at these indices, with a zero for each ``ABSENT``."""
         terms = tuple(term.select(indices) for term in self.terms)
         present = tuple(term for term in terms if (term.index != ABSENT).any())
         return Sum(present or terms[:1], np.append(self.constant, 0)[indices])

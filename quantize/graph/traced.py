@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spikefold.quantize.graph.kernels import Indices
 from spikefold.quantize.graph.refusals import MIXES_SAMPLES, Unsupported
 from spikefold.quantize.graph.sums import Sum
-from spikefold.quantize.kernels import Indices
 
 
 @dataclass(frozen=True, eq=False)
 class Traced:
     """A tensor that depends on the input.
 
-    ``layout`` has the tensor's shape, and holds each element's place in the ``[samples, size]``
-    values of ``source``. Any reshaping is thus done by reshaping the layout.
+    ``source`` describes one sample's values. ``layout`` has the tensor's shape, and for each
+    element it holds ``sample · len(source) + place in source``. So any operation that only moves
+    elements is done by moving those of the layout.
     """
 
     source: Sum
@@ -38,6 +39,7 @@ class Traced:
 
     @property
     def batch_first(self) -> bool:
+        """Whether the first axis counts the samples, in order."""
         if self.shape[:1] != (self.batch,):
             return False
         return bool((np.arange(self.batch) == self.samples.reshape(self.batch, -1).T).all())
@@ -56,9 +58,11 @@ class Traced:
     def transpose(self, axes: Sequence[int]) -> "Traced":
         return self.viewed(self.layout.transpose(axes))
 
-    def settled(self) -> tuple[Sum, Indices]:
-        """Each sample's elements in the tensor's order, and where in the flattened tensor they
-        lie, as ``[samples, size]``."""
+    def per_sample(self) -> tuple[Sum, Indices]:
+        """The values of one sample, in the tensor's order. Every sample must have the same ones.
+
+        Also gives where each sample's values lie in the flattened tensor, as ``[samples, size]``.
+        """
         samples, elements = np.divmod(self.layout.ravel(), len(self.source))
         counts = np.bincount(samples, minlength=self.batch)
         if len(counts) != self.batch or np.ptp(counts) or not counts[0]:
@@ -72,7 +76,10 @@ class Traced:
         return self.source.select(indices[0]), order
 
     def holding(self, source: Sum, samples: Indices | None = None) -> "Traced":
-        """``source`` as a tensor whose elements belong to ``samples``: by default, as here."""
+        """A tensor with the values of ``source``, in which ``samples`` owns each element.
+
+        By default it has this tensor's shape and owners.
+        """
         samples = self.samples if samples is None else samples
         places = np.argsort(np.argsort(samples.ravel(), kind="stable"), kind="stable")
         return Traced(source, places.reshape(samples.shape), self.batch)

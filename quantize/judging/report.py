@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from spikefold.network import Network
+from spikefold.quantize.frontends.results import ResultChoice
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.results import ResultChoice
 from spikefold.quantize.widths import Widths
 
 _ROWS = {"calibration": "calibration, held out", "test": "test"}

@@ -1,1 +1,1 @@
-"""Spiking models that run for several time steps: from torch or NIR to membranes on the core."""
+"""Rounding a network that runs for several time steps."""

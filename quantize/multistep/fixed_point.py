@@ -22,9 +22,8 @@ from spikefold.network.membrane import (
 from spikefold.network.node import Node
 from spikefold.network.ttfs import slope_bits
 from spikefold.quantize.first_phase import FirstPhase, Source
-from spikefold.quantize.float_graph import Convolution, Linear, Reals, chunks
-from spikefold.quantize.limits import check_weight_count
-from spikefold.quantize.membranes import Membranes, SteppedGraph
+from spikefold.quantize.graph.float_graph import FloatGraph, Layer, Reals, chunks
+from spikefold.quantize.graph.neurons import Membranes
 from spikefold.quantize.ttfs import TtfsQuantizer
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
@@ -50,37 +49,30 @@ class _Settled(Source):
 
 
 class _SteppedQuantizer(TtfsQuantizer):
-    _graph: SteppedGraph
-
-    def _has_window(self, op: Linear | Convolution) -> bool:
-        return not isinstance(self._result(op), Membranes)
-
-    def _hidden(self, op: Linear | Convolution, sources: list[Source], bits: int) -> Source:
-        if isinstance(result := self._result(op), Membranes):
-            return _Settled(_neurons(FirstPhase(op, sources, bits), result), 1, 1.0, sources)
-        if isinstance(op, Convolution) and result is not op:
+    def _hidden(self, op: Layer, sources: list[Source], bits: int) -> Source:
+        if op.membranes:
+            return _Settled(_neurons(op, sources, bits), 1, 1.0, sources)
+        if op.neuron and not op.dense:
             exact, most_ticks = _exact(op, sources, bits), self._layers.chosen_window(op.name)
             if exact and (most_ticks is None or exact.window <= most_ticks):
                 return exact
         return super()._hidden(op, sources, bits)
 
-    def _last(
-        self, op: Linear | Convolution, sources: list[Source], bits: int
-    ) -> tuple[Node, Reals]:
-        if not isinstance(result := self._result(op), Membranes):
+    def _last(self, op: Layer, sources: list[Source], bits: int) -> tuple[Node, Reals]:
+        if not (membranes := op.membranes):
             return super()._last(op, sources, bits)
-        if result.thresholds is not None:
-            return _neurons(FirstPhase(op, sources, bits), result), np.array([self._graph.scale])
-        phase = FirstPhase(_as_linear(op), sources, bits)
-        highest = np.abs(result.evaluate(phase.targets)).max()
+        if membranes.dynamics.fires:
+            return _neurons(op, sources, bits), np.array([self._graph.scale])
+        phase = FirstPhase(_as_dense(op), sources, bits)
+        highest = np.abs(membranes.respond(phase.targets)).max()
         finest = _HEADROOM * highest / (1 << (MEMBRANE_BITS - 1 - FRACTION_BITS))
         unit = phase.connect_outputs(finest, shared=not self._own_scales)
-        fields = phase.fields(phase.biases, dense=True) | _leak(result, phase)
+        fields = phase.fields(phase.biases, dense=True) | _leak(membranes, phase)
         return LeakyReadout(**fields), self._graph.scale * unit / (1 << FRACTION_BITS)
 
 
 def quantize_stepped(
-    graph: SteppedGraph,
+    graph: FloatGraph,
     x: Floats,
     widths: Widths,
     layers: LayerWidths = UNIFORM,
@@ -99,21 +91,24 @@ def quantize_stepped(
     )
 
 
-def _neurons(phase: FirstPhase, membranes: Membranes) -> LifDense | LifConv:
+def _neurons(op: Layer, sources: list[Source], bits: int) -> LifDense | LifConv:
     """Each channel's unit of potential is a whole fraction of its threshold."""
-    wanted, low = membranes.thresholds, np.zeros(len(membranes.decays))
+    membranes = op.membranes
+    assert membranes
+    phase = FirstPhase(replace(op, pool=None), sources, bits)  # The pool follows the neurons.
+    wanted, low = membranes.dynamics.threshold, np.zeros(len(op.biases))
     assert wanted is not None
     highest = (1 << slope_bits(phase.bits)) - 1
     units = np.maximum(phase.fit.units(shared=False), phase.least_units(low))
     thresholds = np.clip(np.rint(wanted / units), 1, highest)
     phase.connect(phase.fit.round(wanted / thresholds), low)
-    dense = phase.dense and not membranes.pool
+    dense = op.dense
     fields = phase.fields(phase.biases, dense) | _leak(membranes, phase)
     node = (LifDense if dense else LifConv)(
-        **(fields if dense else fields | {"pool": membranes.pool}),
+        **(fields if dense else fields | {"pool": op.pool}),
         thresholds=thresholds.astype(np.int32),
-        reset=membranes.reset,
-        strict=membranes.strict,
+        reset=membranes.dynamics.reset,
+        strict=membranes.dynamics.strict,
     )
     biases = _best_biases(node, phase, membranes)
     return replace(node, biases=phase.fields(biases, dense)["biases"])
@@ -124,7 +119,7 @@ def _best_biases(node: Resetting, phase: FirstPhase, membranes: Membranes) -> Re
     alone, so the nearer integer can make a whole background fire."""
     part = next(chunks(len(phase.targets), phase.targets.shape[1] * node.steps))
     rows = slice(part.stop * node.steps)
-    fired = replace(membranes, pool=None).evaluate(phase.targets[rows])
+    fired = membranes.respond(phase.targets[rows])
     wanted, potentials = (
         phase.maps(each).transpose(1, 2, 0) for each in (fired, phase.potentials[rows])
     )
@@ -138,26 +133,22 @@ def _best_biases(node: Resetting, phase: FirstPhase, membranes: Membranes) -> Re
 
 
 def _leak(membranes: Membranes, phase: FirstPhase) -> dict[str, Any]:
-    decays = membranes.decays.repeat(len(phase.op.biases) // len(membranes.decays))
+    decays = membranes.dynamics.decay
+    decays = decays.repeat(len(phase.op.biases) // len(decays))
     return {"steps": membranes.steps, "decays": np.rint(decays * (1 << DECAY_BITS)).astype(int)}
 
 
-def _as_linear(op: Linear | Convolution) -> Linear:
+def _as_dense(op: Layer) -> Layer:
     """The core's leaky readout is fully connected."""
-    if isinstance(op, Linear):
-        return op
     if len(set(op.inputs)) > 1:
         raise ModelError(
             f"layer {op.name!r} gives its membrane and sums several layers, and the core's leaky "
             "readout reads only one. Put a layer of neurons between them."
         )
-    check_weight_count(op.name, math.prod(op.shape), math.prod(op.kernels[0].view))
-    weights = np.sum([kernel.matrix() for kernel in op.kernels], axis=0)
-    biases = np.broadcast_to(op.biases, op.shape).ravel()
-    return Linear(name=op.name, inputs=op.inputs[:1], weights=weights, biases=biases)
+    return op.as_dense()
 
 
-def _exact(op: Convolution, sources: list[Source], bits: int) -> _Settled | None:
+def _exact(op: Layer, sources: list[Source], bits: int) -> _Settled | None:
     """A rectified layer, unrounded, if it only counts spikes: an ADD, an AND or a pool."""
     if not all(isinstance(source, _Settled) for source in sources):
         return None

@@ -16,55 +16,71 @@ from spikefold.network.membrane import (
     Resetting,
 )
 from spikefold.network.node import Node, Span
-from spikefold.nn.neurons import spike
+from spikefold.nn.dynamics import Lif
+from spikefold.nn.neurons import Surrogate, spike
 from spikefold.quantize.tuning.gradients import through
 from spikefold.quantize.tuning.layers import PACE, Layer, Response, readout_reach
 from spikefold.quantize.tuning.synapses import charges_of
 
 
+class _FixedPoint(Surrogate):
+    """The golden model's integers going forward, and surrogate gradients going back."""
+
+    def __init__(self, ceiling: int) -> None:
+        self._ceiling = ceiling
+
+    def fire(self, membrane: Tensor, threshold: Tensor, strict: bool) -> Tensor:
+        # An integer passes the threshold when it reaches the next integer.
+        return spike((membrane - threshold - float(strict)) / threshold)
+
+    def leak(self, membrane: Tensor, decay: Tensor) -> Tensor:
+        kept = membrane * decay
+        return through(kept, (kept.detach() + 0.5).floor_())
+
+    def saturate(self, membrane: Tensor) -> Tensor:
+        return membrane.clamp(-self._ceiling, self._ceiling - 1)
+
+
 class LeakyLayer(Layer):
+    """The twin of neurons that never fire."""
+
     node: Leaking
     decays: Tensor
 
     def __init__(self, node: Leaking, inputs: Sequence[Span]) -> None:
         super().__init__(node, inputs)
         self.charges = charges_of(node, inputs, self._reach(inputs))
-        self._hold("decays", node.decays / (1 << DECAY_BITS))
+        self._keep_by_channel("decays", node.decays / (1 << DECAY_BITS))
 
     def _reach(self, inputs: Sequence[Span]) -> np.ndarray:
         return readout_reach(self.node, inputs)
 
-    def _hold(self, name: str, values: np.ndarray) -> None:
+    def _keep_by_channel(self, name: str, values: np.ndarray) -> None:
         shaped = torch.tensor(values, dtype=torch.float64).reshape(self.charges.channel_shape)
         self.register_buffer(name, shaped, persistent=False)
 
     def forward(self, *inputs: Tensor) -> Response:
         return Response(self._respond(self.charges(*inputs)).flatten(1))
 
+    def _dynamics(self) -> Lif:
+        return Lif(decay=self.decays)
+
     def _respond(self, charges: Tensor) -> Tensor:
-        node, results, kept = self.node, [], charges.new_zeros(())
-        # A membrane times a decay has up to 34 bits.
-        currents = charges.double().unflatten(0, (-1, node.steps)) * (1 << FRACTION_BITS)
-        for current in currents.unbind(1):
-            result, kept = self._step((kept + current).clamp(-node.ceiling, node.ceiling - 1))
-            results.append(result.to(charges.dtype))
-        return torch.stack(results, dim=1).flatten(0, 1)
-
-    def _step(self, membrane: Tensor) -> tuple[Tensor, Tensor]:
-        return membrane, self._leak(membrane)
-
-    def _leak(self, membrane: Tensor) -> Tensor:
-        kept = membrane * self.decays
-        return through(kept, (kept.detach() + 0.5).floor_())
+        # A membrane times a decay has up to 34 bits, which only float64 holds exactly.
+        currents = charges.double().unflatten(0, (-1, self.node.steps)) * (1 << FRACTION_BITS)
+        results = self._dynamics().run(currents.unbind(1), _FixedPoint(self.node.ceiling))
+        return torch.stack([result.to(charges.dtype) for result in results], dim=1).flatten(0, 1)
 
 
 class LifLayer(LeakyLayer):
+    """The twin of IF and LIF neurons."""
+
     node: Resetting
     thresholds: Tensor
 
     def __init__(self, node: Resetting, inputs: Sequence[Span]) -> None:
         super().__init__(node, inputs)
-        self._hold("thresholds", node.thresholds << FRACTION_BITS)
+        self._keep_by_channel("thresholds", node.thresholds << FRACTION_BITS)
 
     def _reach(self, inputs: Sequence[Span]) -> np.ndarray:
         return PACE * self.node.thresholds
@@ -74,13 +90,9 @@ class LifLayer(LeakyLayer):
         pooled = self.charges.pooled(spikes)
         return Response(pooled.flatten(1), pooled.sum() / len(pooled), spikes.sum() / len(spikes))
 
-    def _step(self, membrane: Tensor) -> tuple[Tensor, Tensor]:
-        threshold, reset = self.thresholds, self.node.reset
-        fires = spike((membrane - threshold - float(self.node.strict)) / threshold)
-        drop = fires.detach() * (membrane if reset == "hard" else threshold)
-        if reset == "late":
-            return fires, self._leak(membrane) - drop
-        return fires, self._leak(membrane if reset == "none" else membrane - drop)
+    def _dynamics(self) -> Lif:
+        reset, strict = self.node.reset, self.node.strict
+        return Lif(decay=self.decays, threshold=self.thresholds, reset=reset, strict=strict)
 
 
 MEMBRANE_LAYERS: dict[type[Node], type[Layer]] = {

@@ -175,8 +175,8 @@ class Conversion(ModelOptions):
         return open_model(self.model, self.weights)
 
     def _takes(self, shape: tuple[int, ...]) -> bool:
-        from spikefold.quantize.front_ends import choose_front_end
-        from spikefold.quantize.multistep.timing import Timing
+        from spikefold.quantize.frontends.choice import choose_front_end
+        from spikefold.quantize.frontends.timing import Timing
 
         timing = Timing(self.steps, self.sequence, self.dt)
         return choose_front_end(self._source, self.core, timing, self.output).takes(shape)

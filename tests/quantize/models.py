@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from spikefold.quantize.torch.importing import import_torch
-from spikefold.quantize.torch.model import TorchModel
+from spikefold.quantize.frontends.choice import choose_front_end
+from spikefold.quantize.frontends.timing import Timing
 
 
 class Net(nn.Module):
@@ -41,9 +41,11 @@ def outputs(model, x):
         return model.eval()(torch.tensor(x, dtype=next(model.parameters()).dtype)).double().numpy()
 
 
-def imported(model, x):
-    source = TorchModel.taking(model, x.shape[1:])
-    return import_torch(source, x.reshape(len(x), *source.shape))
+def imported(model, x, output=None, **timing):
+    """The float graph that any model is imported as."""
+    x = np.asarray(x, np.float32)
+    source = choose_front_end(model, None, Timing(**timing), output).source(x.shape)
+    return source.float_graph(x.reshape(len(x), *source.shape))
 
 
 def relative_error(got, expected):

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from bench.recipes.conv import RECIPES, trained
 from spikefold.data import accuracy, load_data
 from spikefold.network.errors import DataError, ModelError
-from spikefold.quantize import convert, limits
+from spikefold.quantize import convert
+from spikefold.quantize.graph import limits
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
 from tests.architectures import random_model

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spikefold.network import INPUT
-from spikefold.quantize.float_graph import Activation, FloatGraph, Linear
+from spikefold.quantize.graph.float_graph import FloatGraph, Layer
+from spikefold.quantize.graph.neurons import Relu
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
 from tests.quantize.models import relative_error, samples
@@ -17,9 +18,9 @@ def random_graph(*sizes):
     for depth, (fan_in, neurons) in enumerate(pairwise(sizes)):
         weights = rng.normal(size=(neurons, fan_in)) / np.sqrt(fan_in)
         source, biases = ops[-1].name if ops else INPUT, rng.normal(0.2, 0.2, neurons)
-        ops.append(Linear(name=f"fc{depth}", inputs=(source,), weights=weights, biases=biases))
-        ops.append(Activation(name=f"relu{depth}", inputs=(f"fc{depth}",), function="relu"))
-    return FloatGraph(input_shape=sizes[:1], ops=tuple(ops[:-1]), output_shape=sizes[-1:])
+        neuron = Relu() if depth < len(sizes) - 2 else None
+        ops.append(Layer.of_matrix(f"fc{depth}", source, weights, biases, neuron))
+    return FloatGraph(input_shape=sizes[:1], layers=tuple(ops), output_shape=sizes[-1:])
 
 
 def held_out_error(graph, x, widths):
@@ -38,8 +39,8 @@ def held_out_error(graph, x, widths):
 @pytest.mark.filterwarnings("error")
 def test_any_model_keeps_within_the_cores_widths(sizes, widths, gain, offset, count, data):
     graph, x = random_graph(*sizes), samples(count, sizes[0])
-    layer = data.draw(st.sampled_from(graph.ops[::2]))
-    layer.weights[:] *= gain
+    layer = data.draw(st.sampled_from(graph.layers))
+    layer.matrix[:] *= gain
     layer.biases[0] += offset
     network = quantize_ttfs(graph, x, widths)  # A Network refuses anything out of range.
     assert {node.weight_bits for node in network.nodes} == {widths.weight_bits}
@@ -62,15 +63,15 @@ def test_each_bit_helps():
 def test_rounding_beats_taking_the_nearest_weight():
     graph = random_graph(64, 16)
     x = samples(800, 8) @ samples(8, 64, seed=1)  # Correlated inputs, as pixels are.
-    (layer,) = graph.ops
-    unit = np.abs(layer.weights).max() / 7
-    nearest = x @ (np.rint(layer.weights / unit) * unit).T + layer.biases
+    (layer,) = graph.layers
+    unit = np.abs(layer.matrix).max() / 7
+    nearest = x @ (np.rint(layer.matrix / unit) * unit).T + layer.biases.ravel()
     assert held_out_error(graph, x, (4, 8)) < relative_error(nearest, graph.run(x)) / 2
 
 
 def test_features_in_different_units_get_their_own_steps():
     graph, sizes = random_graph(6, 16, 2), np.float32([1e-3, 1, 1, 50, 1e4, 1])
-    graph.ops[0].weights[:] /= sizes
+    graph.layers[0].matrix[:] /= sizes
     x = samples(800, 6) * sizes
     x[:, 5] = 3
     assert quantize_ttfs(graph, x, Widths(4, 4)).encoding.step.size == 6
@@ -95,8 +96,8 @@ def test_bits_get_a_window_of_one_tick():
 
 def test_dead_and_ever_firing_neurons_and_offsets_cost_nothing():
     graph = random_graph(10, 16, 2)
-    graph.ops[0].biases[:3] = -1e6, -20, 500
-    graph.ops[0].weights[3] = 0
-    graph.ops[2].weights[:, 4] = 0
-    graph.ops[2].biases[:] += 1e4
+    graph.layers[0].biases[:3, 0, 0] = -1e6, -20, 500
+    graph.layers[0].matrix[3] = 0
+    graph.layers[1].matrix[:, 4] = 0
+    graph.layers[1].biases[:] += 1e4
     assert held_out_error(graph, samples(800, 10), (8, 8)) < 0.03

@@ -11,8 +11,9 @@ from spikefold.quantize import convert
 from spikefold.quantize.tuning import Twin
 from tests.conv_networks import random_conv_network
 from tests.networks import random_network
+from tests.quantize.models import imported
 from tests.quantize.tuning.test_twin import stirred
-from tests.spiking_models import imported, on_grid, pixels, spikes
+from tests.spiking_models import on_grid, pixels, spikes
 from tests.stepping_networks import stepping
 
 
@@ -66,7 +67,7 @@ def test_each_layer_of_a_resnet_is_close_to_float_on_the_same_spikes(function):
     model, x = small_resnet(function), pixels(96, 1, 8, 8, seed=1).numpy()
     network = convert(model, x[:64], steps=3, weight_bits=8, time_bits=8)
     floats = imported(model, x[:3], steps=3).evaluate(x[64:])
-    fired = {name.partition(":")[0]: v.astype(int) for name, v in floats.items() if ":" in name}
+    fired = {name: values.astype(int) for name, values in floats.items()}
     fired[INPUT] = network.frames(network.encoding.encode(x[64:]))
     *hidden, readout = network.nodes
     for node in hidden:

@@ -7,7 +7,8 @@ from torch.nn import functional
 
 from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.quantize import convert
-from tests.spiking_models import imported, spikes
+from tests.quantize.models import imported
+from tests.spiking_models import spikes
 
 
 def weights(*shape, seed=0):
@@ -59,6 +60,29 @@ def test_a_leak_above_the_threshold_fires_at_the_rate_of_its_equation():
     )
     period = 0.02 * np.log((1.5 + 2 * x + 0.5) / (1.5 + 2 * x - 1))
     assert np.allclose(network.run(x), 5e-4 / period, rtol=0.12)
+
+
+@pytest.mark.parametrize("kind", ["IF", "LIF", "I", "LI"])
+def test_each_neuron_follows_nirs_equation(kind):
+    rng, dt = np.random.default_rng(0), 0.3
+    tau, r, v_leak, v_threshold, v_reset = rng.uniform(
+        [1, 1, -1, 0.5, -1], [4, 5, 1, 1, 0], (6, 5)
+    ).T
+    node = {
+        "IF": nir.IF(r, v_threshold, v_reset),
+        "LIF": nir.LIF(tau, r, v_leak, v_threshold, v_reset),
+        "I": nir.I(r),
+        "LI": nir.LI(tau, r, v_leak),
+    }[kind]
+    fires, x = kind.endswith("F"), rng.random((10, 30, 6), np.float32)
+    v, expected = v_reset * fires, []
+    for current in x.swapaxes(0, 1):
+        v = v + dt * ((v_leak - v + r * current) / tau if kind[0] == "L" else r * current)
+        expected.append(v > v_threshold if fires else v)
+        v = np.where(v > v_threshold, v_reset, v) if fires else v
+    graph = imported(chain((6,), nir.Linear(np.eye(6)), node), x, sequence=True, dt=dt)
+    assert np.std(expected) > 0.1
+    assert np.allclose(graph.evaluate(x)["n0"].reshape(x.shape), np.stack(expected, axis=1))
 
 
 def test_integrators_in_a_graph_within_a_graph():

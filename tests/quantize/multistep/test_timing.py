@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 from spikefold import DataError, OptionError, convert
-from tests.spiking_models import imported, spikes
+from tests.quantize.models import imported
+from tests.spiking_models import spikes
 
 STEPS = 7
 

@@ -12,8 +12,8 @@ from bench.recipes.sew_models import lively, small_resnet
 from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.nn import IF, LIF, PLIF
 from spikefold.quantize import convert
-from spikefold.quantize.membranes import Membranes
-from tests.spiking_models import imported, on_grid, pixels, spikes
+from tests.quantize.models import imported
+from tests.spiking_models import on_grid, pixels, spikes
 
 T = 5
 
@@ -174,7 +174,7 @@ def test_each_neurons_rules_are_kept(make):
     model, x = nn.Sequential(nn.Linear(12, 9), make()), 4 * pixels(30, 25, 12)
     graph = imported(model, x, sequence=True)
     expected = torch.stack([model(frame) for frame in x.unbind(1)], dim=1).detach()
-    assert np.array_equal(graph.evaluate(x.numpy())[graph.ops[-1].name], expected.flatten(0, 1))
+    assert np.array_equal(graph.evaluate(x.numpy())[graph.layers[-1].name], expected.flatten(0, 1))
     assert 0.05 < expected.mean() < 0.9
 
 
@@ -215,7 +215,18 @@ def test_spikingjellys_layers(mode):
     functional.set_step_mode(model, mode)
     graph = imported(model, x, sequence=True)
     assert np.allclose(graph.run(x.numpy()), expected) and expected.std(dim=0).max() > 0
-    assert [bool(op.pool) for op in graph.ops if isinstance(op, Membranes)] == [True, False, False]
+    assert [bool(each.pool) for each in graph.layers if each.membranes] == [True, False, False]
+
+
+def test_results_that_are_not_taken_change_nothing():
+    def forward(net, x):
+        spikes, membranes = tutorial(net, x)
+        return spikes, membranes.softmax(-1)
+
+    model = Net(forward, snn.Leaky(0.5), snn.Leaky(0.5, reset_mechanism="none"))
+    graph = imported(model, x := spikes(16, 12), steps=T)
+    assert [each.name for each in graph.layers] == ["fc1", "fc2"]
+    assert np.allclose(graph.run(x.numpy()), model(x)[0].mean(0).detach())
 
 
 def recurrent(net, x):

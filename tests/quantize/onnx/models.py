@@ -8,8 +8,7 @@ import onnxruntime
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
-from spikefold.quantize.onnx.importing import check_import, import_onnx
-from spikefold.quantize.onnx.model import OnnxModel
+from tests.quantize.models import imported
 
 onnxruntime.set_default_logger_severity(3)
 
@@ -107,12 +106,6 @@ def oracle(model, x):
 
 def samples(*shape, count=4):
     return np.random.default_rng(1).normal(size=(count, *shape)).astype(np.float32)
-
-
-def imported(model, x):
-    feed, graph = import_onnx(OnnxModel.of(model), x.shape[1:])
-    check_import(feed, graph, x.reshape(-1, *feed.shape))
-    return graph
 
 
 def check(model, *shape, tolerance=1e-4):

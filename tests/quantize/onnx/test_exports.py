@@ -9,9 +9,7 @@ from torch import nn
 
 import spikefold as sf
 from spikefold.network.errors import DataError, ModelError, OptionError
-from spikefold.quantize.onnx import file
-from spikefold.quantize.torch.importing import import_torch
-from spikefold.quantize.torch.model import TorchModel
+from spikefold.quantize.frontends.onnx import file
 from tests.quantize.onnx.models import Graph, check, export, imported, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding=")
@@ -88,13 +86,15 @@ def test_both_of_torchs_exporters(kind, options, tmp_path):
 @pytest.mark.parametrize("kind", [LeNet, ResNet])
 def test_a_model_exported_in_training_mode_gives_torchs_own_graph(kind, tmp_path):
     module, x = trained(kind), samples(*kind.shape)
-    expected = import_torch(TorchModel.taking(module, kind.shape), x)
+    expected = imported(module, x)
     for layer in module.modules():
         layer.momentum = 0.0  # Tracing would move the statistics.
     options = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
     graph = imported(export(module.train(), kind.shape, tmp_path / "m.onnx", **options), x)
     np.testing.assert_allclose(graph.run(x), expected.run(x), atol=1e-5)
-    assert [type(op) for op in graph.ops] == [type(op) for op in expected.ops]
+    assert [(a.dense, a.neuron) for a in graph.layers] == [
+        (b.dense, b.neuron) for b in expected.layers
+    ]
 
 
 @pytest.mark.parametrize("core", ["ttfs", "folded"])

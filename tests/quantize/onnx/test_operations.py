@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from spikefold.network.errors import DataError, ModelError
-from spikefold.quantize.onnx.operations import HANDLERS
+from spikefold.quantize.frontends.onnx.operations import HANDLERS
 from tests.quantize.onnx.models import Graph, check, imported, oracle, samples
 
 OPSETS = [9, 11, 13, 18, 21]

@@ -6,8 +6,8 @@ from torch.nn import functional as F
 from torch.nn.utils import parametrizations, prune
 
 from spikefold.network.errors import DataError, ModelError
-from spikefold.quantize import convert, limits
-from spikefold.quantize.float_graph import Linear
+from spikefold.quantize import convert
+from spikefold.quantize.graph import limits
 from tests.quantize.models import Net, imported, mlp, outputs, samples
 
 
@@ -45,7 +45,29 @@ def without_gradients(s, x):
     return plain(s, x)
 
 
+def logs_what_cannot_be_converted(s, x):
+    s.confidence = s.fc1(x).softmax(1).max().item()
+    return plain(s, x)
+
+
+def changes_its_constants(s, x):
+    scale, total = torch.ones(12), torch.ones(len(x), 8)
+    x = x * scale
+    scale *= 3
+    total += s.fc1(x * scale)
+    return s.fc2(total.relu())
+
+
+def changes_a_part(s, x):
+    hidden = s.fc1(x)
+    hidden[:, :4] = 0
+    return s.fc2(hidden)
+
+
 IDIOMS = {
+    "logs what cannot be converted": logs_what_cannot_be_converted,
+    "changes its constants": changes_its_constants,
+    "composed of known operations": lambda s, x: plain(s, x.type_as(s.w).true_divide(3).clip(0)),
     "in place": in_place,
     "keeps activations": keeps_activations,
     "no_grad": without_gradients,
@@ -89,15 +111,14 @@ def test_everything_linear_folds_and_the_model_is_left_alone():
     before = model[0].running_mean.clone()
     graph = imported(model, x)
     assert model.training and torch.equal(model[0].running_mean, before)
-    assert [op.name for op in graph.ops if isinstance(op, Linear)] == ["2", "10", "12"]
-    assert len(graph.ops) == 5
+    assert [layer.name for layer in graph.layers] == ["2", "10", "12"]
     np.testing.assert_allclose(graph.run(x), outputs(model, x), atol=1e-4)
 
 
 def test_layers_keep_the_users_names():
     model = Net(lambda s, x: s.fc2(s.again(s.again((x @ s.w).relu()).relu()).relu()))
     model.again = nn.Linear(8, 8)
-    names = [op.name for op in imported(model, samples(9, 12)).ops if isinstance(op, Linear)]
+    names = [layer.name for layer in imported(model, samples(9, 12)).layers]
     assert names == ["w", "again", "again_2", "fc2"]
 
 
@@ -129,7 +150,7 @@ def test_models_that_cannot_be_their_own_oracle(forward):
 def test_a_final_function_is_left_to_the_host(layer, function):
     model, x = mlp(12, 8, 4, last=[layer]), 5 * samples(100, 12)
     graph = imported(model, x)
-    assert (graph.function, len(graph.ops)) == (function, 3)
+    assert (graph.function, len(graph.layers)) == (function, 2)
     np.testing.assert_allclose(graph.run(x), outputs(model, x), atol=1e-5)
 
 
@@ -144,7 +165,7 @@ def test_pruned_normalised_and_wrapped_models():
     prune.l1_unstructured(model[0], "weight", 0.5)
     parametrizations.weight_norm(model[2])
     graph = imported(nn.DataParallel(model), x)
-    assert np.count_nonzero(graph.ops[0].weights) == 48
+    assert np.count_nonzero(graph.layers[0].matrix) == 48
     np.testing.assert_allclose(graph.run(x), outputs(model, x), atol=1e-5)
 
 
@@ -194,6 +215,7 @@ def test_every_problem_is_listed_at_once():
         (Net(lambda s, x: plain(s, x).flip(0)[[0, 0, 1]]), "mixes them"),
         (Net(lambda s, x: plain(s, x - x.mean(0))), "mean in Net"),
         (Net(lambda s, x: plain(s, x) if x.sum() > 0 else -plain(s, x)), "cannot trace"),
+        (Net(changes_a_part), r"fill in Net.* a part of a tensor in place.*\nSupported"),
         (Net(lambda s, x: plain(s, x + torch.randn(12))), "differs from the model itself"),
         (Net(lambda s, x: plain(s, x.long().float())), "converts to torch.int64"),
         (Net(lambda s, x: plain(s, x).argmax(1)), "argmax in Net"),
@@ -212,6 +234,13 @@ def test_refusals(model, message, capfd):
     with pytest.raises(ModelError, match=message):
         imported(model, samples(9, 12))
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_branch_on_a_number_is_found_even_if_only_the_last_sample_takes_it():
+    x = samples(300, 12)
+    x[-1] += 50
+    with pytest.raises(ModelError, match="depends on a tensor's values"):
+        imported(Net(lambda s, x: plain(s, x if x.max().item() < 20 else -x)), x)
 
 
 def test_a_result_that_depends_on_the_batch_size_is_refused():

@@ -1,0 +1,41 @@
+"""What every front end hands to conversion."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from spikefold.network.encoding import Floats
+from spikefold.network.errors import DataError
+from spikefold.quantize.frontends.results import ResultChoice
+from spikefold.quantize.graph.float_graph import FloatGraph
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model that is ready to run on the user's samples."""
+
+    shape: tuple[int, ...]
+    """The shape in which the model takes one sample."""
+    result: ResultChoice
+    float_graph: Callable[[Floats], FloatGraph]
+    """Builds the graph, and checks it against the model's own outputs on the given samples."""
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """One model, opened by the front end that reads its kind."""
+
+    source: Callable[[tuple[int, ...]], Source]
+    """Prepares the model for data of the given shape, whose first axis counts the samples."""
+    core: str = "ttfs"
+    special_kind: str | None = None
+    """What the model is, such as "a FoldedNet", if that rules out every other core."""
+    check_shape: Callable[[tuple[int, ...]], object] | None = None
+    """Refuses data of a wrong shape, where that can be done faster than ``source`` does it."""
+
+    def takes(self, shape: tuple[int, ...]) -> bool:
+        """Whether the model runs on a sample that is stored as ``shape``."""
+        try:
+            (self.check_shape or self.source)((0, *shape))
+        except DataError:
+            return False
+        return True

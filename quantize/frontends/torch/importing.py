@@ -1,0 +1,70 @@
+"""The torch front end: from a module to a float graph that is checked against the module."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spikefold.network.encoding import Floats
+from spikefold.network.errors import ModelError
+from spikefold.nn.ttfs_neurons import Clip
+from spikefold.quantize.frontends.probing import CHECKED_SAMPLES, differs_by
+from spikefold.quantize.frontends.source import FrontEnd, Source
+from spikefold.quantize.frontends.timing import Timing
+from spikefold.quantize.frontends.torch.folded import folded_graph, folded_part
+from spikefold.quantize.frontends.torch.model import TorchModel
+from spikefold.quantize.frontends.torch.neurons import has_neurons
+from spikefold.quantize.frontends.torch.recording import record
+from spikefold.quantize.frontends.torch.replay import replay
+from spikefold.quantize.frontends.torch.spiking import SpikingModule
+from spikefold.quantize.graph.float_graph import FloatGraph
+
+
+def open_torch(module: Any, timing: Timing, output: int | None) -> FrontEnd:
+    if has_neurons(module):
+        timing.check_spiking()
+        return open_spiking(SpikingModule(module, timing, output))
+    timing.check_unset()
+    folded = folded_part(module) is not None
+
+    def source(shape: tuple[int, ...]) -> Source:
+        model = TorchModel.taking(module, shape[1:], output)
+
+        def float_graph(x: Floats) -> FloatGraph:
+            graph = folded_graph(model, x) if folded else _traced_graph(model, x)
+            model.check_batch_free(x)
+            return graph
+
+        return Source(model.shape, model.result, float_graph)
+
+    return FrontEnd(source, "folded", "a FoldedNet") if folded else FrontEnd(source)
+
+
+def open_spiking(module: SpikingModule) -> FrontEnd:
+    def source(shape: tuple[int, ...]) -> Source:
+        model = module.taking(shape)
+        return Source(model.shape, model.result, partial(_traced_graph, model))
+
+    return FrontEnd(source, "ttfs", "a spiking model")
+
+
+def _traced_graph(model: TorchModel, x: Floats) -> FloatGraph:
+    recording = record(model)
+    with np.errstate(invalid="ignore", divide="ignore"):  # The builder reports what comes of it.
+        graph, time_axis = replay(recording, model)
+    # Values that leave torch may steer forward() on rare samples, so then every sample is checked.
+    checked = x if recording.reads_values else x[:CHECKED_SAMPLES]
+    if not (difference := differs_by(graph, replace(model, time_axis=time_axis), checked)):
+        return graph
+    if any(isinstance(module, Clip) for module in model.module.modules()):
+        raise ModelError(
+            "some of the TTFSNet's spikes are due before their window opens, which moves its "
+            f"outputs by up to {difference:.3g}. Call its calibrate(x) to size the windows. "
+            "To train for short ones, convert with --windows and --train."
+        )
+    state = "changes a membrane by hand" if model.stepping else "keeps state between calls"
+    raise ModelError(
+        f"the traced model differs from the model itself by up to {difference:.3g}. Remove from "
+        f"forward() whatever is random, {state}, depends on a tensor's values or bypasses torch."
+    )

@@ -1,0 +1,185 @@
+"""The readers of each framework's neuron modules.
+
+No framework is imported. A neuron is known by the name of its class, and its parameters are read
+from the live module.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from spikefold.nn.dynamics import Arithmetic, Lif
+from spikefold.nn.neurons import IF
+from spikefold.quantize.graph.float_graph import Reals
+from spikefold.quantize.graph.neurons import NeuronSpec
+from spikefold.quantize.graph.refusals import Unsupported
+
+_NEURON_MODULES = (
+    "snntorch._neurons.",
+    "spikingjelly.activation_based.neuron",
+    "spikingjelly.clock_driven.neuron",
+    "spikefold.nn.neurons",
+    __name__,
+)
+_SECOND_ORDER = "keeps a synaptic current as well as a membrane, and the core keeps only one value"
+_RECURRENT = "is recurrent, and the core runs feed-forward networks"
+
+
+def _reals(value: Any) -> Reals:
+    return torch.as_tensor(value, dtype=torch.float64).detach().numpy()
+
+
+class DescribedNeurons(nn.Module):
+    """Neurons that run one step of their ``spec`` in each call, for a model made from a file."""
+
+    def __init__(self, spec: NeuronSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self._dynamics = spec.dynamics.map_parameters(lambda _, values: torch.tensor(values))
+        self._gain, self._drift = torch.tensor(spec.gain), torch.tensor(spec.drift)
+        self.reset_mem()
+
+    def reset_mem(self) -> None:
+        self._state = None
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        current = x * self._gain + self._drift
+        result, self._state = self._dynamics.step(current, self._state, Arithmetic())
+        return result.to(x.dtype)
+
+
+def _spikefold(module: IF) -> NeuronSpec:
+    dynamics = module.dynamics().map_parameters(lambda _, values: _reals(values))
+    return NeuronSpec(dynamics, gain=_reals(module.coefficients()[1]))
+
+
+def _spikingjelly(leak: Callable[[Any], Any], module: Any) -> NeuronSpec:
+    """``leak`` gives the share of the membrane that a step loses.
+
+    The membrane starts at ``v_reset`` and leaks towards it, so it is measured from there.
+    """
+    share, rest = _reals(leak(module)), module.v_reset or 0.0
+    if np.any(_reals(module.get_reset_value("v")) != rest):
+        raise Unsupported("starts from another membrane than the one that it resets to")
+    if not getattr(module.surrogate_function, "spiking", True):
+        raise Unsupported("gives its surrogate function's values, and not spikes")
+    reset = "soft" if module.v_reset is None else "hard"
+    dynamics = Lif(decay=1 - share, threshold=_reals(module.v_threshold) - rest, reset=reset)
+    return NeuronSpec(dynamics, gain=share if getattr(module, "decay_input", False) else 1.0)
+
+
+def _snntorch(module: Any) -> NeuronSpec:
+    graded = np.any(_reals(module.graded_spikes_factor) != 1)
+    for option, used in (
+        ("inhibition", module.inhibition),
+        ("state_quant", module.state_quant),
+        ("graded_spikes_factor", graded),
+    ):
+        if used:
+            raise Unsupported(f"uses {option}, which the core does not have")
+    reset = ("late", "hard", "none")[int(module.reset_mechanism_val)]
+    if reset == "late" and not getattr(module, "reset_delay", True):
+        # It is not the soft reset: a membrane that is still high must reach twice the threshold.
+        raise Unsupported("subtracts with reset_delay=False: train it with the default delay")
+    decay, threshold = _reals(module.beta).clip(0, 1), _reals(module.threshold)
+    return NeuronSpec(Lif(decay=decay, threshold=threshold, reset=reset, strict=True))
+
+
+def _lapicque(module: Any) -> NeuronSpec:
+    dynamics = _snntorch(module).dynamics
+    if dynamics.reset == "hard":
+        raise Unsupported("ignores its input for a step after a reset to zero: use Leaky")
+    gain = _reals(module.time_step) / _reals(module.C)
+    return NeuronSpec(replace(dynamics, decay=1 - gain / _reals(module.R)), gain)
+
+
+_READERS: dict[str, Callable[[Any], NeuronSpec] | str] = {
+    **dict.fromkeys(("IF", "LIF", "PLIF"), _spikefold),
+    **dict.fromkeys(("IFNode", "SimpleIFNode"), partial(_spikingjelly, lambda _: 0.0)),
+    **dict.fromkeys(
+        ("LIFNode", "SimpleLIFNode"), partial(_spikingjelly, lambda node: 1 / node.tau)
+    ),
+    "ParametricLIFNode": partial(_spikingjelly, lambda node: node.w.sigmoid()),
+    "Leaky": _snntorch,
+    "Lapicque": _lapicque,
+    "DescribedNeurons": lambda module: module.spec,
+    **dict.fromkeys(("Synaptic", "Alpha", "CUBALIFNode"), _SECOND_ORDER),
+    **dict.fromkeys(("RLeaky", "RSynaptic", "SLSTM", "SConv2dLSTM"), _RECURRENT),
+}
+"""By the name of the class: its reader, or the reason why the core has no such neurons."""
+
+
+def _framework_class(module: object) -> type | None:
+    """The framework's class that the module is, or derives from."""
+    return next((c for c in type(module).__mro__ if c.__module__.startswith(_NEURON_MODULES)), None)
+
+
+def is_neurons(module: object) -> bool:
+    return _framework_class(module) is not None
+
+
+def has_neurons(model: object) -> bool:
+    return isinstance(model, nn.Module) and any(map(is_neurons, model.modules()))
+
+
+def takes_all_steps(module: nn.Module) -> bool:
+    """Whether one call of the neurons takes ``[steps, samples, ...]``, and not one step."""
+    return isinstance(module, IF) or getattr(module, "step_mode", "s") == "m"
+
+
+def reader_of(module: nn.Module) -> Callable[[Any], NeuronSpec]:
+    kind = _framework_class(module)
+    assert kind
+    # snnTorch's base class has the name of our own LIF.
+    foreign = kind.__name__ == "LIF" and not isinstance(module, IF)
+    reader = "is not supported" if foreign else _READERS.get(kind.__name__, "is not supported")
+    if isinstance(reader, str):
+        raise Unsupported(reader)
+    return reader
+
+
+def layer_key(module: nn.Module) -> Hashable:
+    """What identifies the layer that a call of the module belongs to.
+
+    The neurons of ``spikefold.nn`` keep nothing between calls, so each call is a layer of its own.
+    """
+    return object() if isinstance(module, IF) else module
+
+
+def currents(args: Any, kwargs: Any) -> torch.Tensor:
+    """The input among the arguments of a call of neurons."""
+    return (*args, *kwargs.values())[0]
+
+
+@contextmanager
+def hooks(
+    model: nn.Module, before: Callable[..., None], after: Callable[..., None] | None = None
+) -> Iterator[None]:
+    """Run ``before`` and ``after`` around each call of any of the model's neurons."""
+    with ExitStack() as stack:
+        for module in filter(is_neurons, model.modules()):
+            stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+            if after:
+                stack.enter_context(module.register_forward_hook(after, with_kwargs=True))
+        yield
+
+
+def states(module: nn.Module) -> list[torch.Tensor]:
+    """The tensors in which a module keeps its membrane, which a model may read."""
+    found = (getattr(module, name, None) for name in ("mem", "v", "v_seq"))
+    return [state for state in found if isinstance(state, torch.Tensor)]
+
+
+def reset_state(model: nn.Module) -> None:
+    """Return every neuron, and every other module with a memory, to the start of a sample."""
+    for module in model.modules():
+        if is_neurons(module) and hasattr(module, "reset_mem"):
+            module.reset_mem()  # type: ignore[operator]
+        elif hasattr(module, "_memories"):
+            module.reset()  # type: ignore[operator]

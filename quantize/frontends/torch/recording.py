@@ -1,0 +1,230 @@
+"""Watches one real run of a module, and notes each operation that depends on the input.
+
+Watching a run, unlike exporting the module, lets forward() loop, keep state and write in place.
+A layer of spiking neurons is noted as one operation, and what happens inside it is ignored.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from spikefold.network.errors import ModelError, summarise
+from spikefold.nn.ttfs_neurons import Clip
+from spikefold.quantize.frontends.torch import neurons
+from spikefold.quantize.frontends.torch.memory import TensorTable
+from spikefold.quantize.frontends.torch.model import TorchModel, describe_layer
+from spikefold.quantize.frontends.torch.operations import handler_of
+from spikefold.quantize.frontends.torch.tape import (
+    Aten,
+    Call,
+    NeuronStep,
+    Place,
+    Recording,
+    Refused,
+)
+from spikefold.quantize.graph.refusals import Unsupported
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_VALUE_READS = {
+    *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
+    *("__array__", "__bool__", "__float__", "__index__", "__int__"),
+}
+_PLAIN_FORWARD = "forward() must be plain tensor operations, with no branch on a tensor's values."
+
+
+def record(model: TorchModel) -> Recording:
+    """Run the model on a batch of zeros, and give the operations that its output depends on."""
+    tensors = TensorTable(model.module)
+    recorder, reads = _Recorder(model, tensors), _ValueReads(tensors)
+    x = model.example()
+    source = tensors.write(x)
+    try:
+        with recorder.watching(), reads:
+            y = model.outputs(x)
+    except Exception as error:  # It ran before, so it cannot bear to be watched.
+        raise ModelError(f"cannot trace the model: {summarise(error)} {_PLAIN_FORWARD}") from error
+    # Spiking modules are only held to their outputs, since their training code often has checks.
+    if reads.branched and not model.stepping:
+        raise ModelError(f"cannot trace the model, as it tests its values. {_PLAIN_FORWARD}")
+    if not (output := tensors.place(y)):
+        raise ModelError("the model's output does not depend on its input.")
+    needed, calls = {output.storage}, []
+    for call in reversed(recorder.calls):
+        if any(place.storage in needed for place in call.results):
+            needed |= call.reads
+            calls.append(call)
+    return Recording(source, calls[::-1], output, reads.seen)
+
+
+class _ValueReads(TorchFunctionMode):
+    """Notices when values that depend on the input leave torch, where they cannot be followed."""
+
+    def __init__(self, tensors: TensorTable) -> None:
+        super().__init__()
+        self._tensors = tensors
+        self.seen = self.branched = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in _VALUE_READS and self._tensors.any_traced(args):
+            self.seen = True
+            self.branched |= isinstance(result, bool)
+        return result
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, model: TorchModel, tensors: TensorTable) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self._tensors, self._stepped = tensors, model.stepping is not None
+        self._paths = {module: path for path, module in model.module.named_modules()}
+        self._running = [model.module]
+        self._composites: list[str] = []  # The operations that are being taken apart.
+        self._uses: Counter[str] = Counter()  # Of each operation, by name.
+        self._last_layers: dict[int, str] = {}  # The last layer on the way to each storage.
+        self._steps_done: Counter[Hashable] = Counter()
+        self._read_neurons = cache(lambda module: neurons.reader_of(module)(module))
+        self._in_neurons = 0
+        self._started_from_state = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler, which takes seconds.
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        def leave(*_: Any) -> None:
+            self._running.pop()
+
+        with ExitStack() as stack:
+            for module in self._paths:
+                if isinstance(module, torch.jit.ScriptModule):  # These take no hooks.
+                    continue
+                if isinstance(module, Clip):  # Conversion chooses the windows' ceilings itself.
+                    relu = module.register_forward_hook(lambda _, args, __: args[0].relu())
+                    stack.enter_context(relu)
+                enter = module.register_forward_pre_hook(lambda it, _: self._running.append(it))
+                stack.enter_context(enter)
+                stack.enter_context(module.register_forward_hook(leave))
+            stack.enter_context(neurons.hooks(self._running[0], self._enter, self._leave))
+            # Autograd takes composite operations apart. That turns a Linear layer's steps into
+            # rows, as a spiking model needs, but it hides the rows and columns of feature maps.
+            if not self._stepped:
+                stack.enter_context(torch._C._AutoDispatchBelowAutograd())
+            with self:
+                yield
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._in_neurons:
+            return func(*args, **kwargs)
+        name = func.overloadpacket.__name__.strip("_")
+        self._uses[name] += 1
+        reads_only_shape = name.endswith("_like") or name.startswith("new_")
+        if reads_only_shape or not self._tensors.any_traced((args, kwargs)):
+            return func(*args, **kwargs)
+        composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)
+        if composite and not handler_of(name, func):
+            self._composites.append(name)
+            with self:
+                result = func._op_dk(_COMPOSITE, *args, **kwargs)
+            self._composites.pop()
+            return result
+        if func.is_view or name == "unsafe_view" or torch.Tag.inplace_view in func.tags:
+            return func(*args, **kwargs)
+        # These only write to their first argument. The rest are read before they can change.
+        inputs = args[1:2] if name in ("copy", "fill", "zero") else args
+        options = {key: value for key, value in kwargs.items() if key != "out"}
+        arguments = tree_map_only(Tensor, self._tensors.describe, (inputs, options))
+        result = func(*args, **kwargs)
+        layer, what = self._layer_name(name, inputs), self._describe(name, arguments)
+        self._add(Aten(name, func), arguments, tree_leaves(result), layer, what)
+        return result
+
+    def _add(self, operation: Any, arguments: Any, results: Any, layer: str, what: str) -> None:
+        reads = _storages(arguments)
+        tensors = [result for result in results if isinstance(result, Tensor)]
+        if not reads:
+            # Constants were written. Only a storage that keeps some traced values still matters.
+            tensors = [tensor for tensor in tensors if not self._tensors.make_constant(tensor)]
+            operation = Refused("changes a part of a tensor in place, which is not supported")
+        places = tuple(map(self._tensors.write, tensors))
+        path = self._paths[self._running[-1]] or self._last_layer(arguments)
+        self._last_layers |= {place.storage: path for place in places}
+        self.calls.append(Call(operation, arguments, frozenset(reads), places, layer, what))
+
+    def _last_layer(self, arguments: Any) -> str:
+        return next((self._last_layers.get(storage, "") for storage in _storages(arguments)), "")
+
+    def _layer_name(self, name: str, inputs: Any) -> str:
+        """The user's name for a layer: that of its module or, in a function, of its weights."""
+        module = self._running[-1]
+        path = self._paths[module]
+        if self._stepped:  # An operation comes again at each step, so it is not numbered.
+            return path or name
+        if type(module).__name__ not in ("Linear", "Conv1d", "Conv2d"):
+            for weights in filter(None, map(self._tensors.weights_name, inputs)):
+                return weights.removesuffix(".weight")
+        return path or (name if self._uses[name] == 1 else f"{name}_{self._uses[name] - 1}")
+
+    def _describe(self, name: str, arguments: Any) -> str:
+        name = [*self._composites, name][0].removeprefix("native_")
+        module = self._running[-1]
+        if path := self._paths[module]:
+            return f"{name} in {describe_layer(path, module)}"
+        after = f", after layer {last!r}," if (last := self._last_layer(arguments)) else ""
+        return f"{name} in {type(module).__name__}.forward(){after}"
+
+    def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        self._in_neurons += 1
+        states = [state for state in [*args, *kwargs.values()][1:] if isinstance(state, Tensor)]
+        self._started_from_state = not self._steps_done[module] and any(s.any() for s in states)
+
+    def _leave(self, module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        path, layer = self._paths[module], neurons.layer_key(module)
+        what = describe_layer(path, module)
+        step = None if neurons.takes_all_steps(module) else self._steps_done[layer]
+        self._steps_done[layer] += 1
+        firing: NeuronStep | Refused
+        try:
+            firing = NeuronStep(layer, self._read_neurons(module), step)
+            if self._started_from_state:
+                raise Unsupported("starts from a membrane that is not zero")
+        except Unsupported as reason:
+            firing = Refused(str(reason))
+        arguments: Any = ((self._tensors.describe(neurons.currents(args, kwargs)),), {})
+        spikes, *others = tree_leaves(result)
+        for state in {id(state): state for state in (*others, *neurons.states(module))}.values():
+            if isinstance(firing, Refused):
+                self._add(firing, arguments, [state], path, what)
+            elif _never_resets(firing) and getattr(state, "shape", None) == spikes.shape:
+                # The core gives a membrane before any reset, so only this one is the same there.
+                dynamics = replace(firing.spec.dynamics, threshold=None)
+                membrane = replace(firing, spec=firing.spec._replace(dynamics=dynamics))
+                self._add(membrane, arguments, [state], path, what)
+            else:
+                resets = Refused("is read, and it resets: use its spikes")
+                self._add(resets, arguments, [state], path, f"the membrane of {what}")
+        self._add(firing, arguments, [spikes], path, what)
+        self._in_neurons -= 1
+
+
+def _never_resets(firing: NeuronStep) -> bool:
+    dynamics = firing.spec.dynamics
+    return dynamics.reset == "none" or bool(np.all(dynamics.threshold == np.inf))
+
+
+def _storages(arguments: Any) -> list[int]:
+    return [leaf.storage for leaf in tree_leaves(arguments) if isinstance(leaf, Place)]

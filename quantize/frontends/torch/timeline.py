@@ -1,0 +1,125 @@
+"""Which time step each element of a tensor belongs to.
+
+Every element has a *moment*, which is one of these:
+
+- a step, numbered from 0;
+- ``every_step``, for a value that is the same at all steps, such as a still image;
+- ``mean``, for the mean over all steps;
+- a higher number, for a total over some of the steps.
+
+The moment is kept in the element's sample number, which is ``moment · batch + sample``.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spikefold.quantize.graph.kernels import Indices
+from spikefold.quantize.graph.refusals import Unsupported
+from spikefold.quantize.graph.traced import Traced
+
+MIXES_STEPS = "combines different time steps, as a recurrent or delayed connection does"
+
+
+class Timeline:
+    def __init__(self, steps: int, batch: int) -> None:
+        self.steps, self.batch = steps, batch
+        self.every_step = steps
+        self.mean = steps + 1 if steps > 1 else 0
+        # For each moment, a bit for each step that it covers.
+        self._covered = [*(1 << step for step in range(steps)), 0, (1 << steps) - 1]
+
+    def moments(self, x: Traced) -> Indices:
+        return x.samples // self.batch
+
+    def moment(self, x: Traced) -> int | None:
+        """The moment of all of ``x``, if it has only one."""
+        moments = self.moments(x)
+        return None if np.ptp(moments) else int(moments.flat[0])
+
+    def at(self, x: Traced, moments: ArrayLike) -> Traced:
+        """The same values at other moments."""
+        size = self.batch * len(x.source)
+        return x.viewed(x.layout % size + np.multiply(moments, size))
+
+    def repeats_as_steps(self, x: Traced) -> Traced:
+        """Treat the first axis as time, if ``x`` is a still value repeated once for each step."""
+        rows = self.steps * self.batch
+        if x.shape[:1] not in ((self.steps,), (rows,)) or x.layout.size % rows:
+            return x
+        if self.steps == 1 or self.moment(x) != self.every_step:
+            return x
+        layout = x.layout.reshape(rows, -1)
+        order = np.argsort(layout[:, 0], kind="stable")
+        if np.ptp(layout[order].reshape(self.batch, self.steps, -1), axis=1).any():
+            return x
+        steps = np.argsort(order)[:, None] % self.steps
+        return self.at(x.viewed(layout), steps).reshape(x.shape)
+
+    def aligned(self, operands: Sequence[Traced]) -> list[Traced]:
+        """The operands, with each still one moved to the steps of those that change."""
+        operands = list(map(self.repeats_as_steps, operands))
+        moving = next((x for x in operands if self.moment(x) != self.every_step), None)
+        if not moving:
+            return operands
+        moments = self.moment(moving)
+        try:
+            return [
+                self.at(x, self.moments(moving) if moments is None else moments)
+                if self.moment(x) == self.every_step
+                else x
+                for x in operands
+            ]
+        except ValueError:
+            raise Unsupported(MIXES_STEPS) from None
+
+    def running_total(self, left: Traced, right: Traced) -> Traced | None:
+        """The sum, if the two are the same values at different steps.
+
+        A total over all steps is given as their mean, which the caller must scale.
+        """
+        first, second = self.moment(left), self.moment(right)
+        if first is None or second is None or left.source is not right.source:
+            return None
+        ours, theirs = self._covered[first], self._covered[second]
+        if not ours or not theirs or ours & theirs:
+            return None
+        if not np.array_equal(self.at(left, second).layout, right.layout):
+            return None
+        if ours | theirs not in self._covered:
+            self._covered.append(ours | theirs)
+        return self.at(left, self._covered.index(ours | theirs))
+
+    def time_axis(self, x: Traced) -> int | None:
+        """The axis along which time runs, if there is one."""
+        moments = self.moments(x)
+        return next((axis for axis in range(moments.ndim) if np.ptp(moments, axis).any()), None)
+
+    def averaged(self, x: Traced, axis: int) -> Traced:
+        """The mean along the axis of time, without that axis."""
+        steps = np.moveaxis(np.sort(self.moments(x), axis), axis, -1)
+        if x.shape[axis] != self.steps or (steps != np.arange(self.steps)).any():
+            raise Unsupported("covers only some of the steps, and the core averages all of them")
+        mean = self.at(x, self.mean)
+        if np.ptp(mean.layout, axis).any():
+            raise Unsupported(MIXES_STEPS)
+        return mean.viewed(mean.layout.take([0], axis).squeeze(axis))
+
+    def as_one_batch(self, operands: Sequence[Traced]) -> tuple[list[Traced], Indices]:
+        """Number the operands' samples from 0 for the builder. Also gives their old numbers."""
+        found, first = np.unique(operands[0].samples, return_index=True)
+        order = np.argsort(first)
+        if found[-1] // self.batch > max(self.every_step, self.mean):
+            raise Unsupported("uses a total of only some steps")
+        if any(not np.array_equal(np.unique(x.samples), found) for x in operands[1:]):
+            raise Unsupported(MIXES_STEPS)
+        numbers = np.zeros(found[-1] + 1, np.int64)
+        numbers[found[order]] = np.arange(len(found))
+        return [renumbered(x, numbers, len(found)) for x in operands], found[order]
+
+
+def renumbered(x: Traced, numbers: Indices, batch: int) -> Traced:
+    """``x`` with each sample n numbered ``numbers[n]``."""
+    samples, places = np.divmod(x.layout, len(x.source))
+    return Traced(x.source, numbers[samples] * len(x.source) + places, batch)

@@ -1,0 +1,180 @@
+"""The model in floating point, as layers: what every front end builds and every quantizer reads.
+
+Values are ``[samples, size]``, with each sample flattened in row-major order. In a graph with
+time steps, each step of a sample has a row of its own.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from spikefold.network import INPUT
+from spikefold.network.conv import Pool
+from spikefold.network.encoding import Floats
+from spikefold.network.output import FINAL_FUNCTIONS
+from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
+from spikefold.quantize.graph.limits import check_weight_count
+from spikefold.quantize.graph.neurons import Membranes, Neuron
+
+_CHUNK_VALUES = 1 << 20
+
+
+def chunks(samples: int, size: int) -> Iterator[slice]:
+    """Slices of a few samples of ``size`` values each, so that memory stays bounded."""
+    stride = max(1, _CHUNK_VALUES // size)
+    return (slice(start, start + stride) for start in range(0, samples, stride))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer:
+    """Branches that are summed with the biases, then neurons, and then a max-pool.
+
+    Each input is one branch, with its own kernel. A dense layer has one branch and one position.
+    Each layer becomes one node of the integer network.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    kernels: tuple[Kernel, ...]
+    biases: Reals
+    """``[channels, rows or 1, columns or 1]``"""
+    pool: Pool | None = None
+    neuron: Neuron | None = None
+    """With no neuron, the layer's result is its potentials."""
+
+    @classmethod
+    def of_matrix(
+        cls, name: str, source: str, matrix: Reals, biases: Reals, neuron: Neuron | None = None
+    ) -> Self:
+        """A dense layer, whose ``matrix`` is ``[outputs, inputs]``."""
+        kernels, biases = (Kernel.dense(matrix),), biases.reshape(-1, 1, 1)
+        return cls(name=name, inputs=(source,), kernels=kernels, biases=biases, neuron=neuron)
+
+    @property
+    def dense(self) -> bool:
+        kernel, *others = self.kernels
+        return kernel.flat and kernel.groups == 1 and not (others or self.pool)
+
+    @property
+    def matrix(self) -> Reals:
+        """A dense layer's weights, as ``[outputs, inputs]``."""
+        assert self.dense
+        return self.kernels[0].matrix()
+
+    @property
+    def unpooled_shape(self) -> MapShape:
+        return self.kernels[0].shape
+
+    @property
+    def shape(self) -> MapShape:
+        return (len(self.biases), *self.pool.size) if self.pool else self.unpooled_shape
+
+    @property
+    def membranes(self) -> Membranes | None:
+        """The layer's neurons, if they keep a state from step to step."""
+        return self.neuron if isinstance(self.neuron, Membranes) else None
+
+    @property
+    def never_negative(self) -> bool:
+        return self.neuron is not None and self.neuron.never_negative
+
+    def as_dense(self) -> Self:
+        """The same layer as one matrix. It must have no pool, and read only one other layer."""
+        shape, (source,) = self.unpooled_shape, set(self.inputs)
+        check_weight_count(self.name, math.prod(shape), math.prod(self.kernels[0].view))
+        matrix = np.sum([kernel.matrix() for kernel in self.kernels], axis=0)
+        biases = np.broadcast_to(self.biases, shape).flatten()
+        return self.of_matrix(self.name, source, matrix, biases, self.neuron)
+
+    def potentials(self, *inputs: Reals) -> Reals:
+        """The highest potential in each pool. Without a pool, every neuron's potential."""
+        if self.dense:
+            return inputs[0] @ self.matrix.T + self.biases.ravel()
+        result = np.empty((len(inputs[0]), math.prod(self.shape)))
+        for chunk in chunks(len(result), math.prod(self.unpooled_shape)):
+            total = self.biases[..., None]
+            for kernel, values in zip(self.kernels, inputs, strict=True):
+                total = total + kernel.potentials(values[chunk], kernel.size, np.float64)
+            if self.pool:
+                total = self.pool.apply(total)
+            result[chunk] = total.reshape(result.shape[1], -1).T
+        return result
+
+    def evaluate(self, *inputs: Reals) -> Reals:
+        if self.pool and self.membranes:  # Each neuron has its own state, so the pool must wait.
+            spikes = replace(self, pool=None).evaluate(*inputs)
+            pooled = self.pool.apply(spikes.T.reshape(*self.unpooled_shape, -1), absent=0)
+            return pooled.reshape(-1, len(spikes)).T
+        potentials = self.potentials(*inputs)
+        return self.neuron.respond(potentials, *inputs) if self.neuron else potentials
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FloatGraph:
+    """Layers in running order.
+
+    The output is the mean over the steps of ``function(scale · the last layer's result)``.
+    """
+
+    input_shape: tuple[int, ...]
+    """The shape of one step's input."""
+    layers: tuple[Layer, ...]
+    output_shape: tuple[int, ...]
+    function: str = "identity"
+    """One of ``FINAL_FUNCTIONS``."""
+    scale: float = 1.0
+    """It is 1 unless the last layer has membranes, since it would otherwise be in the weights."""
+    steps: int = 1
+    sequence: bool = False
+    """Whether a sample holds a frame for each step. Otherwise every step sees the whole sample."""
+
+    @property
+    def has_membranes(self) -> bool:
+        return any(layer.membranes for layer in self.layers)
+
+    @property
+    def widest(self) -> int:
+        """The most values that one sample has in any layer, over all its steps."""
+        shapes = (each.unpooled_shape if each.membranes else each.shape for each in self.layers)
+        return self.steps * max(map(math.prod, (self.input_shape, *shapes)))
+
+    def kernels_reading(self, name: str) -> list[Kernel]:
+        """The kernel of every branch that reads the layer called ``name``, or the input."""
+        return [
+            kernel
+            for layer in self.layers
+            for source, kernel in zip(layer.inputs, layer.kernels, strict=True)
+            if source == name
+        ]
+
+    def frames(self, x: Floats) -> Floats:
+        """Each step's input, as ``[samples · steps, ...]``."""
+        if self.sequence:
+            return x.reshape(-1, *self.input_shape)
+        return x.repeat(self.steps, axis=0) if self.steps > 1 else x
+
+    def nudged(self) -> Self:
+        """A copy with each threshold moved by under 1%, to show how chaotic the model is."""
+        rng = np.random.default_rng(0)
+        layers = (
+            replace(layer, neuron=layer.membranes.nudged(rng)) if layer.membranes else layer
+            for layer in self.layers
+        )
+        return replace(self, layers=tuple(layers))
+
+    def evaluate(self, x: Floats) -> dict[str, Reals]:
+        """The input and every layer's result, by name."""
+        values = {INPUT: self.frames(x).reshape(len(x) * self.steps, -1).astype(np.float64)}
+        for layer in self.layers:
+            values[layer.name] = layer.evaluate(*(values[name] for name in layer.inputs))
+        return values
+
+    def run(self, x: Floats) -> Reals:
+        """The model's outputs, as ``[samples, size]``."""
+        last = self.layers[-1].name
+        parts = [self.evaluate(x[part])[last] for part in chunks(len(x), self.widest)]
+        outputs = FINAL_FUNCTIONS[self.function](np.concatenate(parts) * self.scale)
+        return outputs.reshape(len(x), self.steps, -1).mean(axis=1) if self.steps > 1 else outputs

@@ -1,1 +1,0 @@
-"""The torch front end: a module becomes a float graph through ``torch.export``."""
