@@ -61,6 +61,8 @@ class Family:
     """The cycles through a block RAM or a multiplier: 2 if a register must follow it at once."""
     least_dsp_bits: int = 0
     """Synthesis builds a multiplier of LUTs if its product is narrower than this."""
+    link_luts: tuple[int, int]
+    """nextpnr's count for the link and the UART, with ports of 32 and of 64 bits."""
     ttfs_luts: TtfsParts
     folded_luts: FoldedParts
     plastic_luts_factor: float = 1.0
@@ -80,6 +82,7 @@ ECP5 = Family(
     name="ecp5",
     ram_shapes=((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)),
     has_lut_ram=True,
+    link_luts=(635, 640),
     ttfs_luts=TtfsParts(
         control=420,
         port=0.93,
@@ -113,6 +116,7 @@ ICE40 = Family(
     has_lut_ram=False,
     block_cycles=1,
     least_dsp_bits=11,
+    link_luts=(590, 625),
     plastic_luts_factor=2.1,  # Each flip-flop of its long pipelines takes a logic cell too.
     ttfs_luts=TtfsParts(
         control=397,
@@ -147,6 +151,7 @@ GOWIN = Family(
     has_lut_ram=True,
     # Only six LUTs in eight have a flip-flop, and the cores take more flip-flops than LUTs.
     usable_luts=0.6,
+    link_luts=(565, 575),
     # The pickers and rotators were not measured on this family, and have the ECP5's numbers.
     ttfs_luts=TtfsParts(
         control=390,

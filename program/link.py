@@ -7,7 +7,8 @@ from typing import Self
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import OUTPUT_BITS, Capacity
-from spikefold.program.chip import Family, Resources
+from spikefold.program.chip import Resources
+from spikefold.program.families import Family
 from spikefold.program.widths import power_of_two
 
 CRC_BYTES = 4
@@ -17,9 +18,6 @@ SPARE_RAMS = (8, 4, 0)
 """The block RAMs that a buffer may take just to make the link faster, in the order that the planner
 tries them. Larger buffers keep more requests in flight, which hides USB's delay."""
 
-_LUTS = {("ice40", 32): 590, ("ice40", 64): 625, ("ecp5", 32): 635, ("ecp5", 64): 640}
-_LUTS |= {("gowin", 32): 565, ("gowin", 64): 575}
-"""nextpnr's count for the link and the UART. The buffers' sizes move it only a little."""
 _TOP_LUTS = 60
 
 
@@ -111,5 +109,5 @@ class LinkCapacity:
         """An estimate for the link, the UART and a board's top level together."""
         requests = family.rams(self.slots * self.buffer_beats, self.port_bits)
         results = family.rams(self.result_words, OUTPUT_BITS)
-        luts = _LUTS[family.name, self.port_bits] + _TOP_LUTS
+        luts = family.link_luts[self.port_bits == 64] + _TOP_LUTS
         return Resources(luts=luts, rams=requests + results)
