@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import spikefold as sf
+from bench import area
 from bench.cycles import where_cycles_go
 from bench.figure import Figure
 from spikefold.boards.toolchain.bitstream import Build
@@ -76,7 +77,8 @@ def shape_of(design: sf.Design) -> str:
 def build_figures(
     design: sf.Design, build: Build, *, mhz: float | None = None, luts: int | None = None
 ) -> Iterator[Figure]:
-    """The clock and the area of a whole board design."""
+    """The clock and the area of a whole board design. The area model's fit gets the area too."""
+    area.record(design, build.luts)
     fmax = f"timing allows {build.fmax_mhz:.1f} with seed {build.seed}"
     yield Figure("clock", build.clock_mhz, "MHz", at_least=mhz, note=fmax)
     memories = f"{build.rams} RAMs" + (f", {build.sprams} SPRAMs" if build.sprams else "")
