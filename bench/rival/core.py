@@ -26,7 +26,7 @@ _UNITS = {
     "tile_rows": "tiles",
 }
 _USUAL_LANES = (8, 16, 32, 64, 128)
-_TILE_LATENCY = 20  # Cycles from a tile's last product to the next tile's first, roughly.
+_TILE_LATENCY = 13  # The cycles that a tile takes beyond its products, as fitted to simulations.
 _MOST_TILE_LATENCY = 64
 
 # From nextpnr's counts on an ECP5 for 64 lanes and 4 banks, with no DSP blocks and with 28.

@@ -1,10 +1,19 @@
-"""The TTFS core's cycle model against its RTL."""
+"""The TTFS core's latency model: against its RTL, and fed with made-up spikes."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import spikefold as sf
+from spikefold.network import INPUT, Encoding, Network
+from spikefold.network.activity import draw_codes
+from spikefold.network.conv import Branch, Conv
+from spikefold.network.ttfs import Readout
 from spikefold.program.capacity import core_for
+from spikefold.program.ttfs import TtfsCapacity, TtfsCore
+from spikefold.program.ttfs.cost.latency import Pipeline
+from spikefold.program.ttfs.cost.spikes import SampleSpikes
 from spikefold.program.ttfs.cycles import timeline
 from tests.conv_networks import random_conv_network
 from tests.networks import random_codes, random_network
@@ -33,3 +42,55 @@ def test_latency(networks, board, tolerance, tmp_path):
             model = timeline(capacity, network, x)
             assert model.latency.mean() == pytest.approx(np.mean(counted), rel=tolerance)
             assert max(counted) < core_for(capacity).cycle_bound(network)
+
+
+def every_row(core, network, times):
+    schedule = core.schedule(network)
+    spikes = SampleSpikes(schedule, core.capacity, times)
+    return sum(Pipeline(schedule, core.capacity, np.maximum).run_step(spikes).values()).mean()
+
+
+@pytest.mark.parametrize(
+    ("lanes", "banks", "run_words", "silent"),
+    [(8, 1, 1, 0.5), (16, 2, 4, 0.8), (32, 4, 2, 0.3), (64, 8, 8, 0.9), (16, 4, 1, 0.95)],
+)
+def test_mean_spikes_take_as_long_as_drawn_ones(lanes, banks, run_words, silent):
+    branch = Branch(view=(8, 14, 14), kernel=(3, 3), weights=np.ones((16, 8, 3, 3), int))
+    conv = Conv(
+        name="conv",
+        inputs=(INPUT,),
+        branches=(branch,),
+        size=(12, 12),
+        window=15,
+        slopes=[1] * 16,
+        weight_bits=4,
+        biases=np.zeros((16, 12, 12), int),
+    )
+    readout = Readout(
+        name="fc",
+        inputs=("conv",),
+        weights=np.ones((16, 16 * 144), int),
+        weight_bits=4,
+        biases=[0] * 16,
+    )
+    activity = dict.fromkeys((INPUT, "conv"), (silent, *[(1 - silent) / 15] * 15))
+    encoding = Encoding(shape=(8, 14, 14), window=15, low=0.0, step=1.0)
+    network = Network(encoding=encoding, nodes=(conv, readout), activity=activity)
+    core = TtfsCore(TtfsCapacity.holding([network], lanes=lanes, banks=banks, run_words=run_words))
+    drawn = {name: draw_codes(network, name, 20, np.random.default_rng(0)) for name in activity}
+    assert core.typical_cycles(network) == pytest.approx(every_row(core, network, drawn), rel=0.08)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skipping_rows_and_remembering_layers_changes_no_silent_samples_cycles(seed):
+    """With no spike at all, made-up and real spikes make the same work in every patch."""
+    network = random_conv_network(seed)
+    silent = {name: np.zeros((1, span.size), np.uint8) for name, span in network.spans.items()}
+    activity = {name: (1.0, *[0.0] * min(span.high, 255)) for name, span in network.spans.items()}
+    sources = {name for node in network.nodes for name in node.inputs}
+    network = replace(network, activity={name: activity[name] for name in sources})
+    for lanes in (4, 6, 8):
+        core = TtfsCore(TtfsCapacity.holding([network], lanes=lanes, banks=2))
+        assert core.typical_cycles(network) == pytest.approx(
+            every_row(core, network, silent), rel=0.03
+        )
