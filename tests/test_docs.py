@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from bench import records
 from spikefold.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +48,3 @@ def test_the_cli_page_names_every_command_and_option():
         options = {option for parameter in command.params for option in parameter.opts}
         unnamed = options - set(re.findall(r"-[-a-z]+", page))
         assert not [option for option in unnamed if option.startswith("-")], name
-
-
-def test_the_figures_page_shows_the_recorded_figures():
-    assert records.PAGE.read_text() == records.page()

@@ -24,7 +24,7 @@ from spikefold.program.ttfs import TtfsCapacity
 _SAMPLES = 40
 
 
-def _dense(*sizes: int) -> nn.Module:
+def dense_model(*sizes: int) -> nn.Module:
     layers = [(nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(sizes)]
     return nn.Sequential(*[layer for pair in layers for layer in pair][:-1])
 
@@ -38,10 +38,10 @@ def _signal() -> nn.Module:
 
 
 _SHAPES = {
-    "odd": ("ulx3s-25f", partial(_dense, 333, 77, 29, 7), (333,), 5, 3),
-    "deep": ("icebreaker", partial(_dense, 40, *[12] * 9, 3), (40,), 4, 4),
+    "odd": ("ulx3s-25f", partial(dense_model, 333, 77, 29, 7), (333,), 5, 3),
+    "deep": ("icebreaker", partial(dense_model, 40, *[12] * 9, 3), (40,), 4, 4),
     "signal": ("ulx3s-25f", _signal, (3, 128), 4, 4),
-    "long-times": ("icebreaker", partial(_dense, 200, 50, 10), (200,), 8, 8),
+    "long-times": ("icebreaker", partial(dense_model, 200, 50, 10), (200,), 8, 8),
 }
 
 

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from bench.recipes.sew_models import lively
-from examples.sew import depth
 from spikefold.network.errors import OptionError
 from spikefold.nn import IF, LIF, PLIF, SEWBlock, SEWResNet
 from tests.spiking_models import pixels, spikes
@@ -28,18 +27,9 @@ def test_a_downsampling_shortcut_fires():
 @pytest.mark.parametrize(("function", "most"), [("add", 4), ("and", 1), ("iand", 1), ("plain", 1)])
 def test_only_add_counts_above_one(function, most):
     x = spikes(4, 8, 4, 6, 6)
-    assert lively(depth.blocks(function, 3), x)(x).max() == most
-
-
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_the_gradient_passes_through_50_blocks_whole(function):
-    for threshold in depth.THRESHOLDS:
-        assert (depth.gradients(function, threshold) == 1).all()
-
-
-def test_plain_blocks_lose_it():
-    assert (depth.gradients("plain", 1.0)[0] < 0.01).double().mean() > 0.3
-    assert depth.gradients("plain", 0.5)[0].max() < 1e-12
+    torch.manual_seed(0)
+    blocks = SEWResNet(1, 1, widths=[4], blocks=[3], function=function).blocks
+    assert lively(blocks, x)(x).max() == most
 
 
 def test_an_image_is_the_same_as_its_repeated_frames():

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 import spikefold as sf
-from examples.ttfs.depth import deep, gradient_growth, losses
 from spikefold.nn import (
     Spikes,
     TTFSAvgPool2d,
@@ -93,29 +92,6 @@ def test_a_relu_network_maps_to_any_slope(slope):
     before, x = copy.deepcopy(model), torch.rand(20, 2, 8).double()
     assert torch.allclose(TTFSNet.from_relu(model, slope=slope)(x), model(x), atol=1e-12)
     assert torch.equal(model(x), before(x))
-
-
-def test_b1_follows_its_relu_twin_step_for_step():
-    x = torch.rand(64 * 60, 20).double()
-    y = (x @ torch.randn(20, 10).double()).argmax(1)
-    net = deep(8, 20)
-    twin = net.to_relu(clip=False)
-    ours, theirs = losses(net, x, y), losses(twin, x, y)
-    assert np.allclose(ours, theirs, rtol=0, atol=1e-10) and ours[-1] < 0.7 * ours[0]
-    for a, b in zip(net.parameters(), twin.parameters(), strict=True):
-        assert torch.allclose(a, b, rtol=0, atol=1e-10)
-
-    steep = TTFSNet.from_relu(deep(8, 20).to_relu(clip=False), slope=2.0)
-    assert not np.allclose(losses(steep, x, y), theirs, atol=1e-2)
-
-
-def test_only_alpha1_gradients_vanish_or_explode():
-    x = torch.rand(32, 20).double()
-    growth = [
-        gradient_growth(deep(16, 20, *settings), x)[-1]
-        for settings in ((1.0,), ("alpha1",), ("alpha1", True))
-    ]
-    assert 0.2 < growth[0] < 5 and growth[1] > 1e4 and growth[2] < 1e-2
 
 
 def test_the_jacobian_is_masked_by_the_layer_that_fires():

@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch import nn
 
-from bench.recipes.dense import WEIGHTS
 from spikefold.data import accuracy, load_data
 from spikefold.models import load_model
 from spikefold.network import load
@@ -50,19 +49,6 @@ def test_the_bundled_model(capsys, caplog, tmp_path):
     np.testing.assert_array_equal(network.run(test.x / np.float32(255)), network.run(test.x))
     with pytest.raises(DataError, match="calibrated on 0 to 1"):
         network.run(test.x.astype(np.float32))
-
-
-@pytest.mark.reference
-@pytest.mark.parametrize("name", WEIGHTS)
-def test_the_reference_networks_lose_little(name, data_dir):
-    model = load_model(MODEL, WEIGHTS[name])
-    x, _ = load_data(data_dir / name / "train-images-idx3-ubyte.gz", 512)
-    test = load_data(data_dir / name / "t10k-images-idx3-ubyte.gz")
-    in_float = accuracy(outputs(model, test.x / 255), test.y)
-    for bits, used, allowed in ((None, 4, 0.006), (8, 8, 0.001)):
-        network = convert(model, x, weight_bits=bits, time_bits=bits)
-        assert widths(network) == (used, used)
-        assert in_float - accuracy(network.run(test.x), test.y) <= allowed
 
 
 def test_unset_widths_are_raised_until_a_regression_is_close(caplog):

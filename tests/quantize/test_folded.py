@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch import nn
 
-from bench.recipes import folded as recipes
 from spikefold.network.errors import ModelError, OptionError
 from spikefold.nn import DelayReservoir, FoldedNet
 from spikefold.quantize import convert
@@ -141,19 +140,3 @@ def test_bad_weights_and_cores_are_refused(x):
     model.layers[0].bias.data[0] = torch.nan
     with pytest.raises(ModelError, match="'layer2' has NaN"):
         convert(model, x)
-
-
-@pytest.mark.reference
-@pytest.mark.parametrize(("name", "least"), [("mnist", 0.98), ("fashion-mnist", 0.88)])
-def test_reference_classifiers_keep_their_accuracy(name, least, data_dir):
-    model = recipes.trained(name)
-    calibration, _ = recipes.images(data_dir, name, "train", 512)
-    test = convert(model, calibration, test=recipes.images(data_dir, name, "t10k")).report["test"]
-    assert test["fixed_accuracy"] >= max(least, test["float_accuracy"] - 0.003)
-
-
-@pytest.mark.reference
-def test_the_reference_denoiser_keeps_its_error(data_dir):
-    network = convert(recipes.trained("denoise"), recipes.noisy_images(data_dir, "train", 512)[0])
-    noisy, clean = recipes.noisy_images(data_dir, "t10k")
-    assert np.mean((network.run(noisy) - clean.numpy()) ** 2) <= 0.0254

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from bench.recipes.sew_models import small_resnet
-from bench.rows.multi_step import norse_spikes
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.quantize import convert
 from tests.sim.test_ttfs_core import check
@@ -18,9 +17,3 @@ def test_each_sew_function_is_bit_exact(function, tmp_path):
     network = convert(model, x, steps=2, weight_bits=4, time_bits=2)
     assert all(np.ptp(layer) for layer in network.trace(x[:2]).values())
     check(TtfsCapacity.holding([network], lanes=4, banks=1), network, tmp_path, x[:2])
-
-
-@pytest.mark.reference
-def test_norses_spikes_come_from_the_rtl(data_dir, tmp_path):
-    ours, theirs = norse_spikes(data_dir, tmp_path / "design")
-    assert len(ours) == len(theirs) == 4 and np.abs(ours - theirs).max() <= 1

@@ -1,0 +1,44 @@
+"""The committed networks for the TTFS core, against their recipes and their goals."""
+
+import numpy as np
+import pytest
+
+from bench.recipes import conv as conv_recipes
+from bench.recipes.dense import WEIGHTS
+from bench.recipes.ttfs import RECIPES, path
+from bench.rows import conv, dense
+from bench.rows.multi_step import norse_spikes
+from spikefold import load
+
+
+def lost(network):
+    return network.report["test"]["float_accuracy"] - network.report["test"]["fixed_accuracy"]
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_the_dense_networks_lose_little(name, data_dir):
+    unset = dense.network(name, None)
+    assert (unset.report["weight_bits"], unset.report["time_bits"]) == (4, 4)
+    assert lost(unset) <= 0.006 and lost(dense.network(name, 8)) <= 0.001
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", conv_recipes.RECIPES)
+def test_the_convolutional_networks_lose_little(name, data_dir):
+    assert lost(conv.network(name, 4)) <= (0.008 if "resnet" in name else 0.006)
+    assert lost(conv.network(name, 8)) <= 0.001
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_committed_network_was_tuned_as_its_recipe_says(name):
+    report, recipe = load(path(name)).report, RECIPES[name]
+    assert (report["weight_bits"], report["time_bits"]) == recipe.bits
+    assert report["tuning"]["kept"] == "tuned"
+    assert report["tuning"]["epochs"] == recipe.options.get("epochs", 10)
+
+
+@pytest.mark.reference
+def test_norses_spikes_come_from_the_rtl(data_dir, tmp_path):
+    ours, theirs = norse_spikes(data_dir, tmp_path / "design")
+    assert len(ours) == len(theirs) == 4 and np.abs(ours - theirs).max() <= 1
