@@ -7,7 +7,7 @@ import torch
 
 import spikefold as sf
 from spikefold.models import load_model
-from tests.quantize.multistep.test_nir_model import chain, lif, weights
+from tests.quantize.frontends.nir.test_importing import chain, lif, weights
 from tests.spikefold.user import shell
 from tests.spiking_models import on_grid, spikes
 
@@ -52,3 +52,19 @@ def test_a_nir_file_with_its_steps_and_time_step(cli):
     assert cli("convert net.nir --calibrate rows.csv --steps 6 --dt 5e-4 -o net.spk").status == 0
     network = sf.load("net.spk")
     assert (network.steps, network.nodes[0].decays[0]) == (6, 2048)
+
+
+def test_every_converting_command_takes_a_result_by_its_number(cli, tmp_path):
+    (tmp_path / "model.py").write_text(MODEL.replace("output=", 'reset_mechanism="none", output='))
+    model, x = on_grid(load_model("model.py:Model")), spikes(120, 12)
+    membranes = torch.stack([model(x)[1] for _ in range(4)]).mean(0).detach().numpy()
+    torch.save(model.state_dict(), "state.pt")
+    np.save("x.npy", x.numpy())
+    given = "model.py:Model --weights state.pt --calibrate x.npy --steps 4"
+    assert cli(f"convert {given} --output 1 -o net.spk").status == 0
+    network = sf.load("net.spk")
+    assert network.report["output"]["index"] == 1
+    assert np.allclose(network.run(x), membranes, atol=0.05 * membranes.std())
+    for command in ("deploy", "explore"):
+        refused = cli(f"{command} {given} --output 2 --board icebreaker -o {command}")
+        assert "gives 2 results, and --output is 2" in refused.error

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from tests.quantize.onnx.models import export
+from tests.quantize.frontends.onnx.models import export
 from tests.spikefold.user import shell
 
 BITS = "--weight-bits 8 --time-bits 8"

@@ -10,7 +10,7 @@ from torch import nn
 import spikefold as sf
 from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.quantize.frontends.onnx import file
-from tests.quantize.onnx.models import Graph, check, export, imported, samples
+from tests.quantize.frontends.onnx.models import Graph, check, export, imported, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding=")
 

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from spikefold.network.errors import DataError, ModelError
 from spikefold.quantize.frontends.onnx.operations import HANDLERS
-from tests.quantize.onnx.models import Graph, check, imported, oracle, samples
+from tests.quantize.frontends.onnx.models import Graph, check, imported, oracle, samples
 
 OPSETS = [9, 11, 13, 18, 21]
 
