@@ -1,10 +1,19 @@
-"""Writing a file so that a failure leaves the earlier one intact."""
+"""Checking a folder before the work starts, and writing a file without risk to the earlier one."""
 
 import os
 import uuid
 from pathlib import Path
 
 from spikefold.network.errors import OutputError
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that files cannot be put in. It need not exist yet."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise OutputError(f"cannot write in {folder}: {nearest} is not a folder. Choose another.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise OutputError(f"cannot write in {nearest}: it is read-only. Choose another folder.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

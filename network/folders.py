@@ -64,11 +64,12 @@ def replace_files(
     *,
     remove: Collection[str] = (),
     edited: Collection[str] = (),
-) -> None:
+) -> dict[str, Path]:
     """Write ``files`` and delete those in ``remove``: all of them, or none.
 
     Names are relative to ``folder``. Two kinds of file are never lost, but kept under another name:
     those that the user ``edited``, and networks, since a folder may hold their only copy.
+    Returns where each of those was kept.
     """
     names = [*remove, *files]
     before = {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
@@ -83,6 +84,7 @@ def replace_files(
     for name, copy in kept.items():
         whose = "your edited file" if name in edited else "the earlier network"
         logger.warning("%s %s is kept as %s", whose, name, folder / copy)
+    return {name: folder / copy for name, copy in kept.items()}
 
 
 def _apply(folder: Path, files: Mapping[str, bytes], remove: Collection[str]) -> None:

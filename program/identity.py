@@ -75,7 +75,7 @@ CAPACITY_FIELDS = {
 """One table serves every core: a field has the same number in each capacity that has it."""
 
 _FIELD = re.compile(rb"(.)([\x80-\xff]*[\x00-\x7f])", re.DOTALL)
-_FLASH_AGAIN = "run `spikefold generate`, `spikefold build` and `spikefold flash` for its design"
+_FLASH_AGAIN = "run `spikefold build` and `spikefold flash` for its design"
 _NEWER = f"Upgrade spikefold, or {_FLASH_AGAIN} with this version."
 
 

@@ -1,12 +1,15 @@
-"""``manifest.json``: what a design folder's hardware is, for whatever must talk to it."""
+"""``manifest.json``: what a design folder was generated from, and the hardware that it holds."""
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
+from spikefold.network import Network, load
 from spikefold.network.errors import FormatError
 from spikefold.network.folders import undo_interrupted_change
 from spikefold.program.capacity import Capacity
@@ -14,7 +17,7 @@ from spikefold.program.chip import Resources
 from spikefold.program.core import CORES
 from spikefold.program.link import LinkCapacity
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "manifest.json"
 GENERIC = "generic"
 DEFAULT_LINK = "uart"
@@ -25,35 +28,36 @@ _UPGRADE = "Upgrade spikefold to open it."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manifest:
+class Origin:
+    """What a design was generated from. It can be read from a manifest of any earlier format."""
+
     board: dict[str, Any]
     """The board's ``name`` and the entries of its file, so that the folder stands alone."""
-    capacity: Capacity
-    link: LinkCapacity
     clock_hz: int
-    """What the PLL really gives, to the nearest hertz."""
+    """The clock that the PLL really gives, to the nearest hertz."""
     host_link: str = DEFAULT_LINK
     """The name of a module in ``boards/links``."""
     link_settings: dict[str, Any]
     """That link's own settings, such as ``baud``. In the file they stand among the other keys."""
     networks: tuple[str, ...]
     """The ``.spk`` files that the core was planned for, relative to the folder."""
-    estimate: Resources
     prefix: str = PREFIX
     """The modules are ``<prefix>_core`` and ``<prefix>_link``."""
+    settings: dict[str, Any] | None = None
+    """The other options that ``generate`` was given, such as ``goal``. Format 1 has none."""
+    generator: str | None = None
+    """A digest of the code that generated the design, or None if it must never be migrated."""
     digests: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each file as it was generated, to tell it from the user's own work."""
 
     def __post_init__(self) -> None:
-        numbers = [self.clock_hz, *self.capacity.sizes.values()]
-        for record in (self.link, self.estimate):
-            numbers += asdict(record).values()
-        if not all(isinstance(number, int) and 0 <= number < 2**32 for number in numbers):
-            raise ValueError("a size is not an unsigned 32-bit integer")
+        _check_sizes(self.clock_hz)
         if not (self.clock_hz and self.networks):
             raise ValueError("it needs a clock and a network")
         if not PREFIX_PATTERN.fullmatch(self.prefix):
             raise ValueError("its prefix is not an identifier")
+        if not isinstance(self.generator, str | None):
+            raise ValueError("its generator is not a digest")
         for path in map(PurePosixPath, [*self.networks, *self.digests]):
             if str(path.parent) not in (".", "networks", "rtl") or not path.suffix:
                 raise ValueError(f"{path} is not a file in the folder, networks/ or rtl/")
@@ -63,53 +67,98 @@ class Manifest:
         """Whether the design is exported Verilog, which has no top level and no bitstream."""
         return self.board == {"name": GENERIC}
 
-    def to_json(self) -> str:
-        entries = asdict(self) | {"capacity": self.capacity.sizes}
-        settings = entries.pop("link_settings")
-        return json.dumps(
-            {_KEY: VERSION, "core": self.capacity.core} | entries | settings, indent=2
-        )
+    def load_networks(self, folder: Path) -> dict[str, Network]:
+        """The design's networks, by the names of their files without the suffix."""
+        return {Path(path).stem: load(folder / path) for path in self.networks}
 
     @classmethod
     def read(cls, folder: str | PathLike[str]) -> Self:
-        undo_interrupted_change(Path(folder))
-        path = Path(folder, FILE_NAME)
-        if not path.is_file():
-            raise FormatError(
-                f"{folder} is not a design: it has no {FILE_NAME}. `spikefold generate` makes one."
-            )
-        try:
-            return cls._parse(path, json.loads(path.read_bytes()))
-        except FormatError:
-            raise
-        except OSError as error:
-            raise FormatError(f"cannot read {path}: {error.strerror}.") from error
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-            raise FormatError(
-                f"{path} is damaged or not a design's manifest ({cause[:200]}). "
-                "Make the design anew with `spikefold generate`, in a new folder."
-            ) from error
+        with manifest_entries(folder) as entries:
+            return cls(**cls._parse(Path(folder), entries))
 
     @classmethod
-    def _parse(cls, path: Path, entries: dict[str, Any]) -> Self:
+    def _parse(cls, folder: Path, entries: dict[str, Any]) -> dict[str, Any]:
+        known = {_KEY, "core", *(entry.name for entry in fields(Manifest))}
+        recorded = entries[_KEY] > 1
+        return {
+            "board": dict(entries["board"]),
+            "clock_hz": entries["clock_hz"],
+            "host_link": entries.get("host_link", DEFAULT_LINK),
+            "link_settings": {key: value for key, value in entries.items() if key not in known},
+            "networks": tuple(entries["networks"]),
+            "prefix": entries.get("prefix", PREFIX),
+            "settings": entries["settings"] if recorded else None,
+            "generator": entries["generator"] if recorded else "release 0.1.0",
+            "digests": dict(entries["digests"]),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest(Origin):
+    """The whole manifest, in this release's format. It adds the sizes that the planner chose."""
+
+    capacity: Capacity
+    link: LinkCapacity
+    estimate: Resources
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for sizes in (self.capacity.sizes, asdict(self.link), asdict(self.estimate)):
+            _check_sizes(*sizes.values())
+
+    def to_json(self) -> str:
+        entries = asdict(self) | {"capacity": self.capacity.sizes}
+        link_settings = entries.pop("link_settings")
+        head = {_KEY: VERSION, "core": self.capacity.core}
+        return json.dumps(head | entries | link_settings, indent=2)
+
+    @classmethod
+    def _parse(cls, folder: Path, entries: dict[str, Any]) -> dict[str, Any]:
+        if entries[_KEY] < VERSION:
+            raise FormatError(
+                f"{folder} is from an earlier release. Opening it with `spikefold.Design`, or with "
+                "any spikefold command, brings it up to date."
+            )
+        if (core := entries["core"]) not in CORES:
+            raise FormatError(
+                f"{folder / FILE_NAME} describes the unknown core {core!r}. {_UPGRADE}"
+            )
+        return super()._parse(folder, entries) | {
+            "capacity": CORES[core].capacity_type.from_sizes(entries["capacity"]),
+            "link": LinkCapacity(**entries["link"]),
+            "estimate": Resources(**entries["estimate"]),
+        }
+
+
+@contextmanager
+def manifest_entries(folder: str | PathLike[str]) -> Iterator[dict[str, Any]]:
+    """A manifest's JSON. If the block trips over its contents, the error says it is damaged."""
+    undo_interrupted_change(Path(folder))
+    path = Path(folder, FILE_NAME)
+    if not path.is_file():
+        raise FormatError(
+            f"{folder} is not a design: it has no {FILE_NAME}. `spikefold generate` makes one."
+        )
+    try:
+        entries = json.loads(path.read_bytes())
         if (version := entries[_KEY]) > VERSION:
             raise FormatError(
                 f"{path} is in design format {version}, and this release reads up to {VERSION}. "
                 f"{_UPGRADE}"
             )
-        if (core := entries["core"]) not in CORES:
-            raise FormatError(f"{path} describes the unknown core {core!r}. {_UPGRADE}")
-        known = {_KEY, "core", *(entry.name for entry in fields(cls))}
-        return cls(
-            board=dict(entries["board"]),
-            capacity=CORES[core].capacity_type.from_sizes(entries["capacity"]),
-            link=LinkCapacity(**entries["link"]),
-            clock_hz=entries["clock_hz"],
-            host_link=entries.get("host_link", DEFAULT_LINK),
-            link_settings={key: value for key, value in entries.items() if key not in known},
-            networks=tuple(entries["networks"]),
-            estimate=Resources(**entries["estimate"]),
-            prefix=entries.get("prefix", PREFIX),
-            digests=dict(entries["digests"]),
-        )
+        yield entries
+    except FormatError:
+        raise
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise FormatError(
+            f"{path} is damaged or not a design's manifest ({' '.join(cause[:200].split())}). "
+            "Make the design anew with `spikefold generate`, in a new folder."
+        ) from error
+
+
+def _check_sizes(*sizes: object) -> None:
+    if not all(isinstance(size, int) and 0 <= size < 2**32 for size in sizes):
+        raise ValueError("a size is not an unsigned 32-bit integer")

@@ -7,9 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from spikefold.design import Design
+    from spikefold.design import Design, generate
     from spikefold.devices import connect
-    from spikefold.generation import generate
     from spikefold.network import Network, load
     from spikefold.network.errors import (
         CapacityError,
@@ -53,7 +52,7 @@ _HOMES = {
     "Network": "network",
     "connect": "devices",
     "convert": "quantize",
-    "generate": "generation",
+    "generate": "design",
     "learn": "network.learning",
     "load": "network",
 }

@@ -1,8 +1,9 @@
-"""From a device's address to the device."""
+"""Connecting to a board, real or virtual, by its address."""
 
 import os
 from pathlib import Path
 
+from spikefold.generation.opening import open_design
 from spikefold.host import Device
 from spikefold.host.links import open_device
 from spikefold.network.errors import OptionError
@@ -30,15 +31,15 @@ def connect(
 
 
 def virtual_folder(address: str, baud: int | None) -> Path | None:
-    """The folder that a virtual board's address names, or None for a port."""
-    if not address:  # As from a shell variable that is not set.
+    """The design folder that a virtual board's address names, up to date. None for a port."""
+    if not address:  # A shell variable that is not set gives this.
         raise OptionError(f"the device is empty. Name a serial port, or {VIRTUAL}DIR.")
     if not address.startswith(VIRTUAL):
         if Path(address).is_dir():
             raise OptionError(f"{address} is a folder. Its virtual board is {VIRTUAL}{address}.")
         return None
-    # A shell leaves ~ alone after the prefix.
-    folder = Path(address.removeprefix(VIRTUAL)).expanduser()
+    # A shell does not expand a ~ that follows the prefix.
+    folder = open_design(Path(address.removeprefix(VIRTUAL)).expanduser()).folder
     designed = Manifest.read(folder).link_settings.get("baud")
     if baud not in (None, designed):
         made_for = f"{designed:,} baud" if isinstance(designed, int) else "another link"

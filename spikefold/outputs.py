@@ -1,7 +1,6 @@
-"""Checking where a result will go before the work starts, and writing it without loss."""
+"""Saving a network's outputs as a ``.npy`` file, and never in the place of another kind of file."""
 
 import io
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,7 @@ from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 
 from spikefold.network.errors import OutputError
-from spikefold.network.files import write_atomically
-
-
-def check_writable(folder: Path) -> None:
-    """Refuse a folder that files cannot be put in. It need not exist yet."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise OutputError(f"cannot write in {folder}: {nearest} is not a folder. Choose another.")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise OutputError(f"cannot write in {nearest}: it is read-only. Choose another folder.")
+from spikefold.network.files import check_writable, write_atomically
 
 
 def check_array_path(path: Path, *, reading: Path) -> None:

@@ -17,7 +17,7 @@ from bench.measure import TITLES
 from bench.rival.core import MacCore
 from bench.rows.dense import network
 from spikefold.boards.toolchain.flow import Flow
-from spikefold.generation import Target
+from spikefold.generation.target import Target
 from spikefold.network import Network
 from spikefold.program.chip import Resources
 from spikefold.program.planner import plan
@@ -97,7 +97,7 @@ def _against(dsps: int) -> Iterator[Figure]:
     target = Target.checked(board=BOARD, out=measure.WORK / f"rival-{dsps}")
     chip = replace(target.setup.chip, resources=replace(target.setup.chip.resources, dsps=dsps))
     planned = plan(_networks(), chip, lanes=64, banks=4, core=MacCore)
-    rival = _measured(target.generate(_networks(), planned))
+    rival = _measured(sf.Design(target.generate(_networks(), planned)))
     yield from rival.figures("rival")
     yield from _ttfs().figures("TTFS")
     yield from _ttfs().over(rival, "TTFS over rival")

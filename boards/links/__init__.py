@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from spikefold.network.errors import FormatError, OptionError
-from spikefold.program.manifest import FILE_NAME, Manifest
+from spikefold.program.manifest import FILE_NAME, Origin
 
 if TYPE_CHECKING:  # Running a virtual board needs a link's rate, and should not wait for Amaranth.
     from amaranth.lib import wiring
@@ -88,7 +88,7 @@ def link_kind(name: str) -> type[HostLink]:
     return import_module(f"{__name__}.{name}").LINK
 
 
-def link_of(manifest: Manifest) -> HostLink:
+def link_of(manifest: Origin) -> HostLink:
     """The link that a design was generated with."""
     try:
         kind = link_kind(manifest.host_link)

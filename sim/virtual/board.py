@@ -5,6 +5,7 @@ import weakref
 from os import PathLike
 from pathlib import Path
 
+from spikefold.generation.opening import open_design
 from spikefold.host import Device
 from spikefold.network.errors import LinkError
 from spikefold.program.manifest import Manifest
@@ -40,8 +41,9 @@ class VirtualBoard:
     def __init__(self, folder: str | PathLike[str], simulator: str | None = None) -> None:
         self.name = f"sim:{folder}"
         self.cycles = 0
+        folder = open_design(folder).folder
         self._clock_hz = Manifest.read(folder).clock_hz
-        self._library = _open_library(compile_board(Path(folder), simulator))
+        self._library = _open_library(compile_board(folder, simulator))
         self._input = bytearray()
         self._output = ctypes.create_string_buffer(4096)
         self._power_on()

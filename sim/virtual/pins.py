@@ -4,13 +4,13 @@ import ctypes
 import math
 import weakref
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.boards.links import link_of
 from spikefold.boards.links.uart import UartLink
+from spikefold.generation.opening import open_design
 from spikefold.network.errors import LinkError, OptionError
 from spikefold.program.manifest import Manifest
 from spikefold.program.wire import END, UART_BITS_A_BYTE
@@ -29,6 +29,7 @@ class PinBoard:
     the exact baud rate. The board is clocked only while the host waits, and ``cycles`` counts."""
 
     def __init__(self, folder: str | PathLike[str]) -> None:
+        folder = open_design(folder).folder
         manifest = Manifest.read(folder)
         if not isinstance(uart := link_of(manifest), UartLink):
             raise OptionError(f"{folder} has no UART. Use it as sim:{folder}.")
@@ -39,8 +40,8 @@ class PinBoard:
         self.idle = False
         """Whether nothing will happen until the host writes."""
 
-        self._top_library = tops = load_library(compile_pins(Path(folder)))
-        self._link_library = links = load_library(compile_board(Path(folder)))
+        self._top_library = tops = load_library(compile_pins(folder))
+        self._link_library = links = load_library(compile_board(folder))
         pointer = ctypes.c_void_p
         links.board_create.restype = tops.pins_create.restype = pointer
         links.board_destroy.argtypes = tops.pins_destroy.argtypes = (pointer,)

@@ -48,8 +48,8 @@ def learn(
     from spikefold.adaptation import adapt
     from spikefold.data import Wanted, load_data
     from spikefold.network import load
+    from spikefold.network.files import check_writable
     from spikefold.network.spk import check_replaceable
-    from spikefold.outputs import check_writable
 
     with progress():
         check_writable(out.parent)

@@ -20,8 +20,8 @@ def convert(
     as_json: options.AsJson = False,
 ) -> None:
     """Turn a trained model into an integer spiking network."""
+    from spikefold.network.files import check_writable
     from spikefold.network.spk import check_replaceable
-    from spikefold.outputs import check_writable
 
     with progress():
         check_writable(out.parent)

@@ -11,14 +11,14 @@ from spikefold.cli.inference import inference_lines
 from spikefold.cli.terminal import progress, show
 
 if TYPE_CHECKING:
-    from spikefold.generation import Target
+    from spikefold.generation.target import Target
 
 _BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
 def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False) -> None:
     """Deploy a bundled Fashion-MNIST model for ulx3s-25f."""
-    from spikefold.generation import Target
+    from spikefold.generation.target import Target
     from spikefold.network.errors import ToolError
     from spikefold.sim.simulator import require_simulator
 
@@ -54,7 +54,7 @@ def deploy(
     as_json: options.AsJson = False,
 ) -> None:
     """Convert, generate, verify, build, and run on the virtual board."""
-    from spikefold.generation import Target
+    from spikefold.generation.target import Target
 
     target = Target.checked(**asdict(design))
     _run(
@@ -76,7 +76,7 @@ def _run(
     import logging
     import shlex
 
-    from spikefold import deployment
+    from spikefold.design import deployment
 
     with progress():
         deployment.check_tools(target, simulator, rewrite=rewrite)

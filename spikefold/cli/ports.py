@@ -36,12 +36,14 @@ def devices(
 def serve(folder: options.Folder, as_json: options.AsJson = False) -> None:
     """Offer the virtual board on a pseudo-terminal, until Ctrl-C."""
     from spikefold.boards.links import link_of
+    from spikefold.generation.opening import open_design
     from spikefold.program.manifest import Manifest
     from spikefold.sim.virtual.servers import open_server
 
     with progress():
-        server = open_server(folder)
-        link = link_of(Manifest.read(folder))
+        opened = open_design(folder).folder
+        server = open_server(opened)
+        link = link_of(Manifest.read(opened))
     with closing(server), suppress(KeyboardInterrupt):
         line = f"The virtual board of {folder} is on {server.port}, until Ctrl-C"
         show({"port": server.port, **link.settings}, line, as_json=as_json)

@@ -43,7 +43,7 @@ def explore(
     """Sweep widths, lanes, banks and seeds, and plot the front."""
     from tempfile import TemporaryDirectory
 
-    from spikefold.generation import Target
+    from spikefold.generation.target import Target
     from spikefold.network.errors import OptionError, ToolError
     from spikefold.network.ttfs import TIME_BITS, WEIGHT_BITS
     from spikefold.sim.virtual.compiler import find_compiler

@@ -1,8 +1,9 @@
-"""Self-contained HTML pages: a build's report, and a sweep's.
+"""A build's report, as one self-contained HTML page.
 
-matplotlib and jinja2 are slow to import, so only a page that must be written anew brings them in.
+matplotlib and jinja2 are slow to import, so they are imported only when a page is written.
 """
 
-from spikefold.report.refresh import MOST_SAMPLES, refresh_report
+from spikefold.report.layers import MOST_SAMPLES
+from spikefold.report.refresh import refresh_report
 
 __all__ = ["MOST_SAMPLES", "refresh_report"]

@@ -1,4 +1,4 @@
-"""What each layer of a network does, on samples or else as calibration recorded it."""
+"""Each layer's activity, on real samples or on values made up from the calibration's record."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,18 +12,19 @@ from spikefold.network.conv import ConvSynapses
 from spikefold.network.folded import TABLE_ROWS, TABLE_SHIFT, LoopLayer, Slots, Weighted
 from spikefold.network.node import Integers, Node
 from spikefold.network.ttfs import Synapses
-from spikefold.report.refresh import MOST_SAMPLES
 
 Values = dict[str, Integers]
 """The input's and each layer's integers, as ``[samples · steps, size]``."""
 
-_DRAWN_STEPS = 16  # Of made-up samples, unless one sample has more.
-_MOST_VALUES = 1 << 24
+MOST_SAMPLES = 100
+
+_DRAWN_STEPS = 16  # The made-up samples have about this many steps between them.
+_MOST_VALUES = 1 << 24  # This bounds the memory that tracing takes.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """Counts are means for a sample. What does not apply is None."""
+    """A row of the report's table. Counts are means for a sample, or None if they do not apply."""
 
     name: str
     kind: str
@@ -37,7 +38,7 @@ class Layer:
 
 
 def traced(network: Network, x: NDArray[Any]) -> Values:
-    """Of the first samples: as many as a bounded amount of memory holds."""
+    """Every layer's values for the first samples, up to ``MOST_SAMPLES`` or a bound on memory."""
     values = network.steps * sum(span.size for span in network.spans.values())
     count = max(min(_MOST_VALUES // values, MOST_SAMPLES), 1)
     trace = network.trace(network.encoding.batch(x)[:count])
@@ -46,8 +47,11 @@ def traced(network: Network, x: NDArray[Any]) -> Values:
 
 
 def drawn(network: Network) -> Values:
-    """Each layer's values at random, as often as calibration saw them. One with no record follows
-    from the layers before it, and an input with none is half silent."""
+    """Made-up values for each layer, each code as frequent as it was in calibration.
+
+    A layer with no such record is computed from the layers before it. An input with none is half
+    silent.
+    """
     rng, rows = np.random.default_rng(0), max(_DRAWN_STEPS // network.steps, 1) * network.steps
     values: Values = {INPUT: draw_codes(network, INPUT, rows, rng)}
     for node in network.nodes:
@@ -59,7 +63,7 @@ def drawn(network: Network) -> Values:
 
 
 def describe_layers(network: Network, values: Values, *, real: bool) -> list[Layer]:
-    """The input first. Of ``real`` values, a pooled layer's firing is counted before its pool."""
+    """A row for the input and each layer. With ``real`` values, firing is counted before a pool."""
     samples = len(values[INPUT]) // network.steps
 
     def shares(name: str) -> tuple[float, float | None]:
@@ -106,11 +110,11 @@ def describe_layers(network: Network, values: Values, *, real: bool) -> list[Lay
 
 
 def _operations(node: Node, inputs: list[Integers]) -> float | None:
-    """The weights that reach a neuron. A silent input reaches none, and a loop is never silent."""
+    """Count the weights that are applied. A silent input applies none; a loop is never silent."""
     if isinstance(node, ConvSynapses):
         total = 0.0
         for branch, values in zip(node.branches, inputs, strict=True):
-            # One channel of each group counts for them all, and the samples' spikes add up.
+            # Convolve the spike counts with ones. All channels of a group give the same total.
             ones = np.ones_like(branch.weights[: branch.groups])
             spikes = np.count_nonzero(values, axis=0)[np.newaxis]
             taps = replace(branch, weights=ones, shift=0).potentials(spikes, node.size, np.float64)

@@ -13,7 +13,7 @@ from spikefold.network.node import Integers
 from spikefold.report.layers import Values
 from spikefold.report.rendering import ACCENT, SECOND, drawing, inline_svg
 
-_MOST_MARKS = 1500  # In a panel.
+_MOST_MARKS = 1500  # In one panel. With more spikes, only every nth is drawn.
 _MOST_COLUMNS = 5
 _LONGEST_TITLE = 22
 

@@ -1,27 +1,23 @@
-"""When a build's report is written anew, and which samples it shows."""
+"""Writing a build's report, unless the one that is there is up to date."""
 
 import hashlib
 import logging
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from numpy.typing import NDArray
 
 from spikefold.boards.toolchain.bitstream import Build
 from spikefold.network.files import write_atomically
-from spikefold.program.manifest import FILE_NAME
-
-if TYPE_CHECKING:
-    from spikefold.design import Design
+from spikefold.program.manifest import FILE_NAME, Manifest
 
 logger = logging.getLogger(__name__)
 
-MOST_SAMPLES = 100
 
-
-def refresh_report(design: "Design", build: Build, x: NDArray[Any] | None) -> None:
-    """With no samples ``x``, a report that is up to date stays, whatever samples it shows."""
-    sources = [design.folder / name for name in (FILE_NAME, *design.manifest.networks)]
+def refresh_report(folder: Path, build: Build, x: NDArray[Any] | None) -> None:
+    """A report ends with a digest of its sources. Given samples ``x``, it is always written."""
+    sources = [folder / name for name in (FILE_NAME, *Manifest.read(folder).networks)]
     sources += [build.bitstream.with_name("build.json")]
     digests = [hashlib.sha256(path.read_bytes()).digest() for path in sources if path.is_file()]
     stamp = hashlib.sha256(repr((digests, version("spikefold"))).encode()).hexdigest()
@@ -31,5 +27,5 @@ def refresh_report(design: "Design", build: Build, x: NDArray[Any] | None) -> No
     logger.info("Writing the report")
     from spikefold.report.build import build_page
 
-    page = build_page(design, build, x)
+    page = build_page(folder, build, x)
     write_atomically(build.report, page.encode(errors="replace") + ending)

@@ -1,4 +1,4 @@
-"""Templates to pages, and figures to inline SVG. Users' names stay text in both."""
+"""Rendering templates as HTML and figures as inline SVG. Users' names are escaped in both."""
 
 import io
 import warnings
@@ -27,7 +27,7 @@ _STYLE = {
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """Figures are made and saved in here, whatever the user's matplotlibrc says."""
+    """Make and save figures inside this block, so that the user's matplotlibrc has no effect."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser has its own fonts.
         yield

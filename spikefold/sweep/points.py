@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.data import Data
+from spikefold.design import Design
 from spikefold.devices import VIRTUAL
-from spikefold.generation import Target
+from spikefold.generation.target import Target
 from spikefold.inference import on_device
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError, OptionError, ToolError, VerificationError
@@ -20,10 +21,10 @@ from spikefold.network.errors import CapacityError, OptionError, ToolError, Veri
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
-    """What was not reached is None, and then ``problem`` says why."""
+    """One design's choices and figures. A figure that is None was not reached: see ``problem``."""
 
     network: str
-    """Its file, in the sweep's folder."""
+    """The network's file, relative to the sweep's folder."""
     weight_bits: int
     time_bits: int
     lanes: int | None
@@ -35,7 +36,7 @@ class Point:
     clock_mhz: float | None = None
     """Unless the user chose one, a large design may get a lower clock than a small one."""
     latency_cycles: float | None = None
-    """From the counters in the RTL."""
+    """The mean latency, as the counters in the RTL measured it."""
     latency_us: float | None = None
     fmax_mhz: float | None = None
     luts: int | None = None
@@ -54,13 +55,13 @@ class Point:
 
     @property
     def measure(self) -> str:
-        """The best measure of quality that the data allows."""
+        """The name of the field that best measures quality, among those that the data gave."""
         return next(n for n in ("accuracy", "agreement", "error") if getattr(self, n) is not None)
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs, so that it shares no files with the sweep."""
+    """Everything that a worker needs to measure a point, since it may be on another machine."""
 
     point: Point
     network: Network
@@ -71,11 +72,10 @@ class Job:
         """The tools' results are cached by content, so a job that ran before takes seconds."""
         with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:
             point = self.point
-            target = replace(
-                self.target, folder=Path(scratch), lanes=point.lanes, banks=point.banks
-            )
+            settings = replace(self.target.settings, lanes=point.lanes, banks=point.banks)
+            target = replace(self.target, folder=Path(scratch), settings=settings)
             try:
-                design = target.generate(self.network)
+                design = Design(target.generate(self.network))
             except (CapacityError, OptionError) as error:
                 return replace(point, problem=str(error).splitlines()[0])
             shape, mhz = design.manifest.capacity.sizes, design.manifest.clock_hz / 1e6
@@ -93,7 +93,7 @@ class Job:
 
             try:
                 placed = design.build_folder.place(point.seed)
-            except ToolError as error:  # As when the planner's estimate was too low.
+            except ToolError as error:  # The design may not fit, if the planner underestimated it.
                 return replace(point, problem=str(error).partition(" Its log is")[0])
         point = replace(point, fmax_mhz=round(placed.fmax_mhz, 2), **asdict(placed.resources))
         if placed.bitstream is None:
@@ -102,13 +102,15 @@ class Job:
 
 
 def front_of(points: Sequence[Point]) -> list[Point]:
-    """Those that :func:`mark_front` marked, quickest first."""
+    """The points that :func:`mark_front` put on the front, quickest first."""
     return sorted((p for p in points if p.front), key=lambda point: point.latency_us or 0)
 
 
 def mark_front(points: Sequence[Point]) -> list[Point]:
-    """A point is on the front unless another is as good in quality, latency and LUTs, and better
-    in one. Of equals, such as one design's seeds, it is the one that allows the fastest clock."""
+    """Set ``front`` on each point that no other beats in quality, latency and LUTs at once.
+
+    Among equal points, such as one design's seeds, the one that allows the fastest clock wins.
+    """
 
     def costs(point: Point) -> tuple[Any, ...]:
         quality = getattr(point, point.measure)

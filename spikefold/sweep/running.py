@@ -1,4 +1,4 @@
-"""A sweep from its networks to its folder."""
+"""Running a sweep's jobs, and writing its folder."""
 
 import json
 import logging
@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.boards.rtl import BoardSetup
-from spikefold.generation import Target
+from spikefold.generation.target import Target
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
+from spikefold.network.files import check_writable
 from spikefold.network.folders import changing, check_empty, replace_files, undo_interrupted_change
 from spikefold.network.spk import serialize
-from spikefold.outputs import check_writable
 from spikefold.sweep.points import Job, Point, mark_front
 from spikefold.sweep.workers import Runner
 
@@ -32,7 +32,7 @@ _TIMED_SAMPLES = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """Every combination of these, for each network. None leaves that choice to the planner."""
+    """Every combination of lanes, banks and seeds. None leaves that choice to the planner."""
 
     target: Target
     folder: Path
@@ -41,7 +41,7 @@ class Sweep:
     seeds: Sequence[int]
 
     def check(self, networks: int) -> None:
-        """Refuse now what would otherwise fail hours later."""
+        """Refuse a bad board, size or folder now, and not after hours of building."""
         if not isinstance(self.target.setup, BoardSetup):
             raise OptionError("a sweep places and routes, so it needs a board with a chip.")
         if (count := networks * len(self.lanes) * len(self.banks) * len(self.seeds)) > MOST_POINTS:
@@ -54,10 +54,10 @@ class Sweep:
             check_empty(self.folder, "sweep")
 
     def run(self, networks: Sequence[Network], x: NDArray[Any], runner: Runner) -> list[Point]:
-        """The networks are fresh from conversion. Latency is timed on a stride through ``x``."""
+        """Measure every point of every network. Latency is timed on samples spread over ``x``."""
         by_file = {_file_name(network): network for network in networks}
         timed = x[np.unique(np.linspace(0, len(x) - 1, _TIMED_SAMPLES).astype(int))]
-        # A design's seeds run far apart, since each would wait for the first one's synthesis.
+        # The seed changes slowest: jobs of one design would wait for each other's synthesis.
         jobs = [
             Job(_unmeasured(name, network, lanes, banks, seed), network, self.target, timed)
             for seed, (name, network), lanes, banks in product(
@@ -76,14 +76,14 @@ class Sweep:
         return points
 
     def _write(self, points: list[Point], networks: dict[str, Network], timed: int) -> None:
-        from spikefold.report.sweep import sweep_page  # Workers need no matplotlib.
+        from spikefold.sweep.page import sweep_page  # Workers need no matplotlib.
 
         setup = self.target.setup
         about = {
             "board": setup.chip.name,
             "link": setup.host_link.name,
             **setup.host_link.settings,
-            "goal": self.target.goal,
+            "goal": self.target.settings.goal,
             "timed_samples": timed,
             "scored_on": _scored_on(next(iter(networks.values()))),
         }

@@ -13,7 +13,7 @@ from spikefold.network.errors import ToolError
 from spikefold.sweep.points import Job, Point
 
 Runner = Callable[[Sequence[Job]], Iterator[tuple[int, Point]]]
-"""Gives each job's number and result, as they finish."""
+"""A function that runs jobs, and yields each one's index and result as it finishes."""
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
@@ -28,7 +28,8 @@ def local_processes(count: int | None) -> Iterator[Runner]:
             yield futures[future], future.result()
 
     others = set(multiprocessing.active_children())
-    # Not forked, since torch has started threads. Ctrl-C reaches the workers through this process.
+    # Forking is unsafe once torch has started threads. Workers ignore Ctrl-C, as this process
+    # stops them itself.
     ignore = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), ignore) as pool:
         try:
@@ -44,7 +45,7 @@ def local_processes(count: int | None) -> Iterator[Runner]:
 
 
 def _run_until_stopped(job: Job) -> Point:
-    """An exception, unlike the signal itself, stops the tool and removes the scratch folders."""
+    """Run a job. SIGTERM becomes an exception, which stops the tool and removes scratch folders."""
 
     def stop(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The pool sends its own, a moment later.
@@ -54,7 +55,7 @@ def _run_until_stopped(job: Job) -> Point:
     try:
         return job.run()
     except KeyboardInterrupt:
-        os._exit(1)  # The pool would hand it the next job.
+        os._exit(1)  # Otherwise the pool would give this worker the next job.
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

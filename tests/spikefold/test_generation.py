@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import spikefold as sf
-from spikefold import generation
+from spikefold.generation import target
 from spikefold.network import folders
 from spikefold.network.spk import serialize
 from tests.networks import random_codes, random_network
@@ -156,9 +156,9 @@ def test_a_kill_at_any_moment_leaves_the_earlier_design_or_the_new_one(earlier):
     before = visible_files()
     shutil.copytree("d", "start")
 
-    with mock.patch.object(generation, "_write", wraps=generation._write) as write:
+    with mock.patch.object(target, "write_design", wraps=target.write_design) as write:
         generate(OTHER)
-    again = partial(generation._write, *write.call_args.args)  # All of generate that writes.
+    again = partial(target.write_design, *write.call_args.args)  # All of generate that writes.
     after = visible_files()
     for moment in count():
         shutil.rmtree("d")

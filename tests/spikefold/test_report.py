@@ -151,7 +151,7 @@ def test_names_stay_text(built, tmp_path):
     nodes = (replace(first, name=name), replace(last, inputs=(name,)))
     replace(network, nodes=nodes, report={"warning": "<script>"}).save(tmp_path / "<em>.spk")
     design = sf.generate(tmp_path / "<em>.spk", out=tmp_path / "design", **SMALL)
-    page = Page(build_page(design, built, None))
+    page = Page(build_page(design.folder, built, None))
     assert page.text.count(name) == 2  # In the raster, and in the table.
     assert "<em>" in page.text and "<script>" in page.text and not page.tags & {"em", "script"}
 
@@ -161,7 +161,7 @@ def test_every_kind_of_network_has_one(built, tmp_path, network):
     design = sf.generate(network, board="ulx3s-25f", out=tmp_path, lanes=4)
     x = random_codes(network, 5).reshape(5, *network.encoding.shape).astype(float)
     for samples in (None, x):
-        page = Page(build_page(design, built, samples))
+        page = Page(build_page(design.folder, built, samples))
         assert ("no real sample" in page.text) == (samples is None)
         assert all(number(page.rows[node.name][7]) >= 0 for node in network.nodes)
         cycles = sum(number(page.rows[node.name][8]) for node in network.nodes)

@@ -28,7 +28,7 @@ def sweep_page(points: Sequence[Point], **about: object) -> str:
 
 
 def _draw(front: list[Point], beaten: list[Point], measure: str) -> Markup:
-    """Three dimensions, a pair at a time."""
+    """Plot latency, LUTs and quality against each other, in three panels."""
     quality = f"{_MEASURES[measure]}, %"
 
     def place(point: Point) -> dict[str, float]:

@@ -9,9 +9,9 @@ import numpy as np
 from spikefold.boards.export import GENERIC, Export
 from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import Data
-from spikefold.design import Design
+from spikefold.design.folder import Design
 from spikefold.devices import VIRTUAL
-from spikefold.generation import Target
+from spikefold.generation.target import Target
 from spikefold.inference import Inference, on_device
 from spikefold.network import Network
 from spikefold.network.errors import OptionError, VerificationError
@@ -34,7 +34,7 @@ class Deployment:
 
 
 def check_tools(target: Target, simulator: str | None, *, rewrite: bool = True) -> None:
-    """Refuse now what would otherwise fail minutes later."""
+    """Refuse a missing tool or an unsuitable board now, and not after minutes of conversion."""
     if isinstance(target.setup, Export):
         raise OptionError(
             f"deploy makes a bitstream, and the board {GENERIC} has none. "
@@ -56,18 +56,18 @@ def deploy(
     rewrite: bool,
     show_samples: bool,
 ) -> Deployment:
-    """With no ``simulator``, cocotb is left out. The virtual board is checked in any case.
+    """With no ``simulator``, ``verify`` is left out. The virtual board is always checked.
 
     The report pictures a real sample only with ``show_samples``, since data may be private.
     """
-    design = target.generate(network)
+    design = Design(target.generate(network))
     verifications = None
     if simulator is not None:
         verifications = design.verify(data.x[:VERIFIED_SAMPLES], simulator=simulator)
-    # Drawn, since a folder of images is sorted by class.
+    # The samples are drawn at random, since a folder of images is sorted by class.
     drawn = np.sort(np.random.default_rng(0).permutation(len(data.x))[:INFERRED_SAMPLES])
     sample = Data(data.x[drawn], None if data.y is None else data.y[drawn])
-    # Place-and-route uses one processor, so the virtual board has another.
+    # Place-and-route uses one processor, so the virtual board runs beside it.
     with ThreadPoolExecutor(1) as pool:
         inference = pool.submit(_infer_exactly, network, sample, design)
         build = design.build(seed, x=sample.x if show_samples else None, rewrite=rewrite)

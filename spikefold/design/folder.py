@@ -3,33 +3,36 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
-from pydantic import ValidationError
 
 from spikefold.boards.board import Board
 from spikefold.boards.export import GENERIC
-from spikefold.boards.toolchain.bitstream import Build, BuildFolder, retire_bitstreams
+from spikefold.boards.toolchain.bitstream import Build, BuildFolder
 from spikefold.boards.toolchain.flow import simulated_netlist
 from spikefold.boards.toolchain.programmer import program_board
-from spikefold.network import Network, load
+from spikefold.generation.opening import open_design
+from spikefold.generation.target import Source, Target, board_of
+from spikefold.generation.writing import remove_stored_samples
+from spikefold.network import Network
 from spikefold.network.batches import Samples, gather
 from spikefold.network.errors import (
     DataError,
     FormatError,
     OptionError,
+    OutputError,
     SpikefoldError,
     ToolError,
     VerificationError,
 )
 from spikefold.network.files import write_atomically
-from spikefold.program.manifest import FILE_NAME, Manifest
+from spikefold.program.manifest import Manifest
 from spikefold.report import refresh_report
 
 if TYPE_CHECKING:
@@ -39,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 class MismatchError(VerificationError):
-    """The RTL ran and differed. ``results`` is what :meth:`Design.verify` would have returned."""
+    """The RTL ran, and differed from the golden model. ``results`` has each network's verdict."""
 
     def __init__(self, results: "dict[str, Verification]") -> None:
         failed = (f"{name}: {result}" for name, result in results.items() if result.mismatches)
@@ -62,18 +65,24 @@ def _folder_kept_on_failure() -> Iterator[Path]:
 
 
 class Design:
-    """A folder that ``generate`` made. Each step works on the Verilog that is in it now."""
+    """A folder that ``generate`` made. Each method works on the Verilog that is in it now.
+
+    If this release would generate other hardware for the folder, opening it generates it again.
+    """
 
     def __init__(self, folder: str | PathLike[str]) -> None:
-        self.folder = Path(folder).absolute()
-        Manifest.read(folder)
+        self._named = Path(folder).absolute()
+        opened = open_design(folder)
+        self.folder = opened.folder.absolute()
+        self._set_aside = opened.set_aside
+        Manifest.read(opened.folder)
 
     def __repr__(self) -> str:
         return f"Design({str(self.folder)!r})"
 
     @property
     def manifest(self) -> Manifest:
-        """Read each time, since the folder may have been generated again."""
+        """It is read each time, since the folder may have been generated again."""
         return Manifest.read(self.folder)
 
     @property
@@ -83,49 +92,26 @@ class Design:
                 f"{self.folder} is {GENERIC} Verilog, with no chip and no pins. Add its rtl/core.v "
                 "to your own FPGA project, or generate it with a board's name or YAML file."
             )
-        try:
-            return Board.model_validate(self.manifest.board)
-        except ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"]))
-            raise FormatError(
-                f"{self.folder / FILE_NAME} has a board whose {key} this release cannot use. "
-                "Upgrade spikefold, or make the design anew with `spikefold generate`."
-            ) from error
+        return board_of(self.folder, self.manifest)
 
     @property
     def networks(self) -> dict[str, Network]:
         """The networks that the core was planned for, by the names of their files."""
-        return {Path(path).stem: load(self.folder / path) for path in self.manifest.networks}
+        return self.manifest.load_networks(self.folder)
 
     @property
     def build_folder(self) -> BuildFolder:
+        if self.folder != self._named:
+            raise OutputError(
+                f"{self._named} is from another release, and cannot be written, so it can hold no "
+                "bitstream of this one. Copy it to a folder that you can write."
+            )
         return BuildFolder(
             self.folder / "build",
             board=self.board,
             rtl=self._rtl("core.v", "link.v", "top.v"),
             clock_hz=self.manifest.clock_hz,
         )
-
-    def retire_stale_bitstreams(self) -> None:
-        if self.manifest.is_generic:
-            retire_bitstreams(self.folder / "build")
-        else:
-            self.build_folder.retire_stale()
-
-    def remove_stored_samples(self) -> None:
-        """Delete the copies of the user's samples that ``verify`` of release 0.1.0 left here."""
-        stored = []
-        if (samples := self.folder / "verify/samples.npy").is_file():
-            stored += [self.folder / "build/report.html", samples]  # The report pictures one.
-        for script in self.folder.glob("verify/**/parameters.json"):
-            if script.read_bytes().startswith(b'{"steps": [{"program": '):
-                stored += [script.with_name(name) for name in ("journal.jsonl", "waveform.vcd")]
-                stored.append(script)
-        with suppress(OSError):  # The folder may be read-only.
-            for path in stored:
-                path.unlink(missing_ok=True)
-            if stored:
-                logger.warning("removed the samples that an earlier verify left in %s", self.folder)
 
     def verify(
         self, x: Samples, *, simulator: str = "icarus", netlist: bool = False, rewrite: bool = True
@@ -142,11 +128,12 @@ class Design:
 
         if not (netlist or rewrite):
             raise OptionError("--no-rewrite is only for --netlist: the RTL is never rewritten.")
+        self._stop_if_edits_were_set_aside("rtl/core.v")
         x, _ = gather(x)  # A loader may give other samples each time.
         networks, top = self._networks_for(x, "verified"), f"{self.manifest.prefix}_core"
         require_simulator(simulator)
         verilog = self._netlist(top, rewrite) if netlist else self._rtl("core.v") / "core.v"
-        self.remove_stored_samples()
+        remove_stored_samples(self.folder)
         results = {}
         with _folder_kept_on_failure() as private:
             for name, network in networks.items():
@@ -173,13 +160,14 @@ class Design:
         report shows the samples ``x``, or else made-up ones. With ``rewrite=False``, the netlist
         is placed just as Yosys made it.
         """
+        self._stop_if_edits_were_set_aside("rtl/")
         folder, samples = self.build_folder, None if x is None else gather(x)[0]
         if samples is not None:
             self._networks_for(samples, "shown on this data")
-        self.remove_stored_samples()
+        remove_stored_samples(self.folder)
         build = folder.build(seed, rewrite=rewrite)
         try:
-            refresh_report(self, build, samples)
+            refresh_report(self.folder, build, samples)
         except SpikefoldError as error:
             build.report.unlink(missing_ok=True)
             logger.warning("the bitstream is good, but it has no report: %s", error)
@@ -188,6 +176,15 @@ class Design:
     def flash(self, *, persist: bool = False) -> bool:
         """Load the current bitstream. Returns whether it went to the board's flash memory."""
         return program_board(self.board, self.build_folder.current().bitstream, persist=persist)
+
+    def _stop_if_edits_were_set_aside(self, path_start: str) -> None:
+        """Refuse once to pass or build generated files, when the user meant their edited ones."""
+        if names := [name for name in self._set_aside if name.startswith(path_start)]:
+            kept = ", ".join(str(self._set_aside.pop(name)) for name in names)
+            raise FormatError(
+                f"the design was just generated again, without your edits to {', '.join(names)}. "
+                f"They are in {kept}. Carry over those that you need, and run this again."
+            )
 
     def _netlist(self, top: str, rewrite: bool) -> Path:
         if self.manifest.is_generic or not self.board.part.has_cell_models:
@@ -204,15 +201,15 @@ class Design:
         return path
 
     def _rtl(self, *needed: str) -> Path:
-        """The folder of the Verilog, once it is seen to hold these files."""
+        """The design's ``rtl/`` folder. A missing one of the ``needed`` files is an error."""
         rtl = self.folder / "rtl"
         for name in needed:
             if not (rtl / name).is_file():
                 raise FormatError(f"{rtl / name} is missing. `spikefold generate` writes it anew.")
         return rtl
 
-    def _networks_for(self, x: ArrayLike, use: str) -> dict[str, Network]:
-        """Those that take the samples. A note says of each other one that it is not ``use``."""
+    def _networks_for(self, x: ArrayLike, left_undone: str) -> dict[str, Network]:
+        """The networks that accept the samples. Each other one gets a warning."""
         networks, refusals = {}, {}
         for name, network in self.networks.items():
             try:
@@ -223,5 +220,46 @@ class Design:
         if not networks:
             raise next(iter(refusals.values()))
         for name, refusal in refusals.items():
-            logger.warning("%s is not %s: %s", name, use, refusal)
+            logger.warning("%s is not %s: %s", name, left_undone, refusal)
         return networks
+
+
+def generate(
+    networks: Source | Sequence[Source],
+    *,
+    board: str | PathLike[str],
+    out: str | PathLike[str],
+    goal: str = "balanced",
+    lanes: int | None = None,
+    banks: int | None = None,
+    clock: float | None = None,
+    link: str | None = None,
+    baud: int | None = None,
+    prefix: str | None = None,
+    learning: bool = False,
+    **link_settings: Any,
+) -> Design:
+    """Write a design that runs each of the networks, which may be given as ``.spk`` paths.
+
+    ``board`` is a known board's name or a YAML file's path, and sets the defaults for ``clock``
+    (in MHz), for the ``link`` to the host, and for that link's settings, such as the UART's
+    ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes`` and
+    ``banks`` override the planner. ``out`` must be new, empty or an earlier design.
+
+    The board ``"generic"`` exports the core as IP, with ``prefix`` on the name of every module.
+    ``learning`` makes room for the plastic layer that ``learn`` would add to each network.
+    """
+    target = Target.checked(
+        board=board,
+        out=out,
+        goal=goal,
+        lanes=lanes,
+        banks=banks,
+        clock=clock,
+        link=link,
+        baud=baud,
+        prefix=prefix,
+        learning=learning,
+        **link_settings,
+    )
+    return Design(target.generate(networks))

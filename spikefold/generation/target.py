@@ -1,0 +1,188 @@
+"""Planning a core for some networks and a board, and generating the files of its design."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, ValidationError, with_config
+
+from spikefold.boards.board import Board
+from spikefold.boards.catalog import known_boards, load_board
+from spikefold.boards.export import GENERIC, Export
+from spikefold.boards.rtl import BoardSetup
+from spikefold.generation.version import generator_digest
+from spikefold.generation.writing import check_design_folder, write_design
+from spikefold.network import Network, load
+from spikefold.network.errors import CapacityError, FormatError, OptionError
+from spikefold.network.prototypes import add_plastic_layer, plastic_layer
+from spikefold.network.spk import serialize
+from spikefold.program.chip import Chip
+from spikefold.program.manifest import FILE_NAME, Manifest, Origin
+from spikefold.program.planner import GOALS, Plan, plan
+
+logger = logging.getLogger(__name__)
+
+Source = Network | str | PathLike[str]
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The user's choices for a design, apart from its board and link. None is no choice.
+
+    The manifest records them, so that a later release can generate the design again.
+    """
+
+    goal: str = "balanced"
+    lanes: int | None = None
+    banks: int | None = None
+    clock: float | None = None
+    learning: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """Everything that ``generate`` is told except the networks.
+
+    It exists so that ``deploy`` can refuse bad options before it spends minutes on conversion.
+    """
+
+    setup: BoardSetup | Export
+    folder: Path
+    settings: Settings
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        board: str | PathLike[str],
+        out: str | PathLike[str],
+        goal: str = "balanced",
+        lanes: int | None = None,
+        banks: int | None = None,
+        clock: float | None = None,
+        prefix: str | None = None,
+        learning: bool = False,
+        **link_options: Any,
+    ) -> Self:
+        generic = isinstance(board, str) and board.lower() == GENERIC
+        setup = checked_setup(None if generic else load_board(board), prefix, clock, **link_options)
+        if goal not in GOALS:
+            raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
+        check_design_folder(Path(out))
+        clock = None if clock is None else float(clock)  # JSON cannot hold a NumPy number.
+        settings = Settings(
+            goal=goal, lanes=lanes, banks=banks, clock=clock, learning=bool(learning)
+        )
+        return cls(setup=setup, folder=Path(out), settings=settings)
+
+    def generate(self, sources: Source | Sequence[Source], planned: Plan | None = None) -> Path:
+        """Write the design, and return its folder.
+
+        ``planned`` takes the place of the planner's choice. Such a design is never migrated, since
+        its settings would not give it again.
+        """
+        networks = _by_file_name(sources)
+        for name, network in networks.items():
+            network.repeat_warning(Path(name).name)
+        files, manifest = self.draft(networks, planned or self._plan_or_advise(networks))
+        write_design(self.folder, files, replace(manifest, generator=None) if planned else manifest)
+        return self.folder
+
+    def plan(self, networks: Mapping[str, Network], chip: Chip | None = None) -> Plan:
+        """Plan the core, for this target's own chip unless another is given."""
+        settings, to_run = self.settings, list(networks.values())
+        if settings.learning:
+            to_run += [add_plastic_layer(net) for net in to_run if plastic_layer(net) is None]
+        chip = chip or self.setup.chip
+        return plan(to_run, chip, goal=settings.goal, lanes=settings.lanes, banks=settings.banks)
+
+    def draft(
+        self, networks: Mapping[str, Network], planned: Plan
+    ) -> tuple[dict[str, bytes], Manifest]:
+        """The design's files by their paths in its folder, and its manifest. Nothing is written."""
+        setup = self.setup
+        if isinstance(setup, BoardSetup):
+            setup = setup.clocked_for(planned.resources)
+        logger.info("Generating the %s core for %s", planned.capacity.core, setup.chip.name)
+        texts = setup.files(networks, planned.capacity, planned.link)
+        files = {name: serialize(network) for name, network in networks.items()}
+        files |= {name: text.encode() for name, text in texts.items()}
+        manifest = Manifest(
+            board=setup.entries(),
+            capacity=planned.capacity,
+            link=planned.link,
+            clock_hz=setup.clock_hz,
+            host_link=setup.host_link.name,
+            link_settings=setup.host_link.settings,
+            networks=tuple(networks),
+            estimate=planned.resources,
+            prefix=setup.prefix,
+            settings=asdict(self.settings),
+            generator=generator_digest(),
+        )
+        return files, manifest
+
+    def _plan_or_advise(self, networks: Mapping[str, Network]) -> Plan:
+        """If the networks do not fit, the error names a board on which they would."""
+        try:
+            return self.plan(networks)
+        except CapacityError as error:
+            for board in known_boards():
+                try:
+                    self.plan(networks, board.chip)
+                except (CapacityError, OptionError):
+                    continue
+                advice = f"The smallest known board that holds it is {board.name}."
+                break
+            else:
+                advice = "None of the known boards holds it as it is."
+            raise CapacityError(f"{error}\n{advice}") from error
+
+
+def checked_setup(
+    board: Board | None, prefix: str | None, clock: float | None, **link_options: Any
+) -> BoardSetup | Export:
+    """The clock and the link for a board or, with no board, for exported Verilog."""
+    if board is None:
+        return Export.checked(prefix=prefix, clock=clock, **link_options)
+    if prefix is not None:
+        raise OptionError(f"a prefix is only for the board {GENERIC}. Leave it out.")
+    return BoardSetup.checked(board, clock=clock, **link_options)
+
+
+def board_of(folder: Path, origin: Origin) -> Board:
+    """The board that a design's manifest describes."""
+    try:
+        return Board.model_validate(origin.board)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise FormatError(
+            f"{folder / FILE_NAME} has a board whose {key} this release cannot use. "
+            "Upgrade spikefold, or make the design anew with `spikefold generate`."
+        ) from error
+
+
+def _by_file_name(sources: Source | Sequence[Source]) -> dict[str, Network]:
+    """Load the networks, and give each a path of its own in the design folder."""
+    networks: dict[str, Network] = {}
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, Network):
+            stem, network = "network", source
+        elif isinstance(source, str | PathLike):
+            stem, network = Path(source).stem, load(source)
+        else:
+            raise OptionError(
+                f"generate takes networks or .spk paths, not a {type(source).__name__}. "
+                "`spikefold.convert` makes a network from a model."
+            )
+        taken = {name.casefold() for name in networks}  # Some file systems ignore case.
+        name, copy = f"networks/{stem}.spk", 1
+        while name.casefold() in taken:
+            copy += 1
+            name = f"networks/{stem}-{copy}.spk"
+        networks[name] = network
+    return networks
