@@ -18,9 +18,9 @@ from bench.cycles import where_cycles_go
 from bench.figure import Figure
 from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import Data, accuracy, load_data
-from spikefold.inference import on_device
 from spikefold.network import Network
 from spikefold.network.errors import DataError
+from spikefold.running.inference import on_device
 
 NETWORKS = Path(__file__).parent / "networks"
 WORK = Path(__file__).parents[1] / "build" / "bench"

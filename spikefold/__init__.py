@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from spikefold.design import Design, generate
-    from spikefold.devices import connect
     from spikefold.network import Network, load
     from spikefold.network.errors import (
         CapacityError,
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     )
     from spikefold.network.learning import learn
     from spikefold.quantize import convert
+    from spikefold.running.devices import connect
 
 __all__ = [
     "CapacityError",
@@ -47,10 +47,11 @@ __all__ = [
     "load",
 ]
 
-_HOMES = {
+# The module of each name. Any other is an error class.
+_MODULES = {
     "Design": "design",
     "Network": "network",
-    "connect": "devices",
+    "connect": "running.devices",
     "convert": "quantize",
     "generate": "design",
     "learn": "network.learning",
@@ -67,4 +68,4 @@ if not TYPE_CHECKING:  # Hidden from type checkers, or they would accept any mis
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'network.errors')}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'network.errors')}"), name)

@@ -49,7 +49,7 @@ def _options(
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the tools are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Like Ctrl-C, it stops the tools.
     sys.exit(run(sys.argv[1:]))
 
 
@@ -68,7 +68,7 @@ def run(arguments: list[str]) -> int:
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else error, 1)
     except Exception as error:
-        from spikefold.network.errors import SpikefoldError  # Its package brings in NumPy.
+        from spikefold.network.errors import SpikefoldError  # Late, as it loads NumPy.
 
         if not isinstance(error, SpikefoldError):
             raise

@@ -64,7 +64,7 @@ class ModelOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Conversion(ModelOptions):
-    """The same, with its widths and any fine-tuning."""
+    """A model and its data, with the widths and any fine-tuning to convert it with."""
 
     test: Annotated[
         Path | None, option("DATA", "Data to measure accuracy on. It tunes nothing.")
@@ -102,7 +102,7 @@ class Conversion(ModelOptions):
         return self.at_widths(self.weight_bits, self.time_bits)
 
     def at_widths(self, weight_bits: int | None, time_bits: int | None) -> "Network":
-        """Every call converts the same model, which is built once, on the same data."""
+        """Convert at these widths. The model and the data are loaded once, for all calls."""
         import logging
 
         scale = None if self.scale is None else number("--scale", self.scale)
@@ -147,7 +147,7 @@ class Conversion(ModelOptions):
 
     @cached_property
     def _data(self) -> "tuple[Data, Data | None, Data | None]":
-        """For calibration, testing and training."""
+        """The calibration, test and training data."""
         from spikefold.data import Wanted, is_table, load_data
 
         tables = [
@@ -159,7 +159,7 @@ class Conversion(ModelOptions):
             column = self.label_column if path in tables or not tables else None
             return load_data(path, limit, wanted, label_column=column)
 
-        # More images than this would be decoded only to be left out of the draw.
+        # Calibration uses only so many samples, so decoding more images would be wasted.
         limit = _CALIBRATION_IMAGES if self.calibrate.is_dir() else None
         wanted = Wanted(self._takes, unit_range=None if self.scale is None else False)
         calibration = load(self.calibrate, limit, wanted)
@@ -175,6 +175,7 @@ class Conversion(ModelOptions):
         return open_model(self.model, self.weights)
 
     def _takes(self, shape: tuple[int, ...]) -> bool:
+        """Whether the model accepts samples of this shape."""
         from spikefold.quantize.frontends.choice import choose_front_end
         from spikefold.quantize.frontends.timing import Timing
 

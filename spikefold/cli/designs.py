@@ -9,7 +9,6 @@ from typer import Argument, Option
 import spikefold
 from spikefold.cli import options
 from spikefold.cli.terminal import progress, show
-from spikefold.program.capacity import core_for
 
 if TYPE_CHECKING:
     from spikefold.boards.toolchain.bitstream import Build
@@ -27,6 +26,7 @@ def generate(
 ) -> None:
     """Plan a core for these networks, and write its Verilog."""
     from spikefold.boards.links import link_of
+    from spikefold.program.capacity import core_for
 
     with progress():
         design = spikefold.generate(nets, **asdict(chosen), prefix=prefix)

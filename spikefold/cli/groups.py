@@ -7,7 +7,7 @@ from typing import Any
 
 
 def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer should see it, with a parameter for each field of its dataclasses."""
+    """Wrap a command so that Typer sees each field of its dataclass parameters as an option."""
     groups: dict[str, Any] = {}
     parameters: list[Parameter] = []
     for name, parameter in signature(command).parameters.items():
@@ -17,14 +17,14 @@ def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
         else:
             parameters.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
 
-    def gathering(**values: Any) -> None:
+    def wrapper(**values: Any) -> None:
         gathered = {
             name: group(**{field.name: values.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
         }
         command(**gathered, **values)
 
-    vars(gathering)["__signature__"] = Signature(parameters)
-    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    gathering.__name__, gathering.__doc__ = command.__name__, command.__doc__
-    return gathering
+    vars(wrapper)["__signature__"] = Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+    return wrapper

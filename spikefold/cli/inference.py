@@ -27,10 +27,10 @@ def infer(
 ) -> None:
     """Run data through a network."""
     from spikefold.data import Wanted, load_data
-    from spikefold.inference import check_data, on_device, on_golden
     from spikefold.network import load
     from spikefold.network.errors import OptionError
-    from spikefold.outputs import check_array_path, save_array
+    from spikefold.running.inference import check_data, on_device, on_golden
+    from spikefold.running.output_files import check_array_path, save_array
 
     if simulator is not None and on.address is None:
         raise OptionError("--simulator is for a virtual board. Add --device sim:DIR.")
@@ -57,10 +57,10 @@ def infer(
 
 @contextmanager
 def _keeping_partial_results(out: Path | None, data: Path) -> Iterator[None]:
-    """They get a name of their own, so that they replace no complete results."""
+    """If the board fails in mid-batch, save the outputs so far, beside any complete ones."""
     from spikefold.host import BatchError
     from spikefold.network.errors import LinkError, OutputError
-    from spikefold.outputs import check_array_path, save_array
+    from spikefold.running.output_files import check_array_path, save_array
 
     try:
         yield

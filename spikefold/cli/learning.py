@@ -1,4 +1,4 @@
-"""The command that adapts a network."""
+"""The command that teaches a network's plastic layer."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,17 +45,17 @@ def learn(
     as_json: options.AsJson = False,
 ) -> None:
     """Learn in a plastic last layer, on the golden model or a board."""
-    from spikefold.adaptation import adapt
     from spikefold.data import Wanted, load_data
     from spikefold.network import load
     from spikefold.network.files import check_writable
     from spikefold.network.spk import check_replaceable
+    from spikefold.running.learning import learn_from
 
     with progress():
         check_writable(out.parent)
         check_replaceable(out)
         network = load(net)
-        learned, figures = adapt(
+        learned, figures = learn_from(
             network,
             load_data(data, limit, Wanted.by(network), label_column=label_column),
             address=on.address,
@@ -74,7 +74,7 @@ def learn(
 
 
 def _rates(text: str) -> tuple[float, float]:
-    """``1/32``, ``0.125`` or ``1/8,1/128`` as a first and a last rate."""
+    """Parse ``1/32``, ``0.125`` or ``1/8,1/128`` into a first and a last rate."""
     first, comma, last = text.partition(",")
     return options.number("--rate", first), options.number("--rate", last if comma else first)
 

@@ -15,7 +15,7 @@ def option(metavar: str, text: str, *names: str, **limits: Any) -> Any:
 
 
 def words(texts: list[str] | None) -> list[str]:
-    """Values with commas or spaces between, as a list or a tuple pasted from Python has them."""
+    """Split an option's values at commas or spaces. A list pasted from Python works too."""
     return [word for text in texts or () for word in re.split(r"[\s,]+", text.strip("[](), "))]
 
 
@@ -59,7 +59,7 @@ _GOLDEN = "golden"
 
 @dataclass(frozen=True, kw_only=True)
 class BoardOptions:
-    """What every design of a sweep has in common. The fields are keywords of ``generate``."""
+    """The options that ``explore`` shares with ``generate``, whose keywords they are."""
 
     board: Annotated[str, option("NAME|FILE", "Such as ulx3s-25f or generic, or a YAML file.")]
     goal: Annotated[str, option("G", "balanced, latency (may fill the chip) or area.")] = "balanced"
@@ -91,5 +91,5 @@ class DeviceOptions:
 
     @property
     def address(self) -> str | None:
-        """None for the golden model."""
+        """The device's address, or None for the golden model."""
         return None if self.device == _GOLDEN else self.device

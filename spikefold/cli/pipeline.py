@@ -1,4 +1,4 @@
-"""The commands that take a model all the way."""
+"""The commands that take a model all the way to a bitstream: ``demo`` and ``deploy``."""
 
 from dataclasses import asdict
 from pathlib import Path

@@ -58,7 +58,7 @@ def explore(
             _numbers("--time-bits", time_bits, TIME_BITS) or unset,
         )
     )
-    with TemporaryDirectory() as empty:  # Each job moves it to a folder of its own.
+    with TemporaryDirectory() as empty:  # Only to check the options: each job has its own folder.
         target = Target.checked(**asdict(board), out=empty)
     sweep = Sweep(
         target=target,

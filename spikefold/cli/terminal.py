@@ -9,9 +9,9 @@ from typing import Any
 
 @contextmanager
 def progress() -> Iterator[None]:
-    """Show the library's log, under a running clock on a terminal.
+    """Show the library's log on standard error and, on a terminal, the elapsed time.
 
-    Whatever else is printed meanwhile, as by a user's model, goes to standard error too.
+    Anything that a user's model prints meanwhile goes to standard error too.
     """
     import logging
 
@@ -50,13 +50,13 @@ def show(result: Mapping[str, Any], *lines: str, as_json: bool) -> None:
 
 
 def filled(templates: Mapping[str, str], figures: Mapping[str, Any]) -> list[str]:
-    """A line for each template whose own figure is known."""
+    """Fill in the templates. One is left out if the figure named by its key is None."""
     known = (line for key, line in templates.items() if figures.get(key) is not None)
     return [line.format(**figures) for line in known]
 
 
 def _plain(value: Any) -> object:
-    """A NumPy number or a path, as JSON can hold it."""
+    """Convert a NumPy number or a path into a value that JSON can hold."""
     return value.item() if hasattr(value, "item") else str(value)
 
 

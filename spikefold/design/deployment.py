@@ -10,11 +10,11 @@ from spikefold.boards.export import GENERIC, Export
 from spikefold.boards.toolchain.bitstream import Build
 from spikefold.data import Data
 from spikefold.design.folder import Design
-from spikefold.devices import VIRTUAL
 from spikefold.generation.target import Target
-from spikefold.inference import Inference, on_device
 from spikefold.network import Network
 from spikefold.network.errors import OptionError, VerificationError
+from spikefold.running.devices import VIRTUAL
+from spikefold.running.inference import Inference, on_device
 from spikefold.sim.simulator import require_simulator
 from spikefold.sim.verification import Verification
 from spikefold.sim.virtual.compiler import find_compiler

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from spikefold.data import Data
 from spikefold.design import Design
-from spikefold.devices import VIRTUAL
 from spikefold.generation.target import Target
-from spikefold.inference import on_device
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError, OptionError, ToolError, VerificationError
+from spikefold.running.devices import VIRTUAL
+from spikefold.running.inference import on_device
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,7 +86,7 @@ def test_stopping_it_is_an_unplugged_board(board_design):
 def test_infer_keeps_the_results_so_far(board_design, tmp_path, monkeypatch, capsys):
     line = FaultyLine(PinBoard(board_design))
     line.after(25, line.unplug)
-    monkeypatch.setattr("spikefold.devices.open_device", lambda port, baud: Device(line))
+    monkeypatch.setattr("spikefold.running.devices.open_device", lambda port, baud: Device(line))
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", x := samples(FIRST, 300))
     np.save("out.npy", [1])

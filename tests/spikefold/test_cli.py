@@ -70,7 +70,9 @@ def imported(code):
 def test_help_and_the_host_import_nothing_heavy():
     helped = imported("from spikefold.cli import run; run(['--help']); run(['deploy', '--help'])")
     assert "deploy" in helped and not {"numpy", "torch", "amaranth", "rich"} & set(helped)
-    hosted = imported("from spikefold import connect, load, LinkError; import spikefold.inference")
+    hosted = imported(
+        "from spikefold import connect, load, LinkError; import spikefold.running.inference"
+    )
     assert not {"torch", "amaranth", "cocotb", "pydantic"} & set(hosted)
 
 

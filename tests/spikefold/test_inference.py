@@ -5,7 +5,7 @@ from torch import nn
 
 import spikefold as sf
 from spikefold.data import Data, Wanted, load_data
-from spikefold.inference import on_golden
+from spikefold.running.inference import on_golden
 from tests.networks import random_network
 from tests.stepping_networks import stepping
 

@@ -16,12 +16,12 @@ from torch.nn.functional import conv2d
 
 import spikefold as sf
 from spikefold.data import Data
-from spikefold.inference import on_device
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.conv import Branch, ConvReadout
 from spikefold.program.capacity import core_for
 from spikefold.report.build import build_page
 from spikefold.report.layers import describe_layers, traced
+from spikefold.running.inference import on_device
 from tests.conv_networks import random_conv_network
 from tests.folded_networks import random_folded
 from tests.networks import random_codes, random_network

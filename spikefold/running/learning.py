@@ -6,17 +6,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from spikefold.data import Data
-from spikefold.devices import connect, virtual_folder
-from spikefold.inference import accuracy_of
 from spikefold.network import Network
 from spikefold.network.learning import Lesson, Options
 from spikefold.network.prototypes import name_prototypes
 from spikefold.program.manifest import Manifest
+from spikefold.running.devices import connect, virtual_folder
+from spikefold.running.inference import accuracy_of
 
 logger = logging.getLogger(__name__)
 
 
-def adapt(
+def learn_from(
     network: Network,
     data: Data,
     *,
@@ -26,12 +26,15 @@ def adapt(
     shuffle: bool,
     **options: Unpack[Options],
 ) -> tuple[Network, dict[str, Any]]:
-    """The learned network, and what ``learn --json`` prints. No ``address`` is the golden model."""
+    """Return the learned network, and the figures that ``learn --json`` prints.
+
+    With no ``address``, the golden model does the learning.
+    """
     if shuffle:
         order = np.random.default_rng(0).permutation(len(data.x))
         data = Data(data.x[order], None if data.y is None else data.y[order])
     labels = None if unsupervised else data.y
-    lesson = Lesson.prepare(network, data.x, labels, **options)  # Before any board is opened.
+    lesson = Lesson.prepare(network, data.x, labels, **options)  # It checks the options first.
     logger.info("Learning from %s samples", f"{len(lesson.codes):,}")
     cycles = None
     if address is None:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
+from spikefold.models.weights import is_named_as_weights, load_state, read_state
 from spikefold.network.errors import ModelError, OptionError, summarise
-from spikefold.weights import is_named_as_weights, load_state, read_state
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -28,7 +28,7 @@ _NAME_ONE = "Name an .onnx or .nir file, or torch code as path/to/file.py:name."
 def open_model(
     spec: str | PathLike[str], weights: str | PathLike[str] | None = None
 ) -> "nn.Module | ModelProto | Path":
-    """What MODEL names: an ``.onnx`` or ``.nir`` file, or what ``load_model`` takes."""
+    """Open the MODEL argument: an ``.onnx`` or ``.nir`` file, or torch code for ``load_model``."""
     if (suffix := Path(spec).suffix.lower()) not in (".onnx", ".nir"):
         return load_model(spec, weights)
     if weights is not None:
@@ -68,7 +68,7 @@ def _why_not_a_model(path: Path) -> str:
     if not path.is_file():
         return f"there is no model {path}. {_NAME_ONE}"
     if is_named_as_weights(path):
-        read_state(path)  # A pickled model has its own refusal.
+        read_state(path)  # If this is a pickled model, that raises a more exact error.
         return (
             f"{path} is a bare state_dict: weights, without the layers that use them. "
             f"Name the model's code too, as in: model.py:Net --weights {path}"

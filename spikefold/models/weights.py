@@ -17,7 +17,7 @@ _WEIGHT_SUFFIXES = {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar"}
 _PICKLE_SUFFIXES = {".pt2", ".pkl", ".pickle", ".joblib"}
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # Left by DataParallel and torch.compile.
-_EXPORT = (
+_HOW_TO_SAVE = (
     "Save the weights alone, and name the code that builds the model:\n"
     '    torch.save(model.state_dict(), "weights.pt")\n'
     "    spikefold convert model.py:Net --weights weights.pt ..."
@@ -43,13 +43,13 @@ def read_state(path: Path) -> dict[str, torch.Tensor]:
     if state is None:
         raise ModelError(
             f"{path} holds a pickled model or other objects, which can run code when opened. "
-            + _EXPORT
+            + _HOW_TO_SAVE
         )
     if isinstance(state, Mapping):
         nested = (state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping))
         state = next(nested, state)
     if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
-        raise ModelError(f"{path} does not hold a state_dict. {_EXPORT}")
+        raise ModelError(f"{path} does not hold a state_dict. {_HOW_TO_SAVE}")
     return {str(key): value for key, value in state.items()}
 
 
@@ -71,7 +71,7 @@ def _read_tensors(path: Path) -> Any:
 
 
 def load_state(model: nn.Module, state: dict[str, torch.Tensor], mismatch: str) -> None:
-    """``mismatch`` begins the error, if the state is another model's."""
+    """Load weights into a model. If they do not fit, the error begins with ``mismatch``."""
     for prefix in _WRAPPER_PREFIXES:
         if not any(key.startswith(prefix) for key in model.state_dict()):
             state = {key.removeprefix(prefix): value for key, value in state.items()}

@@ -9,12 +9,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from spikefold.data import Data, accuracy, count_classes
-from spikefold.devices import connect, virtual_folder
 from spikefold.host import Device, Transport
 from spikefold.network import INPUT, Network
 from spikefold.network.clamping import measure_clamping
 from spikefold.network.preprocessing import Floats
 from spikefold.program.manifest import Manifest
+from spikefold.running.devices import connect, virtual_folder
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +56,11 @@ def on_device(
     *,
     simulator: str | None = None,
 ) -> Inference:
-    """``link_us`` is the time that a sample takes on the line: by the clock on a real board,
-    and from the bytes and the rate of the design's link on a virtual board."""
+    """Run the data on a board, real or virtual.
+
+    The figure ``link_us`` is a sample's time on the link. On a real board it is measured. On a
+    virtual board it is worked out from the bytes that crossed, and the link's rate.
+    """
     if folder := virtual_folder(address, baud):
         device, outputs, seconds = _run_virtual(network, data.x, folder, simulator)
     else:
@@ -81,10 +84,10 @@ def on_device(
 
 
 def accuracy_of(network: Network, outputs: Floats, y: NDArray[Any] | None) -> float | None:
-    """None unless both the network's outputs and ``y`` stand for classes."""
+    """The share of right answers, or None unless both the outputs and ``y`` stand for classes."""
     if count_classes(network) is None or network.report.get("task") == "autoencoder":
         return None
-    # A few logits near 0 look like probabilities, so the level is the one found in calibration.
+    # A single output may be a logit or a probability. Calibration saw which, and set the level.
     return accuracy(outputs, y, network.report.get("decision_level"))
 
 
@@ -120,6 +123,8 @@ def _scores(network: Network, outputs: Floats, data: Data) -> dict[str, Any]:
 
 
 class _CountingTransport:
+    """Wraps a transport, and counts the bytes that go each way."""
+
     def __init__(self, transport: Transport) -> None:
         self.name = transport.name
         self.sent = self.received = 0
