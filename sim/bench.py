@@ -1,4 +1,4 @@
-"""Drivers, scoreboard and coverage in one, for a user's own cocotb tests."""
+"""The drivers, the scoreboard and coverage as one object, for a user's own cocotb tests."""
 
 from types import TracebackType
 from typing import Self
@@ -20,7 +20,7 @@ from spikefold.sim.stimulus import Codes
 
 
 class CoreBench:
-    """``async with`` starts the clock and resets. It saves ``coverage`` if nothing went wrong.
+    """``async with`` starts the clock and resets the core, and saves ``coverage`` on success.
 
     ``slack`` is the cycles that the user's own logic may add to a sample before it counts as hung.
     Every failure is an ``AssertionError``.
@@ -50,13 +50,13 @@ class CoreBench:
             self.coverage.save()
 
     async def load(self, network: Network, *, seed: int | None = None) -> None:
-        """Send a network's program. Here and below, a ``seed`` adds stalls."""
+        """Send a network's program. A ``seed`` adds random stalls, here and in :meth:`run`."""
         program = packets(self._capacity.compile(network), self._capacity.port_bytes)
         await self.driver.load(list(program), seed=seed)
         self._network = network
 
     async def run(self, codes: ArrayLike, *, seed: int | None = None) -> Integers:
-        """Send ``[samples, inputs]`` codes back to back, and hold each result against the golden
+        """Send ``[samples, inputs]`` codes back to back, and compare each result with the golden
         model. Returns the output integers, in the network's own order."""
         network, checked = self._checked(codes)
         answers = await self.driver.exchange(

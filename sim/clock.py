@@ -10,13 +10,13 @@ PERIOD_NS = 10
 
 
 class SignalError(AssertionError):
-    """The design drove X, or broke the rules of a port."""
+    """The design drove an undefined value (X), or broke the rules of a port."""
 
 
 async def start(dut: Any, *inputs: Any) -> None:
     """Drive ``inputs`` low, start the clock and reset. Returns on a rising edge.
 
-    The simulator toggles the clock by itself, so a cycle that nothing waits for costs no Python.
+    The simulator toggles the clock by itself, so Python runs only in cycles that it waits for.
     """
     for signal in inputs:
         signal.value = 0
@@ -39,7 +39,7 @@ def cycle() -> int:
 
 
 async def doze(clk: Any, cycles: int, *signals: Any) -> None:
-    """From a rising edge, sleep for ``cycles``, or until the edge after a signal changes."""
+    """Sleep for ``cycles``, or until the edge after a signal changes. Call it on a rising edge."""
     if cycles > 1:
         nearly = Timer(cycles * PERIOD_NS - 1, "ns")
         await First(nearly, *(signal.value_change for signal in signals))

@@ -25,7 +25,7 @@ SAMPLE_CASES = (
     "a hidden neuron saturated",
     "a negative output",
 )
-"""Each counts samples that came out right."""
+"""These cases count samples, and only those whose outputs were right."""
 
 STREAM_CASES = (
     "a gap inside a program packet",
@@ -40,11 +40,11 @@ STREAM_CASES = (
     "a reset while computing",
     "a reset with a result waiting",
 )
-"""Each counts clock cycles."""
+"""These cases count clock cycles."""
 
 
 class Coverage:
-    """``hits`` counts each case. ``+`` merges two, and ``str`` is a table."""
+    """``hits`` counts each corner case. ``+`` merges two coverages, and ``str`` gives a table."""
 
     def __init__(self, hits: Mapping[str, int] | None = None) -> None:
         self.hits = Counter(dict.fromkeys(SAMPLE_CASES + STREAM_CASES, 0))
@@ -64,20 +64,23 @@ class Coverage:
         return [case for case, count in self.hits.items() if not count]
 
     def save(self) -> None:
-        """Inside the simulator: add these counts to the run's."""
+        """Add these counts to the run's coverage file. Call it inside the simulator."""
         with Path(FILE_NAME).open("a") as file:
             file.write(json.dumps(self.hits) + "\n")
 
     @classmethod
     def read(cls, workdir: Path) -> Self:
-        """All that was saved in the latest run."""
+        """The sum of the counts that the benches of the latest run saved."""
         total, path = cls(), workdir / FILE_NAME
         for line in path.read_text().splitlines() if path.exists() else ():
             total.hits.update(json.loads(line))
         return total
 
     def count_samples(self, network: Network, codes: Codes) -> None:
-        """The core's hidden values are the golden model's, if its outputs are."""
+        """Count the cases in samples that the core got right.
+
+        The ports do not show hidden layers, so their values come from the golden model.
+        """
         layers, window = network.evaluate(codes), network.encoding.window
         silent, saturated = np.zeros((2, len(codes)), bool)
         for node in network.nodes[:-1]:
@@ -99,8 +102,8 @@ class Coverage:
     async def watch(self, dut: Any) -> None:
         """Count what crosses the ports from now on. It drives nothing, and never returns."""
         program, sample, result = (_Watched(dut, n) for n in ("program", "sample", "result"))
-        has_run = False  # Since the last program.
-        inside = 0  # The samples that have gone in whole, and whose results have not come out.
+        has_run = False  # Whether a sample has entered since the last program packet.
+        inside = 0  # How many samples have wholly entered, and not yet given their results.
         while True:
             await RisingEdge(dut.clk)
             for stream in (program, sample, result):
@@ -129,7 +132,7 @@ class Coverage:
 
 
 class _Watched:
-    """One stream at a clock edge. ``begun`` is whether part of a packet had crossed before it."""
+    """A stream's state at a clock edge. ``begun`` is whether a packet is partly through."""
 
     def __init__(self, dut: Any, name: str) -> None:
         self._valid, self._ready, self._last = (

@@ -12,7 +12,7 @@ from spikefold.sim import clock
 from spikefold.sim.clock import PERIOD_NS, SignalError
 from spikefold.sim.streams import LONGEST_STALL, Sink, Source, random_stalls
 
-_COUNTER_LAG = 3
+_COUNTER_LAG = 3  # The cycles after a result's last beat until the core's counters include it.
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,11 @@ class Answer:
 
     outputs: list[int]
     offered: int
+    """When the sample's first beat became valid."""
     entered: int
+    """When the core took that beat."""
     left: int
+    """When the result's last beat was taken."""
 
     @property
     def latency(self) -> int:
@@ -36,17 +39,18 @@ def cycle_totals(answers: Sequence[Answer]) -> tuple[int, int]:
 
 
 class CoreDriver:
-    """Loads programs and exchanges samples. Any misbehaviour but a wrong number is a
-    ``SignalError``: X, a breach of AXI, a hang, a beat too many, or a counter that is off.
+    """Loads programs into a core, sends it samples and collects its results.
 
-    Without ``counters``, the design need not have their ports.
+    It does not check the results' values. Any other misbehaviour raises ``SignalError``: an
+    undefined value, a breach of AXI, a hang, a beat too many, or a wrong cycle counter. With
+    ``counters=False``, the design need not have the counters' ports.
     """
 
     def __init__(self, dut: Any, *, counters: bool = True) -> None:
         self.program, self.sample = Source(dut, "program"), Source(dut, "sample")
         self.result = Sink(dut, "result")
         self.latency = 0
-        """That of the first sample of the last exchange without stalls."""
+        """The latency of the first sample in the latest exchange that had no stalls."""
         self._dut = dut
         self._counters = counters
 
@@ -70,9 +74,10 @@ class CoreDriver:
         seed: int | None = None,
         on_answer: Callable[[Answer], None] = lambda answer: None,
     ) -> list[Answer]:
-        """Run packed samples back to back. Each has ``bound`` cycles, and its stalls on top.
+        """Run packed samples back to back. A result that takes over ``bound`` cycles is a hang.
 
-        A ``seed`` adds stalls to both streams, the first of them long enough to fill the core.
+        A ``seed`` adds random stalls to both streams, and extends the bound by as much. The first
+        result is stalled for long enough to fill the core with samples.
         """
         self.sample.packets.clear()
         self.result.packets.clear()
@@ -116,7 +121,7 @@ class CoreDriver:
         await clock.reset(self._dut)
 
     def signed(self, beats: Sequence[int]) -> list[int]:
-        """Result beats as the integers that they hold."""
+        """Read result beats as signed integers."""
         sign = 1 << (8 * self.result.beat_bytes - 1)
         return [(beat ^ sign) - sign for beat in beats]
 

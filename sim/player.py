@@ -1,5 +1,8 @@
-"""The cocotb test that plays a script on a core. It runs inside the simulator, and judges no
-numbers: it knows neither the network nor the kind of core."""
+"""The cocotb test that plays packed trials on a core, and records its answers in a journal.
+
+It runs inside the simulator, and knows neither the network nor the kind of core. The scoreboard
+checks the answers' values afterwards.
+"""
 
 import faulthandler
 import json
@@ -11,10 +14,10 @@ import cocotb
 
 from spikefold.sim import clock
 from spikefold.sim.driver import Answer, CoreDriver
-from spikefold.sim.script import JOURNAL, Fault, Step
+from spikefold.sim.script import JOURNAL, Fault, PackedTrial
 from spikefold.sim.simulator import parameters
 
-_AFTERMATH = 8  # The cycles for which a waveform goes on after a fault.
+_CYCLES_AFTER_FAULT = 8  # So that a waveform shows what followed.
 
 
 @cocotb.test()
@@ -24,9 +27,9 @@ async def play(dut: Any) -> None:
         player = _Player(CoreDriver(dut), journal, given["patience"])
         player.expect_progress(0)
         await player.core.start()
-        for index, step in enumerate(given["steps"]):
-            if not await player.play(index, Step(**step)):
-                await clock.doze(dut.clk, _AFTERMATH)
+        for index, trial in enumerate(given["trials"]):
+            if not await player.play(index, PackedTrial(**trial)):
+                await clock.doze(dut.clk, _CYCLES_AFTER_FAULT)
                 break
     faulthandler.cancel_dump_traceback_later()
 
@@ -38,30 +41,33 @@ class _Player:
         self._patience = patience
 
     def expect_progress(self, cycles: int) -> None:
-        """A combinational loop stops simulated time, so only a wall clock can end that run."""
+        """End the process unless this is called again in the wall time that ``cycles`` may take.
+
+        A combinational loop stops simulated time, so no timeout in cycles would catch it.
+        """
         faulthandler.dump_traceback_later(self._patience * (1 + cycles / 1000), exit=True)
 
-    async def play(self, index: int, step: Step) -> bool:
-        """Whether the core behaved well enough to go on."""
+    async def play(self, index: int, trial: PackedTrial) -> bool:
+        """Play one trial. Returns False after a fault, which ends the run."""
         core, began = self.core, clock.cycle()
-        packets = [bytes.fromhex(packet) for packet in step.program]
-        samples = [bytes.fromhex(sample) for sample in step.samples]
+        packets = [bytes.fromhex(packet) for packet in trial.program]
+        samples = [bytes.fromhex(sample) for sample in trial.samples]
         answers: list[Answer] = []
 
         def note(answer: Answer) -> None:
             answers.append(answer)
-            self._write({"step": index} | vars(answer))
-            self.expect_progress(step.bound)
+            self._write({"trial": index} | vars(answer))
+            self.expect_progress(trial.bound)
 
-        self.expect_progress(step.bound + sum(map(len, packets)))
+        self.expect_progress(trial.bound + sum(map(len, packets)))
         core.result.packets.clear()
         try:
-            await core.load(packets, seed=step.seed)
+            await core.load(packets, seed=trial.seed)
             began = clock.cycle()
-            if step.reset_at is not None:
-                await core.interrupt(samples, round(step.reset_at * core.latency))
+            if trial.reset_at is not None:
+                await core.interrupt(samples, round(trial.reset_at * core.latency))
             await core.exchange(
-                samples, outputs=step.outputs, bound=step.bound, seed=step.seed, on_answer=note
+                samples, outputs=trial.outputs, bound=trial.bound, seed=trial.seed, on_answer=note
             )
         except clock.SignalError as error:
             done = len(answers)

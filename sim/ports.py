@@ -9,11 +9,11 @@ _COUNTERS = ("latency_cycles", "interval_cycles", "clear_counters")
 
 
 class Ports:
-    """Stands for ``dut`` wherever the drivers take one.
+    """Maps the core's port names to a top level's own. The drivers take it in place of ``dut``.
 
-    ``program``, ``sample`` and ``result`` are the streams' prefixes. ``active_low`` is of the
-    reset. With ``counters``, the top level has the core's three counter ports, and adds no delay
-    to its streams, so that the counters can be checked.
+    ``program``, ``sample`` and ``result`` are the streams' prefixes. Set ``active_low`` for an
+    inverted reset. Set ``counters`` to have the cycle counters checked too: the top level must then
+    have the core's three counter ports, and add no delay to its streams.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A core's Verilog in a simulator, to run trials on."""
+"""Running trials on a core's Verilog, from outside the simulator."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from spikefold.program.capacity import Capacity, core_for
 from spikefold.program.image import HeldPackets, packets
 from spikefold.sim.clock import PERIOD_NS
 from spikefold.sim.scoreboard import Trial
-from spikefold.sim.script import JOURNAL, Journal, Step, read_journal
+from spikefold.sim.script import JOURNAL, Journal, PackedTrial, read_journal
 from spikefold.sim.simulator import Outcome, simulate
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _PROGRESS_SECONDS = 5
 
 @dataclass(frozen=True)
 class Rig:
-    """Each run starts from power-up, so the same trials always take the same course."""
+    """A core in a simulator. Each run starts from power-up, so a run can be repeated exactly."""
 
     verilog: Path
     capacity: Capacity
@@ -39,10 +39,11 @@ class Rig:
     top: str = TOP
 
     def run(self, trials: Sequence[Trial]) -> Journal:
-        steps = list(self._steps(trials))
+        """The core's answers, with each sample's outputs put in the network's order."""
+        script = list(self._packed(trials))
         with _progress(self.workdir / JOURNAL, sum(len(trial.codes) for trial in trials)):
-            self._play(steps)
-        journal = read_journal(self.workdir, steps)
+            self._play(script)
+        journal = read_journal(self.workdir, len(trials))
         for number, trial in enumerate(trials):
             order = np.arange(trial.network.outputs)
             order = order[self.capacity.arrangement(trial.network).outputs].tolist()
@@ -50,15 +51,15 @@ class Rig:
                 replace(answer, outputs=_in_order(answer.outputs, order))
                 for answer in journal.answers[number]
             ]
-            if (fault := journal.fault) and fault.step == number and fault.outputs:
+            if (fault := journal.fault) and fault.trial == number and fault.outputs:
                 journal.fault = replace(fault, outputs=_in_order(fault.outputs, order))
         return journal
 
     def record(self, trials: Sequence[Trial], since: int) -> Path | None:
         """Run the trials, and keep a waveform from just before the cycle ``since``."""
-        return self._play(list(self._steps(trials)), max(since - 2, 0) * PERIOD_NS).waveform
+        return self._play(list(self._packed(trials)), max(since - 2, 0) * PERIOD_NS).waveform
 
-    def _play(self, steps: Sequence[Step], record_from: int | None = None) -> Outcome:
+    def _play(self, script: Sequence[PackedTrial], record_from: int | None = None) -> Outcome:
         journal = self.workdir / JOURNAL
         journal.unlink(missing_ok=True)
         outcome = simulate(
@@ -67,7 +68,7 @@ class Rig:
             "spikefold.sim.player",
             workdir=self.workdir,
             simulator=self.simulator,
-            parameters={"steps": [vars(step) for step in steps], "patience": PATIENCE},
+            parameters={"trials": list(map(vars, script)), "patience": PATIENCE},
             record_from=record_from,
         )
         if not journal.exists():
@@ -79,8 +80,8 @@ class Rig:
             )
         return outcome
 
-    def _steps(self, trials: Sequence[Trial]) -> Iterator[Step]:
-        """Each step loads only the packets that differ from what the core holds by then."""
+    def _packed(self, trials: Sequence[Trial]) -> Iterator[PackedTrial]:
+        """To save time, a trial loads only the packets that differ from the previous trial's."""
         capacity = self.capacity
         limit = max(_PACKET_BYTES, capacity.longest_transfer)
         held = HeldPackets(capacity.port_bytes)
@@ -89,7 +90,7 @@ class Rig:
             with held.sending(program) as missing:
                 changed = [packet.hex() for packet in missing]
             packed = capacity.pack(capacity.arrangement(trial.network).place(trial.codes))
-            yield Step(
+            yield PackedTrial(
                 program=changed,
                 samples=[sample.tobytes().hex() for sample in packed],
                 outputs=trial.network.outputs,
@@ -100,7 +101,7 @@ class Rig:
 
 
 def _in_order(beats: list[int], order: list[int]) -> list[int]:
-    """A sample's outputs by neuron, up to the first whose beat never came."""
+    """Sort a result's beats by neuron. Stop at the first neuron whose beat is missing."""
     return [beats[beat] for beat in takewhile(lambda beat: beat < len(beats), order)]
 
 

@@ -1,4 +1,4 @@
-"""Holding a core's answers against the golden model."""
+"""Comparing a core's answers with the golden model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,15 +15,17 @@ _CHUNK = 256
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Samples to run back to back on a network, and the conditions."""
+    """Some samples to run back to back on a network, and the conditions to run them under."""
 
     phase: str
     network: Network
     codes: Codes
     names: Sequence[str | None] | None = None
-    """Of made-up samples. The user's own go by their numbers."""
+    """A description of each made-up sample. None marks a user's sample, known by its index."""
     seed: int | None = None
+    """The seed of the random stalls, or None for no stalls."""
     reset_at: float | None = None
+    """If set, the samples are first run and cut off by a reset, at this share of the latency."""
 
     def expected(self) -> Integers:
         last = self.network.nodes[-1].name
@@ -33,18 +35,19 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Mismatch:
-    """Where the RTL departs from the golden model."""
+    """A place where the RTL differs from the golden model."""
 
     phase: str
     sample: int
-    """Its index in the user's data or, if it has a ``stimulus``, among that phase's samples."""
+    """The sample's index in the user's data or, for a made-up sample, in its phase."""
     stimulus: str | None
+    """The description of a made-up sample, or None for one of the user's."""
     layer: str
     neuron: int | None
-    """None if the outputs were right, and something else was not."""
+    """None if the outputs were right, and the fault is in ``problem`` alone."""
     expected: int | None
     got: int | None
-    """None if no defined value came."""
+    """None if the core gave no value, or an undefined one."""
     problem: str | None = None
     """What went wrong, if it was more than a wrong number."""
 
@@ -64,22 +67,25 @@ class Finding:
     mismatch: Mismatch
     trial: int
     since: int
-    """A cycle from which a waveform shows it."""
+    """The cycle at which a waveform must start, to show the mismatch."""
 
 
 def mismatches(trial: Trial, outputs: Sequence[list[int]]) -> Iterator[Mismatch]:
-    """Each wrong one among the outputs of a trial's first samples, in the network's own order."""
+    """A mismatch for each wrong sample.
+
+    ``outputs`` has a row for each sample that was answered, in the network's order of neurons.
+    """
     for sample, (got, wanted) in enumerate(zip(outputs, trial.expected(), strict=False)):
         if got != wanted.tolist():
             yield _compare(trial, sample, wanted, got)
 
 
 def score(trials: Sequence[Trial], journal: Journal) -> Iterator[Finding]:
-    """Each sample that came out wrong, in the order of the run, and the fault that ended it."""
+    """Find each wrong sample, in the order of the run, and any fault that ended the run."""
     for index, (trial, answers) in enumerate(zip(trials, journal.answers, strict=True)):
         for mismatch in mismatches(trial, [answer.outputs for answer in answers]):
             yield Finding(mismatch, index, answers[mismatch.sample].offered)
-        if (fault := journal.fault) and fault.step == index:
+        if (fault := journal.fault) and fault.trial == index:
             wanted = trial.expected()[fault.sample]
             outputs = wanted.tolist() if fault.outputs is None else fault.outputs
             mismatch = _compare(trial, fault.sample, wanted, outputs, fault.problem)
@@ -89,8 +95,8 @@ def score(trials: Sequence[Trial], journal: Journal) -> Iterator[Finding]:
 def _compare(
     trial: Trial, sample: int, expected: Integers, got: list[int], problem: str | None = None
 ) -> Mismatch:
-    came = dict(enumerate(got))  # After a fault, the last outputs may be missing.
-    neuron = next((n for n, value in enumerate(expected) if came.get(n) != value), None)
+    received = dict(enumerate(got))  # After a fault, the last outputs may be missing.
+    neuron = next((n for n, value in enumerate(expected) if received.get(n) != value), None)
     return Mismatch(
         phase=trial.phase,
         sample=sample,
@@ -98,6 +104,6 @@ def _compare(
         layer=trial.network.nodes[-1].name,
         neuron=neuron,
         expected=None if neuron is None else int(expected[neuron]),
-        got=None if neuron is None else came.get(neuron),
+        got=None if neuron is None else received.get(neuron),
         problem=problem,
     )

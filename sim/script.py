@@ -1,56 +1,59 @@
-"""What is asked of the simulator, and what it saw. Both cross between processes as JSON."""
+"""What the player in the simulator is asked to do, and what it saw there.
+
+The simulator is another process, so both cross over as JSON files.
+"""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spikefold.sim.driver import Answer
 
 JOURNAL = "journal.jsonl"
-"""A line for each answer as it comes, so that progress can be followed and a crash loses none."""
+"""The player adds a line for each answer at once, so a crash loses none and progress shows."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
-    """Load these packets, and then exchange these samples. Both are in hexadecimal."""
+class PackedTrial:
+    """A trial as bytes in hexadecimal: program packets to load, and then samples to run."""
 
     program: list[str]
     samples: list[str]
     outputs: int
+    """The number of beats in each result."""
     bound: int
+    """The cycles after which a sample counts as hung."""
     seed: int | None
-    """Of the stalls, if there are any."""
     reset_at: float | None
-    """First abandon the same samples with a reset, at this share of the latest latency."""
+    """This and ``seed`` are as in ``Trial``."""
 
 
 @dataclass(frozen=True)
 class Fault:
-    """The misbehaviour that ended a run."""
+    """The misbehaviour that ended a run, such as a hang or an undefined value."""
 
-    step: int
+    trial: int
     sample: int
     outputs: list[int] | None
-    """Those of the sample that had come, or None if the fault came after the step's answers."""
+    """The sample's outputs so far, or None if all of the trial's samples had been answered."""
     since: int
-    """A cycle from which a waveform shows it."""
+    """The cycle at which a waveform must start, to show the fault."""
     problem: str
 
 
 @dataclass
 class Journal:
     answers: list[list[Answer]] = field(default_factory=list)
-    """For each step."""
+    """A list for each trial."""
     fault: Fault | None = None
 
 
-def read_journal(folder: Path, steps: Sequence[Step]) -> Journal:
-    journal = Journal([[] for _ in steps])
+def read_journal(folder: Path, trials: int) -> Journal:
+    journal = Journal([[] for _ in range(trials)])
     for entry in map(json.loads, (folder / JOURNAL).read_text().splitlines()):
         if "problem" in entry:
             journal.fault = Fault(**entry)
         else:
-            step = entry.pop("step")
-            journal.answers[step].append(Answer(**entry))
+            trial = entry.pop("trial")
+            journal.answers[trial].append(Answer(**entry))
     return journal

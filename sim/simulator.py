@@ -33,6 +33,7 @@ PARAMETERS_FILE = "parameters.json"
 _PARAMETERS = "SPIKEFOLD_BENCH_PARAMETERS"
 _SHOWN_LOG = 8000  # Characters.
 _WAVEFORM = "waveform.vcd"
+# A module that is added to the design, to record a waveform from a chosen time on.
 _RECORDER = """\
 module spikefold_recorder;
   reg recording = 0;
@@ -54,7 +55,9 @@ bind {top} spikefold_recorder spikefold_recorder();
 class _Tool:
     version_command: tuple[str, ...]
     oldest: tuple[int, int]
+    """The oldest version that cocotb works with."""
     advice: str
+    """How to install it."""
     product: str
     """The one file of a build that a run needs."""
     build_args: tuple[str, ...]
@@ -92,7 +95,7 @@ SIMULATORS = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of a module's cocotb tests. None counts as run if the simulator died."""
+    """The results of a module's cocotb tests. If the simulator died, ``tests`` is 0."""
 
     tests: int
     failures: int
@@ -114,7 +117,7 @@ class Outcome:
 
 
 def require_simulator(name: str) -> str:
-    """The simulator's version, or a ``ToolError`` that says how to get one that will do."""
+    """Return the simulator's version, or raise a ``ToolError`` that says how to install it."""
     if name not in SIMULATORS:
         raise OptionError(f"the simulator must be {' or '.join(SIMULATORS)}, not {name!r}.")
     tool = SIMULATORS[name]
@@ -135,7 +138,7 @@ def require_simulator(name: str) -> str:
 
 
 def parameters() -> dict[str, Any]:
-    """Inside the simulator: the ``parameters`` that :func:`simulate` was given."""
+    """The ``parameters`` that :func:`simulate` was given. Call it inside the simulator."""
     return json.loads(Path(os.environ[_PARAMETERS]).read_bytes())
 
 
@@ -173,7 +176,7 @@ def simulate(
         shutil.copy(compiled, product)
         product.chmod(0o755)
         # Under pytest the runner exits on a failed test, and elsewhere it returns as if all were
-        # well. Only the results file tells.
+        # well. So only the results file is believed.
         with suppress(SystemExit, RuntimeError):
             runner.test(
                 test_module=test_module,
@@ -200,7 +203,7 @@ def simulate(
 
 @contextmanager
 def _quiet_runner(simulator: str) -> Iterator[Runner]:
-    """A runner that logs nothing, and is deaf to settings meant for the user's own benches."""
+    """A runner that logs nothing, and ignores environment variables meant for other benches."""
     theirs = re.compile(r"COCOTB_.*|SIM_CMD_.*|WAVES|GUI")
     kept = {name: value for name, value in os.environ.items() if not theirs.fullmatch(name)}
     # Icarus obeys the last waveform format that it is given, and the runner gives it one too.

@@ -48,7 +48,7 @@ def random_network(
 
 
 def random_codes(encoding: Encoding, samples: int, seed: int = 0, density: float = 0.5) -> Codes:
-    """``[samples, size]`` codes, of which about ``density`` fire, at any tick."""
+    """``[samples, size]`` codes. A share of about ``density`` of them fire, each at any tick."""
     rng = np.random.default_rng(seed)
     shape = (samples, encoding.size)
     codes = rng.integers(1, encoding.window + 1, shape)
@@ -56,7 +56,10 @@ def random_codes(encoding: Encoding, samples: int, seed: int = 0, density: float
 
 
 def corner_cases(encoding: Encoding, seed: int = 0) -> dict[str, Codes]:
-    """One sample for each name. Full and empty ones alternate, so that leftovers show."""
+    """Extreme samples, by their descriptions.
+
+    Busy and quiet ones alternate, so that state left over from one sample spoils the next.
+    """
     size, window = encoding.size, encoding.window
     index = np.arange(size)
     cases = {

@@ -19,7 +19,7 @@ SIGNALS = ("tdata", "tlast", "tvalid", "tready")
 
 
 def random_stalls(seed: int) -> Iterator[int]:
-    """The cycles to stall before each beat: bursts at full rate, hiccups and pauses."""
+    """The cycles to stall before each beat. Bursts with no stall mix with short and long stalls."""
     random = Random(seed)
     while True:
         yield from repeat(0, random.choice((0, 0, 0, 1, 2, 6)))
@@ -52,7 +52,7 @@ class _Stream:
     def __init__(self, dut: Any, name: str) -> None:
         self.name = name
         self.packets: list[Packet] = []
-        """Those that have been begun. The last may be unfinished."""
+        """Every packet that has begun to cross. The last may be unfinished."""
         self.stalls: Iterator[int] = repeat(0)
         """The cycles to stall before each beat."""
         self._clk = dut.clk
@@ -84,7 +84,7 @@ class Source(_Stream):
         self._last.value = self._noise.getrandbits(1)
 
     async def send(self, packets: Iterable[bytes]) -> None:
-        """Send packets back to back, but for ``stalls``."""
+        """Send packets back to back, apart from the pauses that ``stalls`` asks for."""
         for content in packets:
             beats = _to_beats(content, self.beat_bytes)
             self.packets.append(packet := Packet())
@@ -137,7 +137,7 @@ class Sink(_Stream):
         return packet
 
     async def expect_silence(self, cycles: int) -> None:
-        """Check that nothing is left over."""
+        """Check that the design offers no further beat for so many cycles."""
         end = cycle() + cycles
         await self._edge
         while not read(self._valid):
@@ -150,6 +150,7 @@ class Sink(_Stream):
         return read(self._data), read(self._last)
 
     async def _refuse(self, offer: tuple[int, int], until: int) -> None:
+        """Stall a beat until that cycle, and check that the design holds it steady meanwhile."""
         while (left := until - cycle()) > 0:
             if left == 1:
                 self._ready.value = 1

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _STALLED_SAMPLES = 4
 _READ_BACK_SAMPLES = 2
-_RESETS = {  # As shares of the sample's latency.
+_RESETS = {  # When the reset comes, as a share of the sample's latency.
     "after a reset early in a sample": 0.1,
     "after a reset late in a sample": 0.65,
     "after a reset with a result waiting": 1.2,
@@ -37,9 +37,9 @@ class Verification:
 
     simulator: str
     samples: int
-    """The user's samples whose outputs were compared."""
+    """How many of the user's samples had their outputs compared."""
     mismatches: int
-    """The samples of any phase that came out wrong, and the fault that ended the run, if any."""
+    """How many samples of any phase were wrong, plus one if a fault ended the run."""
     first: Mismatch | None
     waveform: Path | None
     latency_cycles: float | None
@@ -47,7 +47,7 @@ class Verification:
     interval_cycles: float | None
     """None with fewer than two samples."""
     subject: str = "RTL"
-    """What was simulated: that, or the ``netlist``."""
+    """What was simulated: ``"RTL"`` or ``"netlist"``."""
 
     def __str__(self) -> str:
         compared = f"{_counted(self.samples, 'sample', 'samples')} on {self.simulator}"
@@ -125,7 +125,8 @@ def verify(
 def _trials(network: Network, codes: Codes) -> list[Trial]:
     corners = corner_cases(network.encoding)
     names, corner_codes = list(corners), np.stack(list(corners.values()))
-    # A reset is timed from the latency of the previous trial's first sample, so it reuses that.
+    # A reset is timed by the latency of the previous trial's first sample, so the trials with a
+    # reset begin with that same sample.
     interrupted = np.concatenate([corner_codes[:1], random_codes(network.encoding, 1)])
     stalled = np.concatenate([codes[:_STALLED_SAMPLES], interrupted])
     made_up = [names[0], "half of the inputs firing at random"]
@@ -143,17 +144,18 @@ def _trials(network: Network, codes: Codes) -> list[Trial]:
 
 
 def _locate(rig: Rig, trials: Sequence[Trial], finding: Finding) -> tuple[Mismatch, Path | None]:
-    """Run the wrong sample alone, read each layer back until one is wrong, and record it.
+    """Find the first wrong layer, and record a waveform of it.
 
-    A fault that needs stalls, a reset or earlier samples does not show alone. It stays where it
-    was seen, and the run up to there is repeated for the waveform.
+    The wrong sample is run alone, on the network cut after each layer in turn. A fault that needs
+    stalls, a reset or earlier samples does not show that way. It is then reported where it was
+    first seen, and the whole run up to there is repeated for the waveform.
     """
     seen, trial = finding.mismatch, trials[finding.trial]
     logger.info("Reading the layers back, and recording a waveform")
     codes = trial.codes[seen.sample : seen.sample + 1]
     alone = [Trial(trial.phase, trial.network.until(n.name), codes) for n in trial.network.nodes]
     if (located := next(score(alone, rig.run(alone)), None)) is None:
-        # The samples that follow it were partly in the core, so a few of them must stay.
+        # The next few samples were already entering the core, so the repeat needs them too.
         cut = replace(trial, codes=trial.codes[: seen.sample + _STALLED_SAMPLES])
         return seen, rig.record([*trials[: finding.trial], cut], finding.since)
     waveform = rig.record(alone[: located.trial + 1], located.since)

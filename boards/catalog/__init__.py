@@ -63,7 +63,9 @@ def _read(path: Path) -> Board:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise FormatError(f"{path}, line {line}: {error.problem}.") from error
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise FormatError(f"{path} is nested far too deeply to be a board file.") from None
+    except yaml.YAMLError as error:
         raise FormatError(f"{path} is not YAML text. Save it as UTF-8.") from error
     if not isinstance(entries, dict):
         raise FormatError(

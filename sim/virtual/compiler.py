@@ -20,7 +20,7 @@ from spikefold.sim.virtual.models import Cxxrtl, Verilator
 logger = logging.getLogger(__name__)
 
 SIMULATORS = ("cxxrtl", "verilator")
-"""The first is the default, since it needs no program but the compiler."""
+"""CXXRTL is the default, since it needs no program but the C++ compiler."""
 
 Model = Cxxrtl | Verilator
 
@@ -30,7 +30,8 @@ _SCRIPT = (
     "proc",
     "flatten",
     "opt -nodffe -nosdff",
-    # A wire that repeats its own bits, as memories' enables do, looks like a loop and halves speed.
+    # A memory's write enable is a wire that repeats one of its own bits. Unless it is split, CXXRTL
+    # takes it for a loop, and the model runs at half the speed.
     "splitnets w:*_EN*",
     "splitnets -driver",
 )
@@ -41,7 +42,7 @@ _PINS_SCRIPT = (
     "proc",
     "flatten -noscopeinfo",
     "cd spikefold_top",
-    # The PLL's clock becomes an input, and its lock, left undriven, becomes a one.
+    # Without the PLL, the clock becomes an input, and the undriven lock signal is tied high.
     "delete c:pll",
     "expose -input w:clk",
     "setundef -undriven -one",
@@ -66,13 +67,13 @@ def compile_board(folder: Path, simulator: str | None = None) -> Path:
         "cxxrtl": Cxxrtl((f"read_verilog {' '.join(_SOURCES)}", f"hierarchy -top {top}", *_SCRIPT)),
         "verilator": Verilator(("--top-module", top, *_SOURCES)),
     }
-    # By the name that each has in the build, and the name that it has in this package.
+    # Each C++ file's name in the build, and its name in this package.
     shims = {"shim.cc": "shim.cc", "simulator.cc": f"{simulator}.cc"}
     return _compile(folder, _SOURCES, models[simulator], shims)
 
 
 def compile_pins(folder: Path) -> Path:
-    """The same for the top level round them: reset and UART, with an ideal clock for the PLL."""
+    """The library for the top level alone: its reset and UART, with an ideal clock for the PLL."""
     if Manifest.read(folder).is_generic:
         raise OptionError(
             f"{folder} is generic Verilog, with no UART and no pins. Use it as sim:{folder}, or "
