@@ -38,8 +38,10 @@ def test_its_names_exist_and_take_the_same_arguments(name):
     owner = pkgutil.resolve_name(path)
     assert has_member(owner, last)
     if released := INTERFACE["names"][name].split():
-        parameters = inspect.signature(getattr(owner, last)).parameters
-        assert {word.rstrip("=") for word in released} <= parameters.keys()
+        signature = inspect.signature(getattr(owner, last))
+        parameters = signature.parameters
+        keywords = dict.fromkeys(word.rstrip("=") for word in released)
+        signature.bind_partial(**keywords)  # It raises if one of them is not taken.
         positional = [p.name for p in parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
         in_order = [word for word in released if not word.endswith("=")]
         assert [word for word in positional if word in in_order] == in_order

@@ -15,6 +15,7 @@ from spikefold.network.errors import (
     ToolError,
     VerificationError,
 )
+from spikefold.program.capacity import core_for
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.sim import rig
@@ -68,7 +69,9 @@ def test_a_sound_core_passes_and_leaves_no_waveform(tmp_path, capfd):
     folder.mkdir()
     result = run(folder)
     assert (result.samples, result.mismatches, result.first, result.waveform) == (8, 0, None, None)
-    assert 0 < result.interval_cycles < result.latency_cycles < CAPACITY.cycle_bound(NETWORK)
+    assert (
+        0 < result.interval_cycles < result.latency_cycles < core_for(CAPACITY).cycle_bound(NETWORK)
+    )
     assert "equals the golden model on 8 samples" in str(result)
     assert not list(folder.rglob("*.vcd"))
     assert capfd.readouterr() == ("", "")
@@ -142,7 +145,9 @@ def test_a_core_that_hangs_fails_by_its_cycle_bound(tmp_path):
     first = result.first
     assert (result.samples, result.mismatches) == (5, 1)
     assert (first.sample, first.neuron, first.got) == (5, 1, None)
-    assert f"hangs: no whole result came within {CAPACITY.cycle_bound(NETWORK):,}" in str(result)
+    assert f"hangs: no whole result came within {core_for(CAPACITY).cycle_bound(NETWORK):,}" in str(
+        result
+    )
     assert result.waveform.is_file()
 
 
