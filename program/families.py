@@ -4,6 +4,7 @@ A new family is one more :class:`Family`. ``python -m bench.area`` fits its LUT 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 SPRAM_ROWS, SPRAM_BITS = 16384, 16
@@ -70,12 +71,17 @@ class Family:
 
     def rams(self, rows: int, bits: int) -> int:
         """The number of block RAMs that a memory of this size takes."""
-        return min(-(-rows // depth) * -(-bits // width) for depth, width in self.ram_shapes)
+        return _rams(self.ram_shapes, rows, bits)
 
     def round_rows(self, rows: int, bits: int) -> int:
         """The most rows that take no more block RAMs than ``rows`` do."""
         rams = self.rams(rows, bits)
         return max(rams // -(-bits // width) * depth for depth, width in self.ram_shapes)
+
+
+@lru_cache(maxsize=4096)
+def _rams(ram_shapes: tuple[tuple[int, int], ...], rows: int, bits: int) -> int:
+    return min(-(-rows // depth) * -(-bits // width) for depth, width in ram_shapes)
 
 
 ECP5 = Family(

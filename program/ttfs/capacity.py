@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -363,7 +364,7 @@ class TtfsCapacity(Capacity):
         }
         return {name: bits * self.has_spike_memory for name, bits in widths.items()} | {"last": 1}
 
-    @property
+    @cached_property
     def memories(self) -> dict[int, tuple[int, int]]:
         """The (bits, rows) of each loadable memory."""
         memories: dict[int, tuple[int, int]] = {

@@ -49,7 +49,7 @@ class TtfsCore(Core[TtfsCapacity]):
         schedule, steps = self.schedule(network), np.arange(network.steps)[:, np.newaxis]
         frame = schedule.frame_beats(self.capacity) * self.capacity.codes_per_beat
         inputs = steps * frame + schedule.places(INPUT)
-        beats = np.argsort(schedule.routines[-1].result_order())
+        beats = schedule.result_beats
         return Arrangement(
             inputs=inputs.ravel() if network.sequence or network.steps == 1 else inputs,
             size=network.steps * frame,

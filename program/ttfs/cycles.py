@@ -18,7 +18,6 @@ from spikefold.program.ttfs.cost.spikes import MeanSpikes, SampleSpikes, Spikes
 from spikefold.program.ttfs.work import Activity
 
 _DRAWN_SAMPLES = 32
-_SETTLING_STEPS = 3  # Each later time step takes as long as this one.
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,9 @@ def typical_layer_cycles(capacity: TtfsCapacity, network: Network) -> dict[str, 
     else:
         spikes = SampleSpikes(schedule, capacity, _drawn_spikes(network))
         pipeline = Pipeline(schedule, capacity, np.maximum)
-    steps = [pipeline.run_step(spikes) for _ in range(min(network.steps, _SETTLING_STEPS))]
+    # Time steps soon all take equally long. Intake's own two buffers delay that by one step.
+    settled = 3 if capacity.has_intake_buffers else 2
+    steps = [pipeline.run_step(spikes) for _ in range(min(network.steps, settled))]
     later = network.steps - len(steps)
     return {
         name: float(np.mean(sum(step[name] for step in steps) + later * cycles))

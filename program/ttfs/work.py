@@ -32,13 +32,9 @@ def picking_cycles(times: Integers, run_lengths: Integers) -> NDArray[np.int64]:
     return spikes.max(axis=2).clip(min=1).sum(axis=1)
 
 
-def mean_picking_cycles(activity: Activity, banks: int, run_lengths: Integers) -> float:
-    return float(_mean_run_cycles(activity[0], banks)[run_lengths].sum())
-
-
 @lru_cache(maxsize=256)
-def _mean_run_cycles(silent: float, banks: int) -> NDArray[np.float64]:
-    """The mean cycles of a run, for each length that it can have."""
+def mean_run_cycles(silent: float, banks: int) -> NDArray[np.float64]:
+    """The mean picking cycles of a run of each length, if this share of its inputs is silent."""
     cycles = np.ones(max(RUN_WORDS) + 1)
     spike_counts = np.ones(1)  # The probability of each number of spikes in one bank.
     for length in range(1, len(cycles)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from spikefold.program.ttfs.compile.tiling import Ints, Read
 from spikefold.program.ttfs.descriptors import Gather, with_repeats
+from spikefold.program.ttfs.work import mean_run_cycles
 
 
 @lru_cache(maxsize=4096)
@@ -20,6 +21,12 @@ def runs_of(pattern: bytes, run_words: int) -> tuple[Ints, Ints]:
     stretch_start = np.maximum.accumulate(np.where(follows, 0, place))
     starts = place[(place - stretch_start) % run_words == 0]
     return words[starts], np.diff(starts, append=len(words))
+
+
+@lru_cache(maxsize=8192)
+def mean_gather_cycles(pattern: bytes, run_words: int, banks: int, silent: float) -> float:
+    """The mean cycles that gather takes for a patch, if this share of its inputs is silent."""
+    return float(mean_run_cycles(silent, banks)[runs_of(pattern, run_words)[1]].sum())
 
 
 class Gathering:

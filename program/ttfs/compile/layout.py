@@ -5,7 +5,7 @@ stored too, as spike times that stay 0. So a patch has the same pattern of addre
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ class Layout:
     start: int = 0
     """The region's first word, counted from the end of the sample's region."""
 
+    @cached_property
     def places(self) -> NDArray[np.int64]:
         """The place of each value, as ``[channels, rows, columns]``."""
         channel, row, column = np.indices(self.view, sparse=True)

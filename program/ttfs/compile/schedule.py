@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from spikefold.network import INPUT
 from spikefold.program.ttfs.capacity import ZERO_ROW, TtfsCapacity
 from spikefold.program.ttfs.compile.layout import Layout
@@ -73,9 +75,14 @@ class Schedule:
 
     def places(self, name: str) -> Ints:
         """Where each of a layer's values lies in its region, in the golden model's order."""
-        places = self.layouts[name].places()
+        places = self.layouts[name].places
         channels_last = name == INPUT and self.lowered.channels_last
         return (places.transpose(1, 2, 0) if channels_last else places).ravel()
+
+    @cached_property
+    def result_beats(self) -> Ints:
+        """Which of one time step's output beats carries each of the network's outputs."""
+        return np.argsort(self.routines[-1].result_order())
 
     def start(self, name: str, input_rows: int) -> int:
         """The first word of a layer's region in spike memory."""

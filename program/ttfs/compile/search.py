@@ -7,18 +7,13 @@ from typing import Any
 from spikefold.network import Network
 from spikefold.network.membrane import MEMBRANE_BITS
 from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
-from spikefold.program.ttfs.compile.gathering import runs_of
+from spikefold.program.ttfs.compile.gathering import mean_gather_cycles
 from spikefold.program.ttfs.compile.layout import lay_out
 from spikefold.program.ttfs.compile.lowering import Lowered, lower
 from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import UNITS, Schedule, units_for
 from spikefold.program.ttfs.compile.tiling import TileSize, Tiling, tile_sizes
-from spikefold.program.ttfs.work import (
-    Activity,
-    even_activity,
-    mean_picking_cycles,
-    mean_window_cycles,
-)
+from spikefold.program.ttfs.work import Activity, even_activity, mean_window_cycles
 
 _CYCLES_PER_RAM_BIT = (0.0005, 0.003, 0.01, 0.03, 0.1, 10.0)
 """Prices for memory. The lowest gives the fastest schedule, and the highest the smallest."""
@@ -125,7 +120,7 @@ def _workload(routine: Routine, capacity: TtfsCapacity, activities: list[Activit
         lanes += count * max(groups, capacity.fire_lead + 1, playing)
     counts = routine.gathering(capacity.run_words).counts
     picking = [
-        mean_picking_cycles(activities[branch], banks, runs_of(pattern, capacity.run_words)[1])
+        mean_gather_cycles(pattern, capacity.run_words, banks, silent=activities[branch][0])
         for branch, pattern in counts
     ]
     gather = sum(cycles * count for cycles, count in zip(picking, counts.values(), strict=True))

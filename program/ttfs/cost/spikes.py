@@ -10,7 +10,7 @@ from spikefold.network.node import Integers
 from spikefold.program.image import pad_columns
 from spikefold.program.ttfs import work
 from spikefold.program.ttfs.capacity import TtfsCapacity
-from spikefold.program.ttfs.compile.gathering import runs_of
+from spikefold.program.ttfs.compile.gathering import mean_gather_cycles, runs_of
 from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import Schedule
 from spikefold.program.ttfs.compile.tiling import Read
@@ -101,10 +101,10 @@ class MeanSpikes:
         banks, digits = capacity.banks, range(len(capacity.digit_bits))
         for branch, pattern in routine.gathering(capacity.run_words).counts:
             activity = self._activity[routine.layer.inputs[branch]]
-            _, runs = runs_of(pattern, capacity.run_words)
+            words = len(np.frombuffer(pattern, np.int64))
             kinds[branch, pattern] = PatchWork(
-                work.mean_picking_cycles(activity, banks, runs),
-                [work.mean_window_cycles(activity, banks, int(runs.sum()), d) for d in digits],
+                mean_gather_cycles(pattern, capacity.run_words, banks, silent=activity[0]),
+                [work.mean_window_cycles(activity, banks, words, d) for d in digits],
             )
         patches = [kinds[read.branch, read.patch.pattern] for read in routine.gathered]
         # The last row stays in because it may have to wait for the end of the sample.
