@@ -1,7 +1,5 @@
 """The multi-step reference networks. The file stands alone, so ``convert`` can name it."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -31,20 +29,12 @@ class RateCoded(nn.Module):
         return self.lif2(self.fc2(hidden)).sum(dim=0)
 
 
-def lively(model: nn.Module, x: Tensor) -> nn.Module:
-    """With its batch norms set from ``x``, so that every layer fires now and then."""
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            nn.init.ones_(layer.weight)
-            nn.init.constant_(layer.bias, 0.4)
-            layer.momentum = None
-    with torch.no_grad():
-        model.train()(x)
-    return model.eval()
-
-
-def small_resnet(function: str, **changes: Any) -> nn.Module:
-    """An untrained SEW-ResNet for 1×8×8 images, to compare the RTL on."""
+def small_resnet(function: str) -> nn.Module:
+    """An untrained SEW-ResNet for 1×8×8 images, with batch norms that make every layer fire."""
     torch.manual_seed(0)
-    options = {"widths": (3, 4), "blocks": (2, 1), "steps": 3} | changes
-    return lively(SEWResNet(1, 3, function=function, **options), torch.rand(32, 1, 8, 8))
+    model = SEWResNet(1, 3, function=function, widths=(3, 4), blocks=(2, 1), steps=3)
+    for norm in (layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)):
+        nn.init.ones_(norm.weight)
+        nn.init.constant_(norm.bias, 0.4)
+    torch.optim.swa_utils.update_bn([torch.rand(32, 1, 8, 8)], model)
+    return model.eval()

@@ -3,10 +3,9 @@ from functools import partial
 import pytest
 import torch
 
-from bench.recipes.sew_models import lively
 from spikefold.network.errors import OptionError
 from spikefold.nn import IF, LIF, PLIF, SEWBlock, SEWResNet
-from tests.spiking_models import pixels, spikes
+from tests.spiking_models import lively, pixels, spikes
 
 FUNCTIONS = ("add", "and", "iand")
 

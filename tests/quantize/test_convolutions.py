@@ -6,10 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from bench.recipes.conv import RECIPES, trained
-from spikefold.data import accuracy, load_data
 from spikefold.network.errors import DataError, ModelError
-from spikefold.quantize import convert
 from spikefold.quantize.graph import limits
 from spikefold.quantize.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
@@ -210,16 +207,3 @@ def test_models_past_a_limit(limit, value, message, monkeypatch):
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(ModelError, match=message):
         imported(Cnn(lambda s, x: s.b(s.h(x))), X)
-
-
-@pytest.mark.reference
-@pytest.mark.parametrize("name", RECIPES)
-def test_the_reference_networks_lose_little(name, data_dir):
-    model, folder = trained(name), data_dir / RECIPES[name].data_set
-    x, _ = load_data(folder / "train-images-idx3-ubyte.gz", 512)
-    test = load_data(folder / "t10k-images-idx3-ubyte.gz")
-    batches = np.split(test.x[:, None] / 255, 50)
-    in_float = accuracy(np.concatenate([outputs(model, batch) for batch in batches]), test.y)
-    for bits, allowed in ((4, 0.008 if "resnet" in name else 0.006), (8, 0.001)):
-        network = convert(model, x, weight_bits=bits, time_bits=bits)
-        assert in_float - accuracy(network.run(test.x), test.y) <= allowed

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from bench.recipes.sew_models import small_resnet
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.quantize import convert
 from tests.sim.test_ttfs_core import check
-from tests.spiking_models import pixels
+from tests.spiking_models import pixels, small_resnet
 
 
 @pytest.mark.parametrize("function", ["add", "and", "iand"])

@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch import nn
 
-from bench.recipes.sew_models import small_resnet
 from spikefold.network import INPUT
 from spikefold.network.errors import OptionError
 from spikefold.nn import IF, LIF, EachStep
@@ -13,7 +12,7 @@ from tests.conv_networks import random_conv_network
 from tests.networks import random_network
 from tests.quantize.models import imported
 from tests.quantize.tuning.test_twin import stirred
-from tests.spiking_models import on_grid, pixels, spikes
+from tests.spiking_models import on_grid, pixels, small_resnet, spikes
 from tests.stepping_networks import stepping
 
 

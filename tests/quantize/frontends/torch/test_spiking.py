@@ -8,12 +8,11 @@ from snntorch import utils
 from spikingjelly.activation_based import functional, layer, neuron
 from torch import nn
 
-from bench.recipes.sew_models import lively, small_resnet
 from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.nn import IF, LIF, PLIF
 from spikefold.quantize import convert
 from tests.quantize.models import imported
-from tests.spiking_models import on_grid, pixels, spikes
+from tests.spiking_models import lively, on_grid, pixels, small_resnet, spikes
 
 T = 5
 
