@@ -17,12 +17,15 @@ NETLIST, ROUTED = "netlist.json", "routed.json"
 OSCILLATOR = "oscillator"
 
 Command = tuple[str, ...]
-"""A tool's name, and its arguments."""
+"""A tool's name, followed by its arguments."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part(ABC):
-    """A subclass is a family and its open flow, and an instance is one chip of it."""
+    """A subclass describes a family and its open tools, and an instance is one chip of it.
+
+    To add a family, write a module in ``families/`` with a subclass, its PLL and a ``PARTS`` table.
+    """
 
     family: ClassVar[Family]
     pll: ClassVar[type[Pll]]
@@ -36,9 +39,9 @@ class Part(ABC):
     synthesis: ClassVar[str]
     """The Yosys command, without its top module and its output."""
     packing: ClassVar[Command]
-    """From what place-and-route wrote to ``bitstream_file``."""
+    """The command that turns the result of place-and-route into ``bitstream_file``."""
     loads_flash_only: ClassVar[bool]
-    """Whether openFPGALoader can only configure it through its flash memory."""
+    """Whether openFPGALoader can configure the chip only through its flash memory."""
     needs_no_delays: ClassVar[re.Pattern[str]]
     """The kinds of cell that may have a pin with no timing: logic that nextpnr times in full, and
     the pads, clock sources and configuration blocks at which a path leaves the design."""
@@ -60,7 +63,7 @@ class Part(ABC):
 
     @abstractmethod
     def placement(self, package: str, speed_grade: int | None) -> Command:
-        """nextpnr and the arguments that are this family's own."""
+        """The nextpnr command, with the arguments that are particular to this family."""
 
     @abstractmethod
     def fastest_mhz(self, speed_grade: int | None) -> float:
@@ -93,7 +96,7 @@ class Part(ABC):
         return pll
 
     def used(self, counts: Mapping[str, int]) -> Resources:
-        """What a design takes, given nextpnr's count of each kind of cell."""
+        """The resources that a design takes, given nextpnr's count of each kind of cell."""
         return Resources(**{field: counts[cell] for field, cell in self.cells.items()})
 
     def clock_constraint(self, netlist: bytes, oscillator_mhz: float) -> Command:

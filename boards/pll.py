@@ -1,4 +1,4 @@
-"""What the families' PLLs have in common: a search through every legal setting."""
+"""The base of each family's PLL, which finds a clock by searching all the legal settings."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ from amaranth import Instance, Value
 
 from spikefold.network.errors import OptionError
 
-_TOLERANCE = 2e-4  # Enough to ask for 66⅔ MHz as 66.67.
+_TOLERANCE = 2e-4  # This lets a user ask for 66⅔ MHz as 66.67.
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Pll(ABC):
     @classmethod
     @abstractmethod
     def settings(cls, input_mhz: Fraction) -> Iterator[Self]:
-        """Every setting within the data sheet's limits, the ones to prefer first."""
+        """Every setting within the data sheet's limits, in order of preference."""
 
     @abstractmethod
     def instance(self, *, pin: str, oscillator: Value, clock: Value, locked: Value) -> Instance:
@@ -64,7 +64,7 @@ class Pll(ABC):
 
     @classmethod
     def solve(cls, input_mhz: float, output_mhz: float) -> Self:
-        """The setting that gives this clock."""
+        """The best setting that gives this clock, or an error that names the nearest clocks."""
         if input_mhz not in cls.INPUT_MHZ:
             raise OptionError(f"the PLL takes {cls.INPUT_MHZ} MHz, not {input_mhz:g} MHz.")
         if output_mhz not in cls.OUTPUT_MHZ:

@@ -1,4 +1,4 @@
-"""A design's ``build/`` folder: a bitstream that met timing, and the record of what it is."""
+"""A design's ``build/`` folder: a bitstream that met timing, and a record of its sources."""
 
 import hashlib
 import json
@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 SEEDS = (1, 2, 3, 4)
 _RECORD, _REPORT = "build.json", "report.html"
 _LEGAL_SEEDS = range(2**31)
-_HOPELESS = 0.8  # Seeds differ by a tenth or so, so none will mend a share of the clock below this.
+# Seeds differ by about a tenth, so no seed saves a design that reaches less of its clock than this.
+_HOPELESS = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class Build:
 
     bitstream: Path
     report: Path
-    """Where ``Design.build`` describes it."""
+    """The page on which ``Design.build`` describes the bitstream."""
     clock_mhz: float
     fmax_mhz: float
     luts: int
@@ -41,7 +42,7 @@ class Build:
 
 
 class BuildFolder:
-    """Builds what is in ``rtl`` at the time, so that a user's edits count."""
+    """Builds the files that are in ``rtl`` at the time, so that a user's edits count."""
 
     def __init__(self, path: Path, *, rtl: Path, board: Board, clock_hz: int) -> None:
         self._path = path
@@ -52,7 +53,7 @@ class BuildFolder:
         self._record = path / _RECORD
 
     def build(self, seed: int | None = None, *, rewrite: bool = True) -> Build:
-        """With no seed, keep a current bitstream, or else try a few seeds in turn."""
+        """Make the bitstream, unless it is up to date. With no seed, a few are tried in turn."""
         if seed is not None and seed not in _LEGAL_SEEDS:
             raise OptionError(f"the seed must be from 0 to {_LEGAL_SEEDS[-1]}, not {seed}.")
         self._board.part.check_rewrite(rewrite)
@@ -80,7 +81,7 @@ class BuildFolder:
         return self.current()
 
     def place(self, seed: int) -> Placement:
-        """What one seed gives, whether or not it meets timing. Only the logs are written."""
+        """Place and route with one seed, even if timing is missed. Only the logs are written."""
         self._path.mkdir(exist_ok=True)
         return self._flow().place(seed, self._path)
 
@@ -95,7 +96,7 @@ class BuildFolder:
         raise FormatError(f"{self._bitstream} {state}. Run `spikefold build` first.")
 
     def retire_stale(self) -> None:
-        """Rename a bitstream of other Verilog, so that nobody takes it for this design's."""
+        """Rename a bitstream that was built from other Verilog, so that nobody loads it."""
         if not self._recorded(sources=self._flow().sources):
             retire_bitstreams(self._path)
 
@@ -116,7 +117,7 @@ class BuildFolder:
             ) from error
 
     def _recorded(self, **digests: str) -> Build | None:
-        """The last good build, if it is undamaged and has these digests."""
+        """The last successful build, if its bitstream is undamaged and it has these digests."""
         try:
             record = json.loads(self._record.read_bytes())
             digests["bitstream"] = _sha256(self._bitstream.read_bytes())

@@ -40,7 +40,7 @@ Clocks = dict[str, dict[str, float]]
 
 @dataclass(frozen=True)
 class Placement:
-    """What one seed gave. There is a bitstream only if every clock met its constraint."""
+    """The result of one placement seed. It has a bitstream only if every clock met its timing."""
 
     seed: int
     fmax_mhz: float
@@ -50,7 +50,7 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Flow:
-    """The tools' work on one design. The same fields give the same bitstream, byte for byte."""
+    """Runs the tools on one design. The same fields give the same bitstream, byte for byte."""
 
     board: Board
     clock_mhz: float
@@ -61,7 +61,7 @@ class Flow:
 
     @property
     def sources(self) -> str:
-        """A digest of all that the design puts in."""
+        """A digest of the design's own inputs: its Verilog, pins, chip and clock."""
         return _digest(self.verilog, {"pins": self.constraints}, self._placement, self.clock_mhz)
 
     @property
@@ -94,7 +94,7 @@ class Flow:
         if self.rewrite and part.rewrites:
             netlist = json.dumps(_rewritten(part, json.loads(netlist), TOP)).encode()
         results = _cached(_digest(netlist, self.sources, self.tools, seed), work, log)
-        # Gowin's report counts LUTs anew after routing, without those of adders and LUT RAM.
+        # The counts come from the log, since Gowin's report leaves out adders and LUT RAM.
         counts = _UTILISATION.findall(results[_LOG].decode())
         used = part.used({cell: int(count) for cell, count in counts})
         fmax_mhz = self._core_fmax(json.loads(results[_REPORT]), log)
@@ -122,7 +122,10 @@ class Flow:
         return clocks
 
     def _core_fmax(self, clocks: Clocks, log: Path) -> float:
-        """nextpnr works the constraint out from the PLL's dividers, which checks those too."""
+        """The fastest clock of the core, which is the one constrained to the design's frequency.
+
+        nextpnr derives that constraint from the PLL's dividers, so wrong dividers are caught here.
+        """
         ours = [
             clock["achieved"]
             for clock in clocks.values()
@@ -184,7 +187,7 @@ def _digest(*inputs: object) -> str:
 
 
 def _cached(key: str, work: Callable[[Path], Files], log: Path) -> Files:
-    """The files that ``work`` makes in a scratch folder. Its ``log`` is kept and restored too."""
+    """Run ``work`` in a scratch folder, unless its files and its ``log`` are in the cache."""
 
     def archived() -> bytes:
         with tempfile.TemporaryDirectory(prefix="spikefold-") as scratch:

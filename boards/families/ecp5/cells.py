@@ -9,7 +9,7 @@ from spikefold.boards.netlist import HIGH, LOW, Cell, Net, bus, is_inferred, net
 _WIDEST_PORT = 36
 LUT_INPUTS = {
     "LUT4": ("A", "B", "C", "D"),
-    "PFUMX": ("BLUT", "ALUT", "C0"),  # These two choose by their last input.
+    "PFUMX": ("BLUT", "ALUT", "C0"),  # PFUMX and L6MUX21 select by their last input.
     "L6MUX21": ("D0", "D1", "SD"),
 }
 
@@ -21,7 +21,7 @@ class Clocking(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Register:
-    """An output register that is not in use."""
+    """The unused output register of a RAM or multiplier block."""
 
     block: str
     outputs: list[Net]
@@ -30,8 +30,9 @@ class Register:
     enable: Net
     """The enable that the register must have."""
     parameters: dict[str, str]
+    """The block's parameters that turn the register on."""
     pins: dict[str, str]
-    """What turns it on: each pin takes the ``clock``, the ``enable``, or a constant."""
+    """The block's pins to drive then, each by the ``clock``, the ``enable`` or a constant."""
 
 
 def unused_registers(name: str, cell: Cell) -> Iterator[Register]:
@@ -50,7 +51,8 @@ def unused_registers(name: str, cell: Cell) -> Iterator[Register]:
                     name,
                     outputs=[net for half in halves for net in bus(cell, f"DO{half}")],
                     clock=net_at(cell, f"CLK{port}"),
-                    # With one enable for the read and the register, either may gate both.
+                    # If the read and the register share an enable, it does not matter which of
+                    # the two enable pins gates which.
                     enable=net_at(cell, f"CE{port}"),
                     parameters={f"REGMODE_{half}": "OUTREG" for half in halves},
                     pins={f"OCE{half}": "enable" for half in halves},
@@ -58,7 +60,7 @@ def unused_registers(name: str, cell: Cell) -> Iterator[Register]:
 
 
 def clocking_of(flip_flop: Cell) -> Clocking | None:
-    """``None`` unless it takes a rising edge, starts at 0 and has no reset."""
+    """A flip-flop's clock and enable, if it takes a rising edge, starts at 0 and has no reset."""
     modes = {name: value.strip() for name, value in flip_flop["parameters"].items()}
     plain = (modes["CLKMUX"], modes["LSRMUX"], modes["REGSET"]) == ("CLK", "LSR", "RESET")
     if not plain or net_at(flip_flop, "LSR") != LOW or modes["CEMUX"] not in (HIGH, "CE"):

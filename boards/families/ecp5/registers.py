@@ -1,9 +1,9 @@
 """Moves flip-flops into the output registers of the ECP5's RAM and multiplier blocks.
 
-Yosys never uses those. Without its register a block RAM answers in 5.8 ns, which leaves little of
-a cycle even for the wire to a flip-flop; with it, in 1 ns. Any LUTs on the way, such as the
-multiplexer of a deep memory, end up behind the register. What the flip-flops drove sees the same
-values in every cycle.
+Yosys never uses those registers. A block RAM answers in 1 ns with its register and in 5.8 ns
+without, which leaves little of a cycle even for the wire to a flip-flop. Any LUTs between a block
+and its flip-flops, such as the multiplexer of a deep memory, end up behind the register. The logic
+that the flip-flops drove sees the same values in every cycle.
 """
 
 from copy import deepcopy
@@ -24,7 +24,7 @@ from spikefold.boards.netlist import LOW, Cell, Net, Netlist, bus, is_inferred, 
 
 @dataclass
 class _Cone:
-    """Some registers, all the LUTs that they feed, and the flip-flops in which those end."""
+    """Some blocks' registers, all the LUTs that they feed, and the flip-flops behind the LUTs."""
 
     registers: list[Register]
     luts: set[str] = field(default_factory=set)
@@ -33,7 +33,7 @@ class _Cone:
 
 
 def absorb_registers(module: dict[str, Any]) -> None:
-    """Rewrites a module of a synthesised netlist in place."""
+    """Rewrite a module of a synthesised netlist in place."""
     netlist = _Retimer(module)
     for register in dict.fromkeys(netlist.unused.values()):
         if register.outputs[0] in netlist.unused and (cone := netlist.cone(register)):
@@ -68,7 +68,7 @@ class _Retimer(Netlist):
         self.unused = {net: register for register in registers for net in register.outputs}
 
     def cone(self, first: Register) -> _Cone | None:
-        """``None`` unless every way from the register ends in a flip-flop that can move."""
+        """The logic behind a register, if every path from it ends in a flip-flop that can move."""
         cone, waiting = _Cone([first]), list(first.outputs)
         while waiting:
             if (net := waiting.pop()) in self.ports:
@@ -109,7 +109,7 @@ class _Retimer(Netlist):
         for register in cone.registers:
             self._use(register, clocking)
 
-        # The LUTs' other inputs must come a cycle later too.
+        # The blocks' outputs now come a cycle later, so the LUTs' other inputs must too.
         delayed: dict[Net, Net] = {}
         for name in sorted(cone.luts):
             for pin in LUT_INPUTS[self.cells[name]["type"]]:
