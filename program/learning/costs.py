@@ -6,6 +6,7 @@ from spikefold.program.families import Family
 from spikefold.program.learning.capacity import UPDATE_LANES, LearningCapacity
 
 _PIPELINE_CYCLES = 24
+_CONTROL_LUTS = 600
 _LUT_RAM_BITS = 4096  # Synthesis puts a memory of about this size or more in block RAM.
 
 
@@ -39,11 +40,13 @@ def cycle_bound(layer: Plastic, capacity: LearningCapacity) -> int:
 
 
 def resources(capacity: LearningCapacity, family: Family) -> Resources:
-    luts = 600 + capacity.chunk * 4 * (capacity.signal_bits + 2)
-    luts += UPDATE_LANES * capacity.synapse_bits * (9 + capacity.plastic_banks // 2)
+    distances = capacity.chunk * 4 * (capacity.signal_bits + 2)
+    updates = UPDATE_LANES * capacity.synapse_bits * (9 + capacity.plastic_banks // 2)
+    luts = _CONTROL_LUTS + distances + updates
     rams = family.rams(capacity.plastic_rows, capacity.plastic_banks * capacity.slice_bits)
     rams += family.rams(2 * capacity.prototypes, capacity.score_bits)
     inputs = (capacity.plastic_inputs, capacity.signal_bits)
+    # This sample's inputs, the last sample's, and the teacher's values.
     for rows, bits in (inputs, inputs, (capacity.prototypes, 2)):
         if family.has_lut_ram and rows * bits < _LUT_RAM_BITS:
             luts += rows * max(bits, 4) // 8

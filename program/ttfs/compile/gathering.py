@@ -30,6 +30,8 @@ def mean_gather_cycles(pattern: bytes, run_words: int, banks: int, silent: float
 
 
 class Gathering:
+    """How gather makes some reads, in runs of at most ``run_words`` words."""
+
     def __init__(self, reads: Sequence[Read], run_words: int) -> None:
         self._run_words = run_words
         self.counts = Counter((read.branch, read.patch.pattern) for read in reads)

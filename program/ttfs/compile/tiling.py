@@ -99,6 +99,8 @@ class TileSize(NamedTuple):
 
 
 class Tiling:
+    """The ``tiles`` of a layer's first output row, and the distinct ``patches`` that they read."""
+
     def __init__(self, layer: Layer, sources: list[Layout], banks: int, size: TileSize) -> None:
         self.layer, self.sources, self.banks, self.size = layer, sources, banks, size
         channels, rows, columns = layer.view
@@ -108,10 +110,10 @@ class Tiling:
         # Work out each lane's neuron: its channel, row and column before the pool. These arrays
         # are [groups, banks], and run on past the end of the output row to fill its last tile.
         groups, words_per_tap = size.groups, size.groups if size.by_tap else 1
+        # After `period` groups, both a tile and a pool end.
         period = groups * taps if size.by_tap else max(groups, taps)
-        block, place = np.divmod(
-            np.arange(words * taps + period)[:, np.newaxis], words_per_tap * taps
-        )
+        group = np.arange(words * taps + period)[:, np.newaxis]
+        block, place = np.divmod(group, words_per_tap * taps)
         tap, word = place // words_per_tap, block * words_per_tap + place % words_per_tap
         position, self._channel = np.divmod(word * banks + np.arange(banks), channels)
         tap_row, tap_column = np.divmod(tap + 0 * position, pool.kernel[1])

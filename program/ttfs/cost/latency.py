@@ -38,17 +38,27 @@ class Pipeline:
     admitted: Cycles = 0
     """When this time step's inputs began to come in or, with no spike memory, when they ended."""
     gather_free: Cycles = -3
-    layer_began: Cycles = 0
+    """When gather can start another patch."""
+    patch_began: Cycles = 0
+    """When the lanes began the latest patch. With no spike memory, a patch is a whole layer."""
     played: Cycles = 0
+    """When the lanes ended their latest play."""
     may_fire: Cycles = 0
+    """When the fire stage can take another tile."""
     fired: Cycles = 0
+    """When the latest tile's last spikes were written, or its last result was sent."""
     buffers_freed: list[Cycles] = field(default_factory=list)
+    """When the order stage gave back the buffer of each patch so far."""
+
+    @property
+    def _has_begun(self) -> bool:
+        return bool(self.buffers_freed)
 
     def run_step(self, spikes: Spikes) -> dict[str, Cycles]:
         """Run one time step. Returns the cycles from the end of each layer to the next one's."""
         cycles, known = {}, {} if self.known_layers is None else self.known_layers
         for routine in self.schedule.routines:
-            before = self.fired + 1 if self.buffers_freed else 0
+            before = self.fired + 1 if self._has_begun else 0
             if routine in known and self._runs_alone(routine):
                 self.fired = self.fired + known[routine]
             else:
@@ -83,7 +93,7 @@ class Pipeline:
     def _start_gather(self, routine: Routine) -> None:
         if routine is not self.schedule.routines[0]:
             self.gather_free = self.fired + 2  # Gather pauses until the layer before is written.
-        elif self.buffers_freed:  # A later time step's inputs wait until these have been read.
+        elif self._has_begun:  # A later time step's inputs wait until these have been read.
             self.admitted = self.latest(self.gather_free + 3, self.admitted + self._frame_words + 2)
 
     @property
@@ -98,15 +108,16 @@ class Pipeline:
     def _take_input(self, picking: Cycles) -> Cycles:
         """With no spike memory: the cycle in which the order stage has all of a step's inputs."""
         two_steps = 2 * len(self.schedule.routines)
-        if self.buffers_freed and not self.capacity.has_intake_buffers:
-            self.admitted = self.layer_began + 2
-        elif len(self.buffers_freed) >= two_steps:
+        if self._has_begun and not self.capacity.has_intake_buffers:
+            self.admitted = self.patch_began + 2
+        elif len(self.buffers_freed) >= two_steps:  # Intake has two buffers, so it runs ahead.
             self.admitted = self.latest(self.admitted, self.buffers_freed[-two_steps] + 1)
         self.admitted = self.admitted + picking
         return self.admitted + 2
 
     def _run_row(self, routine: Routine, row: int, patches: Sequence[PatchWork]) -> None:
-        # The planner runs this loop very often, so whatever it can is worked out before it.
+        """Each patch is gathered into a free buffer, and then played for one or more tiles."""
+        # The planner runs the loop below very often, so the constants are looked up before it.
         capacity, latest, freed = self.capacity, self.latest, self.buffers_freed
         gathers, buffers = capacity.has_spike_memory, capacity.buffers
         to_ordered, to_playable = capacity.gather_cycles - 1, 1 if capacity.lut_ram else 2
@@ -133,7 +144,7 @@ class Pipeline:
                 ordered = start + picking + to_ordered
             else:
                 ordered = self._take_input(picking) if is_first else self.fired
-            played = self.layer_began = latest(self.played, ordered + to_playable)
+            played = self.patch_began = latest(self.played, ordered + to_playable)
 
             for play, tile in plays:
                 # A new descriptor comes at most every third cycle, which blank patches outpace.
