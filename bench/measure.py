@@ -69,9 +69,9 @@ def design(name: str, networks: Network | list[Network], board: str, **options: 
 
 
 def shape_of(design: sf.Design) -> str:
-    capacity = design.manifest.capacity.sizes
-    names = ("lanes", "banks", "slots") if capacity.get("input_rows") else ("lanes", "banks")
-    return ", ".join(f"{capacity[name]} {name}" for name in names if name in capacity)
+    sizes = design.manifest.capacity.sizes
+    lanes = ", ".join(f"{sizes[name]} {name}" for name in ("lanes", "banks") if name in sizes)
+    return f"{lanes}, runs of {sizes['slots']}" if sizes.get("input_rows") else lanes
 
 
 def build_figures(
