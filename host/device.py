@@ -28,11 +28,11 @@ from spikefold.program.wire import Operation, Reply
 
 logger = logging.getLogger(__name__)
 
-_MOST_RECOVERIES = 3  # In a row, with no sample answered between them.
+_MOST_RECOVERIES = 3  # How often a board is loaded again while it answers no sample.
 
 
 class BatchError(LinkError):
-    """The link failed in mid-batch. ``results`` holds those of the samples before that."""
+    """The link failed in mid-batch. ``results`` holds the results that had come by then."""
 
     def __init__(self, message: str, results: Floats) -> None:
         super().__init__(message)
@@ -46,25 +46,27 @@ class _Program:
 
 
 @dataclass
-class _Tally:
+class _CycleCounts:
+    """The core's counters, summed over the replies of one run."""
+
     samples: int = 0
-    followers: int = 0
-    """The samples that came behind another in their request."""
-    latency: int = 0
-    interval: int = 0
+    intervals: int = 0
+    """The samples that followed another in their request, each of which ends one interval."""
+    latency_cycles: int = 0
+    interval_cycles: int = 0
 
     def add(self, reply: Reply, samples: int) -> None:
         self.samples += samples
-        self.followers += samples - 1
-        self.latency += reply.latency_cycles
-        self.interval += reply.interval_cycles
+        self.intervals += samples - 1
+        self.latency_cycles += reply.latency_cycles
+        self.interval_cycles += reply.interval_cycles
 
 
 class Device:
     """Claims the board behind ``transport``, and closes the transport when it is closed itself.
 
-    Lost messages are sent again, and a board that was reset is loaded again, all unasked. What
-    cannot be mended is a ``LinkError``.
+    It sends lost messages again, and loads a board again after a reset. A failure from which it
+    cannot recover is a ``LinkError``.
     """
 
     identity: Identity
@@ -74,7 +76,7 @@ class Device:
         self._channel = Channel(transport)
         self._program: _Program | None = None
         self._claimed = True
-        self._tally = _Tally()
+        self._counts = _CycleCounts()
         try:
             self.identity = self._channel.claim()
         except BaseException as error:
@@ -101,14 +103,16 @@ class Device:
     @property
     def latency_cycles(self) -> float | None:
         """The mean over the last run, from the core's counters, or None if it had no samples."""
-        tally = self._tally
-        return tally.latency / tally.samples if tally.samples else None
+        counts = self._counts
+        return counts.latency_cycles / counts.samples if counts.samples else None
 
     @property
     def interval_cycles(self) -> float | None:
-        """The same for samples back to back. If no request held two, it is the latency."""
-        tally = self._tally
-        return tally.interval / tally.followers if tally.followers else self.latency_cycles
+        """The mean time between results within a request. If no request held two, the latency."""
+        counts = self._counts
+        return (
+            counts.interval_cycles / counts.intervals if counts.intervals else self.latency_cycles
+        )
 
     def load(self, network: Network) -> None:
         """Program the core, and check it against the golden model on a few samples.
@@ -122,7 +126,7 @@ class Device:
         self._program = None
         self._held.clear()
         probes = _probes(network)
-        got = np.concatenate(list(self._outputs(program, [probes], _Tally())))
+        got = np.concatenate(list(self._outputs(program, [probes], _CycleCounts())))
         if not np.array_equal(got, network.evaluate(probes)[network.nodes[-1].name]):
             raise VerificationError(
                 f"{self._transport.name} took the network, but its answers differ from the golden "
@@ -143,9 +147,9 @@ class Device:
         network = program.network
         batch = network.encoding.batch(x)
         results = np.empty((len(batch), *network.result_shape), np.float32)
-        self._tally, done = _Tally(), 0
+        self._counts, done = _CycleCounts(), 0
         try:
-            for outputs in self._outputs(program, network.chunks(batch), self._tally):
+            for outputs in self._outputs(program, network.chunks(batch), self._counts):
                 results[done : done + len(outputs)] = network.output.decode(outputs, network.steps)
                 done += len(outputs)
         except LinkError as error:
@@ -157,9 +161,9 @@ class Device:
         """The same as ``trace`` of the loaded network, with each layer read from the core."""
         network = self._loaded().network
         layers: dict[str, Integers] = {INPUT: np.concatenate(list(network.chunks(x)))}
-        for node in network.nodes:  # The last cut is the whole network, which so stays loaded.
+        for node in network.nodes:  # The last cut is the whole network, so that stays loaded.
             cut = network.until(node.name)
-            outputs = self._outputs(self._compile(cut), [layers[INPUT]], _Tally())
+            outputs = self._outputs(self._compile(cut), [layers[INPUT]], _CycleCounts())
             layers[node.name] = np.concatenate([np.empty((0, cut.outputs), OUTPUT), *outputs])
         return layers
 
@@ -173,7 +177,7 @@ class Device:
         return self.teach(Lesson.prepare(self._loaded().network, x, labels, **options))
 
     def teach(self, lesson: Lesson) -> Network:
-        """Load a lesson's network if need be, and learn. A board that is reset starts it again."""
+        """Load the lesson's network if need be, and learn. A reset restarts the whole lesson."""
         capacity = self.identity.capacity
         if not isinstance(capacity, LearningCapacity):
             raise CapacityError(
@@ -186,24 +190,24 @@ class Device:
         try:
             if earlier is None or earlier.network is not lesson.network:
                 self.load(lesson.network)
-            learned = self._compile(lesson.outcome(self._taught(self._loaded(), teaching)))
+            learned = self._compile(lesson.outcome(self._run_lesson(self._loaded(), teaching)))
         finally:
             self._program = earlier
         with self._held.sending(learned.packets):  # The board has just shown that it holds them.
             self._program = learned
         return learned.network
 
-    def _taught(self, program: _Program, teaching: Teaching) -> Integers:
-        """The plastic layer's weights after the whole lesson."""
+    def _run_lesson(self, program: _Program, teaching: Teaching) -> Integers:
+        """Run the whole lesson, and return the plastic layer's weights."""
         exchange = partial(self._channel.exchange, identity=self.identity)
         recoveries = 0
         while True:
             try:
                 self._install(program)
                 self._held.clear()  # From here on, the weights are no longer the program's.
-                self._tally = _Tally()
+                self._counts = _CycleCounts()
                 for reply, samples in teaching.updates(exchange):
-                    self._tally.add(reply, samples)
+                    self._counts.add(reply, samples)
                 return teaching.weights(exchange)
             except ContactLost as error:
                 recoveries += 1
@@ -219,14 +223,14 @@ class Device:
         return _Program(network, list(packets(images, link.port_bytes, link.longest_transfer)))
 
     def _outputs(
-        self, program: _Program, chunks: Iterable[Integers], tally: _Tally
+        self, program: _Program, chunks: Iterable[Integers], counts: _CycleCounts
     ) -> Iterator[Integers]:
         """The output integers for these input codes, a request's worth at a time."""
         arrangement = self.identity.capacity.arrangement(program.network)
         runs = self._runs(program.network, map(arrangement.place, chunks))
         for reply in self._replies(program, runs):
             outputs = np.frombuffer(reply.body, OUTPUT).reshape(-1, program.network.outputs)
-            tally.add(reply, len(outputs))
+            counts.add(reply, len(outputs))
             yield outputs[:, arrangement.outputs]
 
     def _runs(self, network: Network, chunks: Iterable[NDArray[np.uint8]]) -> Iterator[Request]:
@@ -238,7 +242,7 @@ class Device:
             yield from run_requests(samples, count=count, outputs=network.outputs, cycles=cycles)
 
     def _replies(self, program: _Program, requests: Iterator[Request]) -> Iterator[Reply]:
-        """Each request's reply, from a board that is made to hold ``program`` throughout."""
+        """Each request's reply. If the board loses ``program``, it is loaded again."""
         unanswered: deque[Request] = deque()
 
         def outstanding() -> Iterator[Request]:
@@ -261,14 +265,14 @@ class Device:
                 self._recover(error, recoveries)
 
     def _recover(self, error: ContactLost, attempt: int) -> None:
-        """Have the next installation claim the board anew, or give up."""
+        """Make the next :meth:`_install` claim the board anew, or give up."""
         was_claimed, self._claimed = self._claimed, False
         if not was_claimed or attempt > _MOST_RECOVERIES:
             raise LinkError(self._advice(error)) from None
         logger.info("Lost contact with %s: loading it again", self._transport.name)
 
     def _install(self, program: _Program) -> None:
-        """Send the packets that the board lacks."""
+        """Claim the board if contact was lost, and send the packets that it lacks."""
         if not self._claimed:
             self._held.clear()
             if self._channel.claim() != self.identity:
@@ -286,7 +290,7 @@ class Device:
 
 
 def _probes(network: Network) -> NDArray[np.uint8]:
-    """Input codes in which every input fires, and is silent, at several levels of activity."""
+    """Four samples of input codes, in which each input both fires and stays silent."""
     rng = np.random.default_rng(0)
     size = network.encoding.size
     codes = rng.integers(1, network.encoding.window, (4, size), np.uint8, endpoint=True)

@@ -15,15 +15,19 @@ from spikefold.program.wire import Operation, Reply
 
 Exchange = Callable[[Iterable[Request]], Iterator[Reply]]
 
-# In a request. A channel is at most 64 requests ahead, so the board's count stays within half of
-# its range from the host's.
+# The most samples in a request. A channel runs at most 64 requests ahead, so the board's count of
+# updates stays within half of its range from the host's, and a wrapped count has one meaning.
 _MOST_SAMPLES = 7
-_PACKED_AT_ONCE = 32  # Requests.
+_PACKED_AT_ONCE = 32  # Samples are packed for this many requests at a time.
 
 
 class Teaching:
-    """Each sample carries its step in the lesson. The core learns only from the step that it is
-    waiting for, and answers with its count, so a repeat and an early arrival both do nothing."""
+    """Sends a lesson to a board, and reads the learned weights back.
+
+    Each sample carries its position in the lesson. The core learns only from the position that it
+    is waiting for, and answers with its count of updates. So a sample that comes twice, or too
+    early, changes nothing.
+    """
 
     def __init__(self, capacity: LearningCapacity, link: LinkCapacity, lesson: Lesson) -> None:
         self._capacity, self._link, self._lesson = capacity, link, lesson
@@ -39,10 +43,10 @@ class Teaching:
             )
 
     def updates(self, exchange: Exchange) -> Iterator[tuple[Reply, int]]:
-        """The whole lesson, on a board that holds its network. Yields each reply that brought
-        progress, and its number of samples."""
+        """Send the whole lesson to a board that holds its network. Yields each reply that shows
+        progress, with its number of samples."""
         settings = packets([self._core.settings(self._lesson.network)], self._link.port_bytes)
-        list(exchange([Request(Operation.LOAD, list(settings))]))  # It zeroes the count.
+        list(exchange([Request(Operation.LOAD, list(settings))]))  # Any load zeroes the count.
         done = 0
         while done < len(self._lesson.codes):
             resumed = sent = done
@@ -55,7 +59,7 @@ class Teaching:
                     yield reply, len(counts)
                 sent += len(counts)
                 if done < sent:
-                    break  # It overtook a request that was lost, so go on from the board's count.
+                    break  # An earlier request was lost, so go on from the board's count.
             if not resumed < done <= len(self._lesson.codes):
                 raise ContactLost("miscounts its updates")
 

@@ -75,8 +75,10 @@ CAPACITY_FIELDS = {
 """One table serves every core: a field has the same number in each capacity that has it."""
 
 _FIELD = re.compile(rb"(.)([\x80-\xff]*[\x00-\x7f])", re.DOTALL)
-_FLASH_AGAIN = "run `spikefold build` and `spikefold flash` for its design"
-_NEWER = f"Upgrade spikefold, or {_FLASH_AGAIN} with this version."
+_NEWER = (
+    "Upgrade spikefold, or give the board a design from this version with `spikefold generate`, "
+    "`spikefold build` and `spikefold flash`."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +137,8 @@ def _read_core(header: bytes) -> type[Capacity]:
     if version < VERSION:
         raise LinkError(
             f"the board holds a bitstream from an earlier spikefold (wire protocol {version}; this "
-            f"version speaks {VERSION}). To upgrade the board, {_FLASH_AGAIN} again."
+            f"version speaks {VERSION}). To upgrade the board, run `spikefold build DIR` and "
+            "`spikefold flash DIR` on its design folder."
         )
     if version > VERSION:
         raise LinkError(

@@ -33,7 +33,7 @@ def interface_page(prefix: str, capacity: Capacity) -> str:
 
 
 def network_files(networks: Mapping[str, Network], capacity: Capacity) -> dict[str, str]:
-    """Each network's image and description, under a name that any tool's script can hold."""
+    """Each network's image and description, under a name that is safe in any tool's script."""
     files: dict[str, str] = {}
     for path, network in networks.items():
         stem = re.sub(r"[^\w-]", "_", PurePosixPath(path).stem, flags=re.ASCII)
@@ -43,7 +43,7 @@ def network_files(networks: Mapping[str, Network], capacity: Capacity) -> dict[s
         beats = _program_beats(network, capacity)
         description = {"network": PurePosixPath(path).name, "program_beats": len(beats)}
         description |= _messages(network, capacity)
-        # An entry a line: the lists have a number for each input.
+        # One line for each entry, because the lists have a number for each input.
         lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in description.items())
         files[f"{base}.hex"] = "".join(beats)
         files[f"{base}.json"] = "{\n" + ",\n".join(lines) + "\n}\n"
@@ -90,5 +90,5 @@ def _one_or_each(values: NDArray[np.float64]) -> float | list[float]:
 
 
 def _code_bits(capacity: Capacity) -> int:
-    """A beat's bits of codes fill whole beats, whatever their width."""
+    """The width of one code. Packing ``port_bits`` codes takes that many whole beats."""
     return capacity.pack(np.zeros((1, capacity.port_bits), np.uint8)).size // capacity.port_bytes

@@ -15,7 +15,7 @@ ANSWER = bytes.fromhex(
     "00000400000020000000200000000004000000010000000100000001000000000000000000000100000000000000"
     "000000000100000000000000010000000000000000000000000000000000000000000000319be0c6a5"
 )
-UPGRADE = "wire protocol 1; this version speaks 2). To upgrade the board, run `spikefold generate`"
+UPGRADE = "protocol 1; this version speaks 2). To upgrade the board, run `spikefold build DIR`"
 
 
 class OldBoard:
