@@ -22,7 +22,7 @@ from spikefold.program.chip import ICE40
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.link import LinkCapacity
 from spikefold.program.manifest import Manifest
-from spikefold.program.ttfs import TtfsCapacity
+from spikefold.program.ttfs import TtfsCore
 from spikefold.sim.virtual import open_virtual
 from tests.folded_networks import random_folded
 from tests.host.designs import CLOCK_HZ, FIRST, SECOND, WIDE, samples, write_design
@@ -116,9 +116,9 @@ def test_a_trace_reads_every_layer_and_sends_only_what_changes(device, line):
 
 
 def test_a_load_that_the_core_gets_wrong_is_caught(device, monkeypatch):
-    images = TtfsCapacity.images
+    images = TtfsCore.images
     other = random_network([60, 12, 5], seed=7)
-    monkeypatch.setattr(TtfsCapacity, "images", lambda self, network: images(self, other))
+    monkeypatch.setattr(TtfsCore, "images", lambda self, network: images(self, other))
     with pytest.raises(VerificationError, match="differ from the golden"):
         device.load(FIRST)
     with pytest.raises(OptionError, match="holds no network"):

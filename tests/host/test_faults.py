@@ -11,7 +11,7 @@ import spikefold
 from spikefold.host import BatchError, Device
 from spikefold.network.errors import LinkError
 from spikefold.program import wire
-from spikefold.program.ttfs import TtfsCapacity
+from spikefold.program.ttfs import TtfsCore
 from spikefold.sim.faults.campaign import LOSSES, UPSETS, Campaign
 from spikefold.sim.faults.lines import DAMAGE, NOISE, TO_HOST, NoisyPins
 from spikefold.sim.virtual import VirtualBoard
@@ -124,7 +124,7 @@ def test_intact_frames_of_nonsense_cannot_silence_the_board(device, line):
 
 def test_a_core_that_never_answers_is_an_error_and_the_link_lives_on(device, line, monkeypatch):
     with monkeypatch.context() as patch:  # A core with no program never finishes a sample.
-        patch.setattr(TtfsCapacity, "images", lambda self, network: [])
+        patch.setattr(TtfsCore, "images", lambda self, network: [])
         line.board.power_cycle()
         with pytest.raises(LinkError, match="stopped answering"):
             device.load(FIRST)
