@@ -16,10 +16,10 @@ from spikefold.host.teaching import Teaching
 from spikefold.host.transport import Transport
 from spikefold.network import INPUT, Network
 from spikefold.network.batches import Samples
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import CapacityError, LinkError, OptionError, VerificationError
 from spikefold.network.learning import Lesson, Options
 from spikefold.network.node import Integers
+from spikefold.network.preprocessing import Floats
 from spikefold.program.capacity import core_for
 from spikefold.program.identity import Identity
 from spikefold.program.image import HeldPackets, packets

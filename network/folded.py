@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from spikefold.network.exact import ExactMatrix
 from spikefold.network.node import Integers, Node, Span
-from spikefold.network.ttfs import TIME_BITS, WEIGHT_BITS
+from spikefold.network.widths import TIME_BITS, WEIGHT_BITS
 
 GAIN_SHIFT = 14
 UNIT_GAIN = 1 << GAIN_SHIFT

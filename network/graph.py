@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spikefold.network import spk
 from spikefold.network.batches import Samples
 from spikefold.network.encoding import Encoding
 from spikefold.network.errors import ModelError, OptionError
@@ -53,7 +54,7 @@ class Network:
             cores.add(self.nodes[-1].follows or self.core)
         if len(cores) != 1:
             raise ModelError("a network needs at least one layer, and all of them for one core.")
-        agree = all(getattr(node, "steps", self.steps) == self.steps for node in self.nodes)
+        agree = all(node.time_steps in (None, self.steps) for node in self.nodes)
         if not (agree and self.steps in range(1, MOST_STEPS + 1)):
             raise ModelError(f"a network runs 1 to {MOST_STEPS} steps, the same in every layer.")
         if self.sequence and self.encoding.shape[0] != self.steps:
@@ -184,6 +185,9 @@ class Network:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a ``.spk`` file. An existing file is replaced only if it is one too."""
-        from spikefold.network.spk import save  # The format is built on this class.
+        spk.save(self, path)
 
-        save(self, path)
+
+def load(path: str | PathLike[str]) -> Network:
+    """Read a ``.spk`` file. It holds only numbers and names, so no code is run."""
+    return spk.read(path, Network)

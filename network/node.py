@@ -49,6 +49,11 @@ class Node(ABC):
     name: str
     inputs: tuple[str, ...]
 
+    @property
+    def time_steps(self) -> int | None:
+        """The steps over which the node keeps a state, if it keeps one."""
+        return None
+
     @abstractmethod
     def span(self, *inputs: Span) -> Span:
         """Check that the node can follow these inputs, and describe its result."""

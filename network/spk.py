@@ -2,38 +2,32 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, Protocol, TypeVar, cast, get_args
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from spikefold.network.conv import Conv, ConvReadout
 from spikefold.network.encoding import Encoding
 from spikefold.network.errors import FormatError, OutputError
 from spikefold.network.files import write_atomically
 from spikefold.network.folded import InputLayer, LoopLayer, OutputLayer
-from spikefold.network.graph import Network
-from spikefold.network.membrane import LeakyReadout, LifConv, LifDense
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import NEURONS
 from spikefold.network.node import Node
 from spikefold.network.output import Output
 from spikefold.network.plastic import Plastic
-from spikefold.network.ttfs import Dense, Readout
+from spikefold.network.ttfs import dense_layer
 
 VERSION = 2
-NODE_TYPES: dict[str, type[Node]] = {
-    node.kind: node
-    for node in (
-        *(Dense, Readout, Conv, ConvReadout),
-        *(LifDense, LifConv, LeakyReadout),
-        *(InputLayer, LoopLayer, OutputLayer),
-        Plastic,
-    )
-}
+
+_NEURON_TYPES = {kind: neuron for neuron in NEURONS for kind in neuron.kinds}
+_OTHER_TYPES = {node.kind: node for node in (InputLayer, LoopLayer, OutputLayer, Plastic)}
 
 _KEY = "spikefold"  # One key, because safetensors orders several differently on each run.
 _SIGNATURE = b'{"__metadata__":{"spikefold":'
@@ -49,16 +43,36 @@ _DAMAGE = (
 )
 
 Arrays = dict[str, NDArray[Any]]
+Made = TypeVar("Made")
 
 
-def serialize(network: Network) -> bytes:
+class Stored(Protocol):
+    """The parts of a network that its file holds."""
+
+    @property
+    def encoding(self) -> Encoding: ...
+    @property
+    def nodes(self) -> tuple[Node, ...]: ...
+    @property
+    def output(self) -> Output: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def sequence(self) -> bool: ...
+    @property
+    def activity(self) -> Mapping[str, tuple[float, ...]]: ...
+    @property
+    def report(self) -> Mapping[str, Any]: ...
+
+
+def serialize(network: Stored) -> bytes:
     """The file's bytes, which are the same for the same network."""
     arrays: Arrays = {}
     graph = {
         "version": VERSION,
         "encoding": _split(network.encoding, "encoding", arrays),
         "nodes": [
-            {"kind": node.kind} | _split(node, f"nodes.{index}", arrays)
+            {"kind": node.kind} | _split(_node_fields(node), f"nodes.{index}", arrays)
             for index, node in enumerate(network.nodes)
         ],
         "output": asdict(network.output),
@@ -84,13 +98,13 @@ def check_replaceable(path: str | PathLike[str]) -> None:
     raise OutputError(f"{path} exists and is not a .spk file. Choose another name, or remove it.")
 
 
-def save(network: Network, path: str | PathLike[str]) -> None:
+def save(network: Stored, path: str | PathLike[str]) -> None:
     check_replaceable(path)
     write_atomically(Path(path), serialize(network))
 
 
-def load(path: str | PathLike[str]) -> Network:
-    """Read a ``.spk`` file. It holds only numbers and names, so no code is run."""
+def read(path: str | PathLike[str], make: Callable[..., Made]) -> Made:
+    """Call ``make`` with the file's parts as keywords. If it refuses them, the file is damaged."""
     if not Path(path).is_file():
         raise FormatError(f"there is no file {path}. `spikefold convert` makes a .spk file.")
     try:
@@ -110,7 +124,7 @@ def load(path: str | PathLike[str]) -> Network:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if graph.pop("sha256") != _digest(graph, arrays):
             raise ValueError("its checksum is wrong")
-        return _assemble(path, graph, arrays)
+        return make(**_parts(path, graph, arrays))
     except FormatError:
         raise
     except OSError as error:
@@ -122,22 +136,47 @@ def load(path: str | PathLike[str]) -> Network:
         ) from error
 
 
-def _assemble(path: object, graph: dict[str, Any], arrays: Arrays) -> Network:
-    nodes = []
-    for index, entry in enumerate(graph["nodes"]):
-        if (kind := entry.pop("kind")) not in NODE_TYPES:
-            raise FormatError(f"{path} has a layer of the unknown type {kind!r}. {_UPGRADE}")
-        nodes.append(_join(NODE_TYPES[kind], entry, f"nodes.{index}", arrays))
+def _parts(path: object, graph: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     encoding = _join(Encoding, graph["encoding"], "encoding", arrays)
-    return Network(
-        encoding=_with_settled_scale(encoding) if graph["version"] == 1 else encoding,
-        nodes=tuple(nodes),
-        output=_join(Output, graph["output"], "output", arrays),
-        steps=graph.get("steps", 1),
-        sequence=graph.get("sequence", False),
-        activity={name: tuple(shares) for name, shares in graph["activity"].items()},
-        report=graph["report"],
-    )
+    nodes = enumerate(graph["nodes"])
+    return {
+        "encoding": _with_settled_scale(encoding) if graph["version"] == 1 else encoding,
+        "nodes": tuple(_read_node(path, entry, f"nodes.{i}", arrays) for i, entry in nodes),
+        "output": _join(Output, graph["output"], "output", arrays),
+        "steps": graph.get("steps", 1),
+        "sequence": graph.get("sequence", False),
+        "activity": {name: tuple(shares) for name, shares in graph["activity"].items()},
+        "report": graph["report"],
+    }
+
+
+def _node_fields(node: Node) -> dict[str, Any]:
+    """A layer's neuron stands among the layer's own fields, and a dense layer's one branch is
+    stored as a plain matrix."""
+    entry = _fields(node)
+    if isinstance(node, Layer):
+        entry |= _fields(entry.pop("neuron"))
+        if node.is_dense:
+            del entry["size"], entry["branches"], entry["pool"]
+            entry["weights"] = node.weights
+    return entry
+
+
+def _read_node(path: object, entry: dict[str, Any], key: str, arrays: Arrays) -> Node:
+    """Undo :func:`_node_fields`."""
+    kind = entry.pop("kind")
+    if kind in _OTHER_TYPES:
+        return cast(Node, _join(_OTHER_TYPES[kind], entry, key, arrays))
+    if kind not in _NEURON_TYPES:
+        raise FormatError(f"{path} has a layer of the unknown type {kind!r}. {_UPGRADE}")
+    neuron_type = _NEURON_TYPES[kind]
+    own = {
+        field.name: entry.pop(field.name) for field in fields(neuron_type) if field.name in entry
+    }
+    members = _members(Layer, entry, key, arrays) | {"neuron": _join(neuron_type, own, key, arrays)}
+    if kind == neuron_type.kinds[0]:
+        return dense_layer(weights=arrays[f"{key}.weights"], **members)
+    return Layer(**members)
 
 
 def _with_settled_scale(encoding: Encoding) -> Encoding:
@@ -153,19 +192,23 @@ def _with_settled_scale(encoding: Encoding) -> Encoding:
     return replace(encoding, preprocessing=settled)
 
 
+def _fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
 def _split(value: Any, key: str, arrays: Arrays) -> Any:
-    """A value as JSON, less the array fields of its dataclasses, which move into ``arrays``."""
+    """A value as JSON, less the arrays among its fields, which move into ``arrays``."""
     if isinstance(value, tuple):
         return [_split(item, f"{key}.{index}", arrays) for index, item in enumerate(value)]
-    if not is_dataclass(value):
+    members = _fields(value) if is_dataclass(value) else value
+    if not isinstance(members, dict):
         return value
     others = {}
-    for field in fields(value):
-        member = getattr(value, field.name)
+    for name, member in members.items():
         if isinstance(member, np.ndarray):
-            arrays[f"{key}.{field.name}"] = member
+            arrays[f"{key}.{name}"] = member
         else:
-            others[field.name] = _split(member, f"{key}.{field.name}", arrays)
+            others[name] = _split(member, f"{key}.{name}", arrays)
     return others
 
 
@@ -176,6 +219,10 @@ def _join(annotation: Any, value: Any, key: str, arrays: Arrays) -> Any:
     if not isinstance(value, dict):
         return value
     (record,) = [kind for kind in (annotation, *get_args(annotation)) if is_dataclass(kind)]
+    return cast(Any, record)(**_members(record, value, key, arrays))
+
+
+def _members(record: Any, value: dict[str, Any], key: str, arrays: Arrays) -> dict[str, Any]:
     members = {}
     for field in fields(record):
         path = f"{key}.{field.name}"
@@ -185,7 +232,7 @@ def _join(annotation: Any, value: Any, key: str, arrays: Arrays) -> Any:
             members[field.name] = _join(field.type, value[field.name], path, arrays)
     if unknown := value.keys() - members.keys():
         raise FormatError(f"the network has the unknown setting {min(unknown)!r}. {_UPGRADE}")
-    return cast(Any, record)(**members)
+    return members
 
 
 def _to_json(graph: dict[str, Any]) -> str:

@@ -14,20 +14,19 @@ from spikefold.network.activity import measure_activity
 from spikefold.network.batches import Samples
 from spikefold.network.errors import OptionError
 from spikefold.network.preprocessing import Floats
-from spikefold.quantize.calibration import Calibration
-from spikefold.quantize.folded import quantize_folded
+from spikefold.quantize.calibration.float_run import Calibration
+from spikefold.quantize.calibration.samples import read_calibration
 from spikefold.quantize.frontends.choice import Model, choose_front_end
 from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.judging.kinds import missing_classes, note_unused_labels
 from spikefold.quantize.judging.metric import Metric, OwnMetric
-from spikefold.quantize.judging.misses import Misses, TestSet, calibration_miss
 from spikefold.quantize.judging.report import format_report, make_report
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.judging.trials import Quantizer, Trials
-from spikefold.quantize.multistep.fixed_point import quantize_stepped
-from spikefold.quantize.outputs import Standardised
-from spikefold.quantize.samples import read_calibration
-from spikefold.quantize.ttfs import quantize_ttfs
+from spikefold.quantize.misses import Misses, TestSet, calibration_miss
+from spikefold.quantize.rounding.folded import quantize_folded
+from spikefold.quantize.rounding.outputs import Standardised
+from spikefold.quantize.rounding.ttfs import quantize_ttfs
 from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
 from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, Widths, allowed_widths
 
@@ -178,8 +177,6 @@ def _quantizer(known: Calibration, standard: Standard, core: str, layers: LayerW
     def quantize(x: Floats, widths: Widths) -> Network:
         if core == "folded":
             network = quantize_folded(graph, x, widths)
-        elif graph.has_membranes:
-            network = quantize_stepped(graph, x, widths, layers, own_scales=own_scales)
         else:
             network = quantize_ttfs(graph, x, widths, layers, own_scales=own_scales)
         return outputs.restore(network)

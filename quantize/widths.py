@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spikefold.network.errors import OptionError
-from spikefold.network.ttfs import TIME_BITS, WEIGHT_BITS
+from spikefold.network.widths import TIME_BITS, WEIGHT_BITS
 
 
 class Widths(NamedTuple):

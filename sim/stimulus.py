@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.node import Node
-from spikefold.network.ttfs import Dense, Readout, slope_bits
+from spikefold.network.ttfs import Dense, Readout
+from spikefold.network.widths import slope_bits
 
 Codes = NDArray[np.uint8]
 

@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from spikefold.network import INPUT, Encoding, Network
-from spikefold.network.conv import SHIFTS, Branch, Conv, ConvReadout, Pool
-from spikefold.network.ttfs import Dense, Readout, slope_bits
+from spikefold.network.conv import SHIFTS, Branch, Pool
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Ramp
+from spikefold.network.ttfs import Readout
+from spikefold.network.widths import slope_bits
 
 
 def random_conv_network(seed, *, weight_bits=4, time_bits=4):
@@ -74,7 +77,7 @@ def random_conv_network(seed, *, weight_bits=4, time_bits=4):
         else:
             fields = conv(channels, sources)
         fields |= {"name": f"layer{place}", "inputs": tuple(sources), "weight_bits": weight_bits}
-        node = (Readout if is_dense else ConvReadout)(**fields)
+        node = (Readout if is_dense else Layer)(**fields)
 
         inputs = [values[source] for source in sources]
         potentials = node.evaluate(*inputs).reshape(len(codes), channels, -1)
@@ -84,9 +87,8 @@ def random_conv_network(seed, *, weight_bits=4, time_bits=4):
         if place < depth - 1:
             slopes = rng.uniform(1, 3, channels) * spread / (window + 1)
             slopes = slopes.clip(1, 2 ** slope_bits(weight_bits) - 1).astype(int)
-            fields |= {"biases": node.biases, "slopes": slopes, "window": window}
-            node = (Dense if is_dense else Conv)(**fields)
+            node = replace(node, neuron=Ramp(slopes=slopes, window=window))
         nodes.append(node)
-        views[node.name] = (channels, 1, 1) if is_dense else node.shape
+        views[node.name] = node.shape
         values[node.name] = node.evaluate(*inputs)
     return Network(encoding=encoding, nodes=tuple(nodes))

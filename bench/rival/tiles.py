@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from bench.rival.capacity import BITS, GROUP, HEAD_START, OFFSET, MacCapacity, Memory
 from spikefold.network import Network
 from spikefold.program.image import Image, pack_fields, pack_records
-from spikefold.program.ttfs.compile.lowering import Layer, lower
+from spikefold.program.ttfs.compile.lowering import LoweredLayer, lower
 
 
 @dataclass(frozen=True)
 class Tile:
     """The neurons of one layer that the lanes hold at once."""
 
-    layer: Layer
+    layer: LoweredLayer
     neurons: slice
     weight_rows: int
     """The rows that the tile takes in each bank."""

@@ -7,7 +7,8 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ttfs import signatures
-from spikefold.network.membrane import DECAY_BITS, FRACTION_BITS, MEMBRANE_BITS, RESETS
+from spikefold.network.neurons import RESETS
+from spikefold.network.widths import DECAY_BITS, FRACTION_BITS, MEMBRANE_BITS
 from spikefold.program.ttfs.capacity import MEMBRANE_CYCLES, TtfsCapacity
 
 _TO_CHARGES, _TO_MEMBRANE = 2, 3  # Cycles from `valid` to the charges, and to a Membrane's inputs.

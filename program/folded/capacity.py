@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import ClassVar, Self
 
-from spikefold.network import folded, ttfs
+from spikefold.network import folded, widths
 from spikefold.network.errors import CapacityError, OptionError
 from spikefold.program.capacity import OUTPUT_BITS, Capacity
 from spikefold.program.widths import address_bits, signed_bits
@@ -68,7 +68,7 @@ class FoldedCapacity(Capacity):
     def __post_init__(self) -> None:
         if self.port_bits not in (32, 64):
             raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
-        if self.weight_bits not in ttfs.WEIGHT_BITS or self.time_bits not in ttfs.TIME_BITS:
+        if self.weight_bits not in widths.WEIGHT_BITS or self.time_bits not in widths.TIME_BITS:
             raise OptionError("weights take 2 to 8 bits, and input codes 1 to 8.")
         if not 1 <= self.lanes <= MOST_LANES:
             raise OptionError(f"lanes must be from 1 to {MOST_LANES}, not {self.lanes}.")

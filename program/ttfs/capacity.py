@@ -8,9 +8,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network import membrane, ttfs
+from spikefold.network import widths
 from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
+from spikefold.network.neurons import RESETS
 from spikefold.program.capacity import OUTPUT_BITS, STORED_AS, Capacity
 from spikefold.program.widths import address_bits, signed_bits
 
@@ -105,7 +106,7 @@ class TtfsCapacity(Capacity):
     def __post_init__(self) -> None:
         if self.port_bits not in (32, 64):
             raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
-        if self.weight_bits not in ttfs.WEIGHT_BITS or self.time_bits not in ttfs.TIME_BITS:
+        if self.weight_bits not in widths.WEIGHT_BITS or self.time_bits not in widths.TIME_BITS:
             raise OptionError("weights take 2 to 8 bits, and spike times 1 to 8.")
         if self.code_bits not in (1, 2, 4, 8):
             raise OptionError(f"an input takes 1, 2, 4 or 8 bits, not {self.code_bits}.")
@@ -238,7 +239,7 @@ class TtfsCapacity(Capacity):
     @property
     def membrane_row_bits(self) -> int:
         """The width of a memory of membranes. A deep one serves one bank, to lie near its logic."""
-        return membrane.MEMBRANE_BITS * (self.banks if self.membrane_rows <= 512 else 1)
+        return widths.MEMBRANE_BITS * (self.banks if self.membrane_rows <= 512 else 1)
 
     @property
     def tree_levels(self) -> int:
@@ -277,26 +278,26 @@ class TtfsCapacity(Capacity):
 
     @property
     def lane_slope_bits(self) -> int:
-        return signed_bits(ttfs.potential_bound(self.reach, self.weight_bits, 1))
+        return signed_bits(widths.potential_bound(self.reach, self.weight_bits, 1))
 
     @property
     def potential_bits(self) -> int:
         window = 2**self.time_bits - 1
-        return signed_bits(ttfs.potential_bound(self.reach, self.weight_bits, window))
+        return signed_bits(widths.potential_bound(self.reach, self.weight_bits, window))
 
     @property
     def charge_bits(self) -> int:
         """The width of a charge, which is a potential plus its bias."""
         bits = max(self.potential_bits, self.neuron_fields["bias"]) + 1
-        return max(bits, membrane.MEMBRANE_BITS) if self.membrane_rows else bits
+        return max(bits, widths.MEMBRANE_BITS) if self.membrane_rows else bits
 
     @property
     def neuron_fields(self) -> dict[str, int]:
         """A slope of 0 marks a lane with no neuron. For a membrane, the slope is its threshold."""
         return {
-            "bias": ttfs.bias_bits(self.weight_bits, self.time_bits),
-            "slope": ttfs.slope_bits(self.weight_bits),
-            "decay": (membrane.DECAY_BITS + 1) * (self.membrane_rows > 0),
+            "bias": widths.bias_bits(self.weight_bits, self.time_bits),
+            "slope": widths.slope_bits(self.weight_bits),
+            "decay": (widths.DECAY_BITS + 1) * (self.membrane_rows > 0),
         }
 
     @property
@@ -327,7 +328,7 @@ class TtfsCapacity(Capacity):
             "last_result": address_bits(self.lanes),
             "window": self.time_bits,
             "leaks": leaks,
-            "reset": address_bits(len(membrane.RESETS)) * leaks,
+            "reset": address_bits(len(RESETS)) * leaks,
             "strict": leaks,
             "emit": 1,
             "close": 1,

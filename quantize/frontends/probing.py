@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError, SpikefoldError, summarise
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 
 CHECKED_SAMPLES = 64

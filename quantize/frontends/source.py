@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.frontends.results import ResultChoice
 from spikefold.quantize.graph.float_graph import FloatGraph
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from spikefold.network import INPUT
 from spikefold.network.conv import Pool
-from spikefold.network.encoding import Floats
 from spikefold.network.output import FINAL_FUNCTIONS
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
 from spikefold.quantize.graph.limits import check_weight_count
 from spikefold.quantize.graph.neurons import Membranes, Neuron
@@ -29,7 +29,7 @@ def chunks(samples: int, size: int) -> Iterator[slice]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Layer:
+class FloatLayer:
     """Branches that are summed with the biases, then neurons, and then a max-pool.
 
     Each input is one branch, with its own kernel. A dense layer has one branch and one position.
@@ -121,7 +121,7 @@ class FloatGraph:
 
     input_shape: tuple[int, ...]
     """The shape of one step's input."""
-    layers: tuple[Layer, ...]
+    layers: tuple[FloatLayer, ...]
     output_shape: tuple[int, ...]
     function: str = "identity"
     """One of ``FINAL_FUNCTIONS``."""

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from spikefold.network import INPUT
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
+from spikefold.network.preprocessing import Floats
 from spikefold.nn.folded import squash_input
 from spikefold.nn.folded_neuron import NONLINEARITIES, Neuron
-from spikefold.quantize.graph.float_graph import FloatGraph, Layer
+from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer
 from spikefold.quantize.graph.kernels import Reals
 from spikefold.quantize.graph.neurons import Relu
-from spikefold.quantize.grids import activation_range
+from spikefold.quantize.rounding.grids import activation_range
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,8 @@ def fold_relu(graph: FloatGraph, x: Floats) -> FloatGraph:
         drives = layer.potentials(values[source])
         low, width = activation_range(drives, np.linalg.norm(reader.matrix, axis=0))
         matrix, biases = matrix / width[:, None], (biases - low) / width
-        layers.append(Layer.of_matrix(layer.name, source, matrix, biases, _RELU))
+        layers.append(FloatLayer.of_matrix(layer.name, source, matrix, biases, _RELU))
         # The reader undoes the rescaling.
         matrix, biases = reader.matrix * width, reader.potentials(low)
-    last = Layer.of_matrix(sources[-1], sources[-2], matrix, biases)
+    last = FloatLayer.of_matrix(sources[-1], sources[-2], matrix, biases)
     return replace(graph, layers=(*layers, last))

@@ -15,7 +15,7 @@ import numpy as np
 from spikefold.network import INPUT
 from spikefold.network.conv import Pair, Pool
 from spikefold.nn.dynamics import Lif
-from spikefold.quantize.graph.float_graph import Layer
+from spikefold.quantize.graph.float_graph import FloatLayer
 from spikefold.quantize.graph.kernels import (
     ABSENT,
     Kernel,
@@ -50,7 +50,7 @@ class Lowering:
         self.binary: set[str] = set()
         """The names of the layers that give only 0 and 1."""
         self.name = ""
-        self.layers: dict[str, Layer] = {}
+        self.layers: dict[str, FloatLayer] = {}
         self.input_view: View | None = None
         """The input's channels, rows and columns, once a spatial operation has read it."""
         self._input_size = math.prod(input_shape)
@@ -321,7 +321,7 @@ class Lowering:
         if outputs * inputs > _MAX_EXPANDED:
             raise Unsupported(_IRREGULAR)
         logger.warning(
-            "Layer %r %s. It becomes a dense layer of %d weights.",
+            "FloatLayer %r %s. It becomes a dense layer of %d weights.",
             self.name,
             _IRREGULAR,
             outputs * inputs,
@@ -341,7 +341,7 @@ class Lowering:
         while name in self.layers or name == INPUT:
             uses += 1
             name = f"{stem}_{uses}"
-        self.layers[name] = layer = Layer(
+        self.layers[name] = layer = FloatLayer(
             name=name,
             inputs=tuple(kernels[i][0] for i in order),
             kernels=tuple(kernels[i][1] for i in order),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from spikefold.network import INPUT
-from spikefold.quantize.graph.float_graph import Layer
+from spikefold.quantize.graph.float_graph import FloatLayer
 from spikefold.quantize.graph.kernels import MapShape, Reals
 from spikefold.quantize.graph.limits import check_model_weights
 
@@ -25,14 +25,14 @@ def narrow_biases(biases: Reals) -> Reals:
 
 
 def fewest_layers(
-    layers: dict[str, Layer], last: str, input_view: View | None
-) -> tuple[Layer, ...]:
+    layers: dict[str, FloatLayer], last: str, input_view: View | None
+) -> tuple[FloatLayer, ...]:
     """The layers that the one called ``last`` needs, in running order. It gets no ReLU."""
     readers = Counter([last])
     for name, layer in reversed(layers.items()):
         if readers[name]:
             readers.update(layer.inputs)
-    kept: dict[str, Layer] = {}
+    kept: dict[str, FloatLayer] = {}
     for name, layer in layers.items():
         if not readers[name]:
             continue
@@ -55,7 +55,7 @@ def fewest_layers(
     )
 
 
-def _merged(first: Layer, second: Layer) -> Layer | None:
+def _merged(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     """One layer for both, if the second only rescales, pools or rectifies the first."""
     (kernel, *others), shifts = second.kernels, second.biases
     if others or not kernel.scales_only or kernel.shape != first.shape:
@@ -79,7 +79,7 @@ def _merged(first: Layer, second: Layer) -> Layer | None:
     )
 
 
-def _final_form(layer: Layer, views: dict[str, View | None]) -> Layer:
+def _final_form(layer: FloatLayer, views: dict[str, View | None]) -> FloatLayer:
     """A dense layer if one matrix will do. Otherwise each kernel gets its input's own shape."""
     if len(set(layer.inputs)) == 1 and not layer.pool and all(k.flat for k in layer.kernels):
         return layer.as_dense()

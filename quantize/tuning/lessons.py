@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from spikefold.network import Network
 from spikefold.network.batches import Samples
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
+from spikefold.network.preprocessing import Floats
+from spikefold.quantize.calibration.samples import checked_samples, labelled_samples
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.samples import checked_samples, labelled_samples
 from spikefold.quantize.tuning.tasks import Classes, Indices, choose_task
 
 Teacher = Callable[[Floats], NDArray[Any]]

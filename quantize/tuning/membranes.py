@@ -6,28 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikefold.network.membrane import (
-    DECAY_BITS,
-    FRACTION_BITS,
-    Leaking,
-    LeakyReadout,
-    LifConv,
-    LifDense,
-    Resetting,
-)
-from spikefold.network.node import Node, Span
+from spikefold.network import neurons
+from spikefold.network.layer import Layer
+from spikefold.network.node import Span
+from spikefold.network.widths import DECAY_BITS, FRACTION_BITS
 from spikefold.nn.dynamics import Lif
 from spikefold.nn.neurons import Surrogate, spike
 from spikefold.quantize.tuning.gradients import through
-from spikefold.quantize.tuning.layers import PACE, Layer, Response, readout_reach
-from spikefold.quantize.tuning.synapses import charges_of
+from spikefold.quantize.tuning.layers import PACE, LayerTwin, Response, readout_bias_range
+from spikefold.quantize.tuning.synapses import Charges
 
 
 class _FixedPoint(Surrogate):
     """The golden model's integers going forward, and surrogate gradients going back."""
-
-    def __init__(self, ceiling: int) -> None:
-        self._ceiling = ceiling
 
     def fire(self, membrane: Tensor, threshold: Tensor, strict: bool) -> Tensor:
         # An integer passes the threshold when it reaches the next integer.
@@ -38,22 +29,24 @@ class _FixedPoint(Surrogate):
         return through(kept, (kept.detach() + 0.5).floor_())
 
     def saturate(self, membrane: Tensor) -> Tensor:
-        return membrane.clamp(-self._ceiling, self._ceiling - 1)
+        return membrane.clamp(-neurons.MEMBRANE_CEILING, neurons.MEMBRANE_CEILING - 1)
 
 
-class LeakyLayer(Layer):
+class LeakyTwin(LayerTwin):
     """The twin of neurons that never fire."""
 
-    node: Leaking
+    neuron: neurons.LeakyIntegrator
     decays: Tensor
 
-    def __init__(self, node: Leaking, inputs: Sequence[Span]) -> None:
+    def __init__(self, node: Layer, inputs: Sequence[Span]) -> None:
         super().__init__(node, inputs)
-        self.charges = charges_of(node, inputs, self._reach(inputs))
-        self._keep_by_channel("decays", node.decays / (1 << DECAY_BITS))
+        assert isinstance(node.neuron, neurons.LeakyIntegrator)
+        self.neuron = node.neuron
+        self.charges = Charges(node, inputs, self._bias_range(inputs))
+        self._keep_by_channel("decays", self.neuron.decays / (1 << DECAY_BITS))
 
-    def _reach(self, inputs: Sequence[Span]) -> np.ndarray:
-        return readout_reach(self.node, inputs)
+    def _bias_range(self, inputs: Sequence[Span]) -> np.ndarray:
+        return readout_bias_range(self.node, inputs)
 
     def _keep_by_channel(self, name: str, values: np.ndarray) -> None:
         shaped = torch.tensor(values, dtype=torch.float64).reshape(self.charges.channel_shape)
@@ -67,23 +60,23 @@ class LeakyLayer(Layer):
 
     def _respond(self, charges: Tensor) -> Tensor:
         # A membrane times a decay has up to 34 bits, which only float64 holds exactly.
-        currents = charges.double().unflatten(0, (-1, self.node.steps)) * (1 << FRACTION_BITS)
-        results = self._dynamics().run(currents.unbind(1), _FixedPoint(self.node.ceiling))
+        currents = charges.double().unflatten(0, (-1, self.neuron.steps)) * (1 << FRACTION_BITS)
+        results = self._dynamics().run(currents.unbind(1), _FixedPoint())
         return torch.stack([result.to(charges.dtype) for result in results], dim=1).flatten(0, 1)
 
 
-class LifLayer(LeakyLayer):
+class LifTwin(LeakyTwin):
     """The twin of IF and LIF neurons."""
 
-    node: Resetting
+    neuron: neurons.Lif
     thresholds: Tensor
 
-    def __init__(self, node: Resetting, inputs: Sequence[Span]) -> None:
+    def __init__(self, node: Layer, inputs: Sequence[Span]) -> None:
         super().__init__(node, inputs)
-        self._keep_by_channel("thresholds", node.thresholds << FRACTION_BITS)
+        self._keep_by_channel("thresholds", self.neuron.thresholds << FRACTION_BITS)
 
-    def _reach(self, inputs: Sequence[Span]) -> np.ndarray:
-        return PACE * self.node.thresholds
+    def _bias_range(self, inputs: Sequence[Span]) -> np.ndarray:
+        return PACE * self.neuron.thresholds
 
     def forward(self, *inputs: Tensor) -> Response:
         spikes = self._respond(self.charges(*inputs))
@@ -91,12 +84,5 @@ class LifLayer(LeakyLayer):
         return Response(pooled.flatten(1), pooled.sum() / len(pooled), spikes.sum() / len(spikes))
 
     def _dynamics(self) -> Lif:
-        reset, strict = self.node.reset, self.node.strict
+        reset, strict = self.neuron.reset, self.neuron.strict
         return Lif(decay=self.decays, threshold=self.thresholds, reset=reset, strict=strict)
-
-
-MEMBRANE_LAYERS: dict[type[Node], type[Layer]] = {
-    LifDense: LifLayer,
-    LifConv: LifLayer,
-    LeakyReadout: LeakyLayer,
-}

@@ -4,7 +4,6 @@ Every parameter here and in the layers is scaled so that one learning rate suits
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,9 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spikefold.network.conv import Branch, ConvSynapses, Pair, Stencil
+from spikefold.network.conv import Branch, Pair, Stencil
+from spikefold.network.layer import Layer
 from spikefold.network.node import Span
-from spikefold.network.ttfs import Neurons, Synapses, bias_bits
+from spikefold.network.widths import bias_bits
 from spikefold.quantize.tuning.gradients import through, whole
 
 
@@ -26,7 +26,7 @@ def exported(values: Tensor, dtype: type) -> NDArray[Any]:
 
 
 class Weights(nn.Module):
-    """Latent weights, as shares of the largest. Calling it gives the integers."""
+    """Real weights from −1 to 1, which training moves. Calling the module rounds them."""
 
     def __init__(self, weights: NDArray[np.int8], bits: int, *, trained: bool = True) -> None:
         super().__init__()
@@ -43,19 +43,24 @@ class Weights(nn.Module):
             latent.lerp_((latent * self.top).round_().div_(self.top), min(pull * self.top, 1))
 
 
-class Charges(nn.Module, ABC):
-    """Maps ``[samples, size]`` inputs to V + D before pooling, with channels on the second axis.
+class Charges(nn.Module):
+    """Maps ``[samples, size]`` inputs to V + D before the pool, with channels on the second axis.
 
-    ``reach`` is the change of each channel's bias that counts as large.
+    ``bias_range`` is a large change of each channel's bias, which sets how fast it learns.
     """
 
     start: Tensor
-    reach: Tensor
+    bias_range: Tensor
 
-    def __init__(
-        self, node: Neurons, inputs: Sequence[Span], reach: NDArray[Any], weights: list[Weights]
-    ) -> None:
+    def __init__(self, node: Layer, inputs: Sequence[Span], bias_range: NDArray[Any]) -> None:
         super().__init__()
+        self._node = node
+        weights = [
+            Weights(
+                branch.weights, node.weight_bits, trained=node.is_dense or not _only_routes(branch)
+            )
+            for branch in node.branches
+        ]
         self.weights = nn.ModuleList(weights)
         self.trained = any(each.latent.requires_grad for each in weights)
         """False for a pool or an add, which has nothing to learn."""
@@ -63,53 +68,18 @@ class Charges(nn.Module, ABC):
         window = max(source.high for source in inputs)
         self._bias_top = 1 << (bias_bits(node.weight_bits, window.bit_length()) - 1)
         self.register_buffer("start", torch.tensor(node.biases.astype(float)), persistent=False)
-        reaches = np.broadcast_to(reach, node.channels).astype(float).reshape(self.channel_shape)
-        self.register_buffer("reach", torch.tensor(reaches), persistent=False)
+        ranges = np.broadcast_to(bias_range, node.channels).astype(float)
+        shaped = torch.tensor(ranges).reshape(self.channel_shape)
+        self.register_buffer("bias_range", shaped, persistent=False)
         self.offsets = nn.Parameter(torch.zeros(self.channel_shape), requires_grad=self.trained)
 
     def biases(self) -> Tensor:
-        biases = torch.addcmul(self.start, self.reach, self.offsets)
+        biases = torch.addcmul(self.start, self.bias_range, self.offsets)
         return whole(biases, -self._bias_top, self._bias_top - 1)
 
-    def pooled(self, values: Tensor) -> Tensor:
-        """``values`` itself, if the node has no pool."""
-        return values
-
-    @abstractmethod
-    def fields(self) -> dict[str, Any]:
-        """The node's fields, as they now round."""
-
-    @abstractmethod
-    def synapses(self) -> list[int]:
-        """For each input, how many there are from it."""
-
-
-class DenseCharges(Charges):
-    def __init__(self, node: Synapses, inputs: Sequence[Span], reach: NDArray[Any]) -> None:
-        super().__init__(node, inputs, reach, [Weights(node.weights, node.weight_bits)])
-        self._count = node.weights.size
-
-    def forward(self, values: Tensor) -> Tensor:
-        return functional.linear(values, self.weights[0](), self.biases())
-
-    def fields(self) -> dict[str, Any]:
-        weights = exported(self.weights[0](), np.int8)
-        return {"weights": weights, "biases": exported(self.biases(), np.int32)}
-
-    def synapses(self) -> list[int]:
-        return [self._count]
-
-
-class ConvCharges(Charges):
-    def __init__(self, node: ConvSynapses, inputs: Sequence[Span], reach: NDArray[Any]) -> None:
-        weights = [
-            Weights(branch.weights, node.weight_bits, trained=not _only_routes(branch))
-            for branch in node.branches
-        ]
-        super().__init__(node, inputs, reach, weights)
-        self._node = node
-
     def forward(self, *inputs: Tensor) -> Tensor:
+        if self._node.is_dense:  # torch multiplies matrices much faster than it convolves.
+            return functional.linear(inputs[0], self.weights[0]().flatten(1), self.biases())
         first, *others = map(self._potentials, self._node.branches, self.weights, inputs)
         total = sum(others, first + self.biases())
         if total.is_cuda:  # cuDNN may transform a convolution, and then its sums are not whole.
@@ -137,21 +107,16 @@ class ConvCharges(Charges):
         maps = _framed(values, pool, pool.size, -math.inf)
         return functional.max_pool2d(maps, pool.kernel, pool.stride, 0, pool.dilation)
 
-    def fields(self) -> dict[str, Any]:
+    def export(self) -> Layer:
+        """The layer with its weights and biases as they now round."""
         pairs = zip(self._node.branches, self.weights, strict=True)
         branches = tuple(replace(b, weights=exported(latent(), np.int8)) for b, latent in pairs)
-        return {"branches": branches, "biases": exported(self.biases(), np.int32)}
+        return replace(self._node, branches=branches, biases=exported(self.biases(), np.int32))
 
     def synapses(self) -> list[int]:
+        """The number of synapses from each input."""
         neurons = self._node.channels * math.prod(self._node.size)
         return [neurons * branch.fan_in for branch in self._node.branches]
-
-
-def charges_of(node: Neurons, inputs: Sequence[Span], reach: NDArray[Any]) -> Charges:
-    if isinstance(node, Synapses):
-        return DenseCharges(node, inputs, reach)
-    assert isinstance(node, ConvSynapses)
-    return ConvCharges(node, inputs, reach)
 
 
 def _only_routes(branch: Branch) -> bool:

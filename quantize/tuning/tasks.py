@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikefold.network import Network
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError
 from spikefold.network.labels import check_counted_from_zero, class_labels, predicted_classes
 from spikefold.network.output import FINAL_FUNCTIONS
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.judging.comparison import Reading
 from spikefold.quantize.judging.standard import Standard
 

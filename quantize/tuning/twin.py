@@ -11,13 +11,20 @@ from torch import Tensor, nn
 from spikefold.network import INPUT, Network
 from spikefold.network.errors import OptionError
 from spikefold.network.exact import exact_type
-from spikefold.network.ttfs import Neurons, Synapses
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Integrator, LeakyIntegrator, Lif, Neuron, Ramp
+from spikefold.quantize.tuning.encoder import Encoder
 from spikefold.quantize.tuning.gradients import jittered
-from spikefold.quantize.tuning.layers import LAYERS, Encoder, Layer, Response
-from spikefold.quantize.tuning.membranes import MEMBRANE_LAYERS
+from spikefold.quantize.tuning.layers import IntegratorTwin, LayerTwin, RampTwin, Response
+from spikefold.quantize.tuning.membranes import LeakyTwin, LifTwin
 from spikefold.quantize.tuning.synapses import Weights
 
-_TWINS = LAYERS | MEMBRANE_LAYERS
+_TWINS: dict[type[Neuron], type[LayerTwin]] = {
+    Integrator: IntegratorTwin,
+    Ramp: RampTwin,
+    LeakyIntegrator: LeakyTwin,
+    Lif: LifTwin,
+}
 _USUAL_LANES = 64
 
 
@@ -36,22 +43,22 @@ class Twin(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self._network, spans = network, network.spans
-        self._layers: list[Layer] = []
+        self._layers: list[LayerTwin] = []
         bound = 0
         for node in network.nodes:
-            if type(node) not in _TWINS or not isinstance(node, Neurons):
+            if not isinstance(node, Layer) or type(node.neuron) not in _TWINS:
                 raise OptionError(
                     f"layer {node.name!r} is of the type {node.kind!r}, which cannot be "
                     "fine-tuned. Leave out --train."
                 )
             inputs = [spans[name] for name in node.inputs]
-            self._layers.append(_TWINS[type(node)](node, inputs))
+            self._layers.append(_TWINS[type(node.neuron)](node, inputs))
             bound = max(bound, node.charge_bound(inputs))
         self._dtype = torch.float32 if exact_type(bound) is np.float32 else torch.float64
         self.layers = nn.ModuleList(self._layers).to(self._dtype)
         # A convolution treats all positions alike, and so should its input's level.
-        readers = (node for node in network.nodes if INPUT in node.inputs)
-        dense = all(isinstance(node, Synapses) for node in readers)
+        readers = (layer.node for layer in self._layers if INPUT in layer.node.inputs)
+        dense = all(node.is_dense for node in readers)
         self.encoder = Encoder(network.encoding, each=dense and not network.sequence)
         self.gain = nn.Parameter(torch.zeros(()))
         self._weights = [module for module in self.modules() if isinstance(module, Weights)]

@@ -11,8 +11,8 @@ import numpy as np
 
 from spikefold.host import BatchError, Device
 from spikefold.network import Network
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import LinkError, VerificationError
+from spikefold.network.preprocessing import Floats
 from spikefold.sim.faults.lines import DAMAGE, DIRECTIONS, NOISE, FaultyLine, Killed, NoisyPins
 from spikefold.sim.stimulus import random_codes, random_network
 from spikefold.sim.virtual import PinBoard, VirtualBoard

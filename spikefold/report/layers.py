@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
 from spikefold.network.activity import draw_codes
-from spikefold.network.conv import ConvSynapses
 from spikefold.network.folded import TABLE_ROWS, TABLE_SHIFT, LoopLayer, Slots, Weighted
+from spikefold.network.layer import Layer
 from spikefold.network.node import Integers, Node
-from spikefold.network.ttfs import Synapses
 
 Values = dict[str, Integers]
 """The input's and each layer's integers, as ``[samples · steps, size]``."""
@@ -23,7 +22,7 @@ _MOST_VALUES = 1 << 24  # This bounds the memory that tracing takes.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
+class LayerSummary:
     """A row of the report's table. Counts are means for a sample, or None if they do not apply."""
 
     name: str
@@ -62,7 +61,7 @@ def drawn(network: Network) -> Values:
     return values
 
 
-def describe_layers(network: Network, values: Values, *, real: bool) -> list[Layer]:
+def describe_layers(network: Network, values: Values, *, real: bool) -> list[LayerSummary]:
     """A row for the input and each layer. With ``real`` values, firing is counted before a pool."""
     samples = len(values[INPUT]) // network.steps
 
@@ -75,7 +74,7 @@ def describe_layers(network: Network, values: Values, *, real: bool) -> list[Lay
 
     firing: float | None
     firing, saturation = shares(INPUT)
-    source = Layer(
+    source = LayerSummary(
         name=INPUT,
         kind="",
         shape=network.spans[INPUT].shape,
@@ -96,7 +95,7 @@ def describe_layers(network: Network, values: Values, *, real: bool) -> list[Lay
             saturation = float(np.mean(rows >= TABLE_ROWS - 1))
         operations = _operations(node, inputs)
         layers.append(
-            Layer(
+            LayerSummary(
                 name=node.name,
                 kind=node.kind,
                 shape=network.spans[node.name].shape,
@@ -111,7 +110,7 @@ def describe_layers(network: Network, values: Values, *, real: bool) -> list[Lay
 
 def _operations(node: Node, inputs: list[Integers]) -> float | None:
     """Count the weights that are applied. A silent input applies none; a loop is never silent."""
-    if isinstance(node, ConvSynapses):
+    if isinstance(node, Layer):
         total = 0.0
         for branch, values in zip(node.branches, inputs, strict=True):
             # Convolve the spike counts with ones. All channels of a group give the same total.
@@ -120,7 +119,7 @@ def _operations(node: Node, inputs: list[Integers]) -> float | None:
             taps = replace(branch, weights=ones, shift=0).potentials(spikes, node.size, np.float64)
             total += taps.sum() * node.channels / branch.groups
         return total
-    if isinstance(node, Synapses | Weighted) and not isinstance(node, LoopLayer):
+    if isinstance(node, Weighted) and not isinstance(node, LoopLayer):
         return int(np.count_nonzero(inputs[0])) * len(node.weights)
     weights = node.describe().get("weights")
     return None if weights is None else weights * len(inputs[0])

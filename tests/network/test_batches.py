@@ -10,7 +10,7 @@ import spikefold as sf
 from spikefold.network import batches
 from spikefold.network.batches import gather
 from spikefold.network.errors import DataError
-from spikefold.quantize.samples import MAX_SAMPLES, read_calibration
+from spikefold.quantize.calibration.samples import MAX_SAMPLES, read_calibration
 
 X = torch.rand(10, 2, 3, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(10) % 3

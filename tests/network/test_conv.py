@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from spikefold.network import INPUT, Encoding, Network, load
-from spikefold.network.conv import SHIFTS, Branch, Conv, ConvReadout, Pool
+from spikefold.network.conv import SHIFTS, Branch, Pool
 from spikefold.network.errors import ModelError
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Ramp
 
 
 def pairs(low, high):
@@ -75,8 +77,8 @@ def test_nodes_equal_torchs_convolution_and_pooling(data, channels, bits, window
 
     fields = {"name": "conv", "inputs": (INPUT,) * len(drawn), "weight_bits": bits}
     fields |= {"biases": biases, "size": size, "branches": drawn, "pool": pool}
-    np.testing.assert_array_equal(ConvReadout(**fields).evaluate(*inputs), charges.flatten(1))
-    node = Conv(**fields, slopes=slopes, window=window)
+    np.testing.assert_array_equal(Layer(**fields).evaluate(*inputs), charges.flatten(1))
+    node = Layer(**fields, neuron=Ramp(slopes=slopes, window=window))
     np.testing.assert_array_equal(result := node.evaluate(*inputs), times.flatten(1))
     assert node.count_spikes(result, *inputs) == spikes
 
@@ -84,7 +86,7 @@ def test_nodes_equal_torchs_convolution_and_pooling(data, channels, bits, window
 def test_sums_past_float32_stay_exact():
     weights = np.full((1, 601, 1, 1), 127)
     branch = Branch(kernel=(1, 1), view=(601, 1, 1), weights=weights)
-    node = ConvReadout(
+    node = Layer(
         name="sum",
         inputs=(INPUT,),
         weight_bits=8,
@@ -99,7 +101,7 @@ def test_sums_past_float32_stay_exact():
 def network():
     rng = np.random.default_rng(0)
     padded = {"kernel": (3, 2), "padding": (1, 0), "dilation": (1, 2), "channels_last": True}
-    conv = Conv(
+    conv = Layer(
         name="conv",
         inputs=(INPUT,),
         weight_bits=4,
@@ -107,12 +109,11 @@ def network():
         size=(6, 4),
         branches=(Branch(**padded, view=(2, 6, 6), weights=rng.integers(-8, 8, (4, 2, 3, 2))),),
         pool=Pool(kernel=(2, 2), stride=(2, 2), size=(3, 2)),
-        slopes=rng.integers(9, 30, 4),
-        window=15,
+        neuron=Ramp(slopes=rng.integers(9, 30, 4), window=15),
     )
     tied = Branch(kernel=(3, 2), view=(4, 3, 2), weights=rng.integers(-8, 8, (4, 4, 1, 1)))
     shortcut = replace(tied, groups=4, shift=2, weights=np.ones((4, 1, 1, 1), int))
-    readout = ConvReadout(
+    readout = Layer(
         name="out",
         inputs=("conv", "conv"),
         weight_bits=4,

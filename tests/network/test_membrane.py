@@ -14,7 +14,10 @@ from torch.nn import functional
 from spikefold.network import INPUT, Encoding, Network, load
 from spikefold.network.conv import Branch, Pool
 from spikefold.network.errors import ModelError
-from spikefold.network.membrane import MEMBRANE_BITS, RESETS, LeakyReadout, LifConv, LifDense
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import RESETS, LeakyIntegrator, Lif
+from spikefold.network.ttfs import dense_layer
+from spikefold.network.widths import MEMBRANE_BITS
 
 STEPS, TOP = 12, 2 ** (MEMBRANE_BITS - 1)
 
@@ -33,21 +36,19 @@ def one_neuron(charges, decay, threshold=None, reset="none", strict=False):
     return results
 
 
-def dense(kind=LifDense, steps=STEPS, **changes):
+def dense(kind=Lif, steps=STEPS, biases=(0, 1, 2, 3, -1, 5, 60_000, -60_000), **changes):
     rng = np.random.default_rng(0)
-    fields = {
-        "weights": rng.integers(-8, 8, (8, 6)),
-        "biases": np.array([0, 1, 2, 3, -1, 5, 60_000, -60_000]),
-        "decays": np.array([4096, 3840, 2048, 1, 0, 4095, 4096, 4096]),
-    }
-    if kind is LifDense:
+    weights = rng.integers(-8, 8, (8, 6))
+    fields = {"steps": steps, "decays": np.array([4096, 3840, 2048, 1, 0, 4095, 4096, 4096])}
+    if kind is Lif:
         fields |= {"thresholds": rng.integers(1, 12, 8), "reset": "hard", "strict": False}
-    return kind(name="fc", inputs=(INPUT,), weight_bits=4, steps=steps, **fields | changes)
+    layer = {"name": "fc", "inputs": (INPUT,), "weight_bits": 4}
+    return dense_layer(**layer, weights=weights, biases=biases, neuron=kind(**fields | changes))
 
 
 def network_of(node, frame=(6,)):
-    encoding = Encoding(shape=(node.steps, *frame), window=1, low=0, step=1)
-    return Network(encoding=encoding, nodes=(node,), steps=node.steps, sequence=True)
+    encoding = Encoding(shape=(node.time_steps, *frame), window=1, low=0, step=1)
+    return Network(encoding=encoding, nodes=(node,), steps=node.time_steps, sequence=True)
 
 
 def frames(*shape):
@@ -56,7 +57,7 @@ def frames(*shape):
 
 def by_neuron(node, x):
     """The charges and the results, both ``[samples, neurons, steps]``."""
-    results = network_of(node).trace(x)["fc"].reshape(len(x), node.steps, -1)
+    results = network_of(node).trace(x)["fc"].reshape(len(x), node.time_steps, -1)
     return (x @ node.weights.T + node.biases).swapaxes(1, 2), results.swapaxes(1, 2)
 
 
@@ -66,15 +67,17 @@ def test_spikes_follow_the_rules_step_by_step(reset, strict):
     node = dense(reset=reset, strict=strict)
     charges, got = by_neuron(node, frames(9, STEPS, 6))
     for sample, n in np.ndindex(got.shape[:2]):
-        expected = one_neuron(charges[sample, n], node.decays[n], node.thresholds[n], reset, strict)
+        expected = one_neuron(
+            charges[sample, n], node.neuron.decays[n], node.neuron.thresholds[n], reset, strict
+        )
         assert got[sample, n].tolist() == expected
 
 
 def test_a_leaky_readout_gives_its_membrane_and_saturates():
-    node = dense(LeakyReadout)
+    node = dense(LeakyIntegrator)
     charges, got = by_neuron(node, frames(4, STEPS, 6))
     for sample, n in np.ndindex(got.shape[:2]):
-        assert got[sample, n].tolist() == one_neuron(charges[sample, n], node.decays[n])
+        assert got[sample, n].tolist() == one_neuron(charges[sample, n], node.neuron.decays[n])
     assert (got.min(), got.max()) == (-TOP, TOP - 1)
 
 
@@ -111,19 +114,17 @@ def test_spikes_equal_the_frameworks(reset, strict, make, decay, steps):
 
 def test_a_pool_fires_if_any_of_its_neurons_does():
     weights = np.random.default_rng(0).integers(-8, 8, (3, 2, 3, 3))
-    node = LifConv(
+    node = Layer(
         name="conv",
         inputs=(INPUT,),
         weight_bits=4,
-        steps=4,
         branches=(Branch(kernel=(3, 3), padding=(1, 1), view=(2, 6, 6), weights=weights),),
         biases=np.zeros((3, 1, 1), int),
         size=(6, 6),
         pool=Pool(kernel=(2, 2), stride=(2, 2), size=(3, 3)),
-        decays=np.full(3, 4096),
-        thresholds=np.full(3, 20),
-        reset="soft",
-        strict=False,
+        neuron=Lif(
+            steps=4, decays=np.full(3, 4096), thresholds=np.full(3, 20), reset="soft", strict=False
+        ),
     )
     network, x = network_of(node, (2, 6, 6)), frames(5, 4, 2, 6, 6)
     theirs, kernel = neuron.IFNode(20.0, None), torch.tensor(weights).float()

@@ -3,9 +3,8 @@ import os
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import safetensors.numpy
 
 from spikefold.network import INPUT, Encoding, Network, Output, Preprocessing, load, spk
 from spikefold.network.errors import FormatError, OutputError
+from spikefold.network.neurons import Integrator
 from spikefold.network.ttfs import Dense, Readout
 
 FORMAT_1 = Path(__file__).with_name("format-1.spk")
@@ -75,17 +75,17 @@ def test_a_round_trip_keeps_everything(tmp_path):
         (TINY.encoding, *TINY.nodes), (network.encoding, *network.nodes), strict=True
     ):
         assert type(ours) is type(theirs)
-        for name in ours.__dataclass_fields__:
-            np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
+        np.testing.assert_equal(asdict(ours), asdict(theirs))
     for name in ("output", "activity", "report", "spans"):
         assert getattr(network, name) == getattr(TINY, name)
 
 
 def test_numpy_scalars_are_saved_as_numbers(tmp_path):
+    neuron = replace(TINY.nodes[0].neuron, window=np.int64(7))
     network = replace(
         TINY,
         encoding=replace(TINY.encoding, window=np.uint8(3)),
-        nodes=(replace(TINY.nodes[0], window=np.int64(7), weight_bits=np.uint8(3)), TINY.nodes[1]),
+        nodes=(replace(TINY.nodes[0], neuron=neuron, weight_bits=np.uint8(3)), TINY.nodes[1]),
         output=Output(scale=np.float32(0.1)),
         report={"loss": np.float32(0.5), "spikes": {1: np.int64(3)}},
     )
@@ -127,12 +127,35 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_an_unknown_node_type_asks_for_an_upgrade(tmp_path):
-    class Future(Readout):
-        kind: ClassVar[str] = "future"
+    class Future(Integrator):
+        kinds = ("future", "future_conv")
 
-    node = Future(name="a", inputs=(INPUT,), weight_bits=2, weights=[[1, 1]], biases=[0])
+    node = replace(TINY.nodes[0], neuron=Future())
     with pytest.raises(FormatError, match=r"unknown type 'future'.*Upgrade"):
         load_bytes(tmp_path, spk.serialize(Network(encoding=TINY.encoding, nodes=(node,))))
+
+
+@pytest.mark.parametrize(
+    "nested", ["[" * 100_000, '{"version": 1, "nodes": ' + "[" * 900 + "]" * 900 + "}"], ids=len
+)
+def test_a_deeply_nested_header_gets_one_line(nested, tmp_path):
+    with pytest.raises(FormatError, match="damaged") as error:
+        load_bytes(tmp_path, safetensors.numpy.save({}, {"spikefold": nested}))
+    assert "\n" not in str(error.value)
+
+
+def test_a_format_1_network_of_counts_takes_them_as_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(spk, "VERSION", 1)
+    for calibrated, scale, flags in (
+        ((0, 16), 1, False),
+        ((0, 1), None, True),
+        ((0, 0.9), None, False),
+    ):
+        encoding = Encoding(shape=(2,), window=1, low=0, step=1, calibrated=calibrated)
+        content = spk.serialize(replace(TINY, encoding=encoding, activity={}))
+        assert load_bytes(tmp_path, content).encoding.preprocessing == Preprocessing(
+            scale, flags=flags
+        )
 
 
 def test_other_files_are_named_for_what_they_are(tmp_path):

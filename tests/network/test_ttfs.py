@@ -10,7 +10,8 @@ from hypothesis.extra.numpy import arrays
 
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.errors import ModelError
-from spikefold.network.ttfs import Dense, Readout, bias_bits, slope_bits
+from spikefold.network.ttfs import Dense, Readout
+from spikefold.network.widths import bias_bits, slope_bits
 from tests.networks import random_network
 
 
@@ -31,6 +32,11 @@ def second_phase(potential, slope, threshold, start, end):
     return end
 
 
+def thresholds(node):
+    """ϑ = B·T − D"""
+    return (node.neuron.slopes.astype(int) * node.window - node.biases).tolist()
+
+
 def simulate(network, codes):
     """One sample, on one time axis, in Python's own integers. Each layer's window opens as the
     one before it closes, and no neuron may fire until its own does."""
@@ -39,13 +45,13 @@ def simulate(network, codes):
     layers = {}
     for node in network.nodes:
         potentials = [first_phase(row, times, start, end) for row in node.weights.tolist()]
-        if isinstance(node, Readout):
+        if not node.spiking:
             layers[node.name] = [
                 v + d for v, d in zip(potentials, node.biases.tolist(), strict=True)
             ]
         else:
             start, end = end, end + node.window
-            neurons = zip(potentials, node.slopes.tolist(), node.thresholds.tolist(), strict=True)
+            neurons = zip(potentials, node.neuron.slopes.tolist(), thresholds(node), strict=True)
             times = [second_phase(*neuron, start, end) for neuron in neurons]
             layers[node.name] = [end - time for time in times]
     return layers
@@ -59,7 +65,7 @@ def assert_agrees(network, codes):
 
 
 def network_of(window, *nodes):
-    encoding = Encoding(shape=(nodes[0].fan_in,), window=window, low=0.0, step=1.0)
+    encoding = Encoding(shape=(nodes[0].reach,), window=window, low=0.0, step=1.0)
     return Network(encoding=encoding, nodes=nodes)
 
 
@@ -118,7 +124,7 @@ def test_a_potential_that_passes_the_threshold_in_the_first_phase_does_not_fire(
     # the end of the input's window.
     network = network_of(15, dense(weights=[[7, -8, -4]]))
     codes = np.array([[15, 8, 8]], np.uint8)
-    assert first_phase([7, -8, -4], [0, 7, 7], 0, 7) > network.nodes[0].thresholds[0]
+    assert first_phase([7, -8, -4], [0, 7, 7], 0, 7) > thresholds(network.nodes[0])[0]
     assert network.evaluate(codes)["fc"].tolist() == [[9]]
     assert_agrees(network, codes)
 

@@ -8,7 +8,9 @@ import pytest
 import spikefold as sf
 from spikefold.network import INPUT, Encoding, Network
 from spikefold.network.activity import draw_codes
-from spikefold.network.conv import Branch, Conv
+from spikefold.network.conv import Branch
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Ramp
 from spikefold.network.ttfs import Readout
 from spikefold.program.capacity import core_for
 from spikefold.program.ttfs import TtfsCapacity, TtfsCore
@@ -56,13 +58,12 @@ def every_row(core, network, times):
 )
 def test_mean_spikes_take_as_long_as_drawn_ones(lanes, banks, run_words, silent):
     branch = Branch(view=(8, 14, 14), kernel=(3, 3), weights=np.ones((16, 8, 3, 3), int))
-    conv = Conv(
+    conv = Layer(
         name="conv",
         inputs=(INPUT,),
         branches=(branch,),
         size=(12, 12),
-        window=15,
-        slopes=[1] * 16,
+        neuron=Ramp(slopes=[1] * 16, window=15),
         weight_bits=4,
         biases=np.zeros((16, 12, 12), int),
     )

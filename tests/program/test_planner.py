@@ -96,8 +96,6 @@ def test_retrained_and_cut_networks_fit_the_smallest_core(seed):
     capacity = TtfsCapacity.holding([network], **shape)
 
     def retrained(node):
-        if not hasattr(node, "branches"):
-            return replace(node, weights=np.full_like(node.weights, -8))
         first, *others = (replace(b, weights=np.full_like(b.weights, -8)) for b in node.branches)
         return replace(node, branches=(first, *(replace(b, shift=4) for b in others)))
 

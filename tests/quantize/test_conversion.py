@@ -14,7 +14,7 @@ from spikefold.network.spk import serialize
 from spikefold.quantize import convert
 from spikefold.quantize.judging.kinds import choose_standard
 from spikefold.quantize.judging.trials import Trials
-from spikefold.quantize.ttfs import quantize_ttfs
+from spikefold.quantize.rounding.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
 from tests.quantize.models import imported, mlp, outputs, relative_error, samples
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from spikefold.network.errors import DataError, ModelError
 from spikefold.quantize.graph import limits
-from spikefold.quantize.ttfs import quantize_ttfs
+from spikefold.quantize.rounding.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
 from tests.architectures import random_model
 from tests.quantize.models import imported, outputs, relative_error, samples

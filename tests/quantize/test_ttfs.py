@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spikefold.network import INPUT
-from spikefold.quantize.graph.float_graph import FloatGraph, Layer
+from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer
 from spikefold.quantize.graph.neurons import Relu
-from spikefold.quantize.ttfs import quantize_ttfs
+from spikefold.quantize.rounding.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
 from tests.quantize.models import relative_error, samples
 
@@ -19,7 +19,7 @@ def random_graph(*sizes):
         weights = rng.normal(size=(neurons, fan_in)) / np.sqrt(fan_in)
         source, biases = ops[-1].name if ops else INPUT, rng.normal(0.2, 0.2, neurons)
         neuron = Relu() if depth < len(sizes) - 2 else None
-        ops.append(Layer.of_matrix(f"fc{depth}", source, weights, biases, neuron))
+        ops.append(FloatLayer.of_matrix(f"fc{depth}", source, weights, biases, neuron))
     return FloatGraph(input_shape=sizes[:1], layers=tuple(ops), output_shape=sizes[-1:])
 
 

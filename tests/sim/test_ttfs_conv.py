@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from spikefold.network import INPUT, Encoding, Network
-from spikefold.network.conv import Branch, Conv, Pool
+from spikefold.network.conv import Branch, Pool
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Ramp
 from spikefold.network.ttfs import Readout
 from spikefold.program.capacity import core_for
 from spikefold.program.ttfs import TtfsCapacity
@@ -51,14 +53,14 @@ def test_pools_whose_taps_are_tiles(seed, steps, tmp_path, monkeypatch):
     """Three channels leave a row's last word part empty, and the pool hangs over every edge."""
     rng = np.random.default_rng(seed)
     channels = 2 + seed
-    conv = Conv(
-        **{"name": "conv", "inputs": (INPUT,), "weight_bits": 4, "size": (3, 5), "window": 15},
+    conv = Layer(
+        **{"name": "conv", "inputs": (INPUT,), "weight_bits": 4, "size": (3, 5)},
         branches=(
             Branch(view=(2, 3, 5), kernel=(1, 1), weights=rng.integers(-4, 8, (channels, 2, 1, 1))),
         ),
         pool=Pool(kernel=(3, 3), stride=(2, 2), padding=(1, 1), size=(2, 3)),
         biases=rng.integers(-20, 20, (channels, 3, 5)),
-        slopes=rng.integers(4, 12, channels),
+        neuron=Ramp(slopes=rng.integers(4, 12, channels), window=15),
     )
     weights = rng.integers(-8, 8, (3, 6 * channels))
     readout = Readout(name="fc", inputs=("conv",), weight_bits=4, weights=weights, biases=[0] * 3)

@@ -9,7 +9,8 @@ import pytest
 
 from spikefold.data import load_data
 from spikefold.models import load_model
-from spikefold.network.ttfs import Dense, bias_bits, slope_bits
+from spikefold.network.neurons import Ramp
+from spikefold.network.widths import bias_bits, slope_bits
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.quantize import convert
 from spikefold.sim.rig import Rig
@@ -70,7 +71,11 @@ def test_each_layer_has_its_own_window(tmp_path):
     network = random_network([20, 9, 9, 9, 9, 4], time_bits=6)
     *hidden, readout = network.nodes
     hidden = [
-        replace(node, window=window, biases=node.biases // 8, slopes=node.slopes // shrink + 1)
+        replace(
+            node,
+            biases=node.biases // 8,
+            neuron=Ramp(slopes=node.neuron.slopes // shrink + 1, window=window),
+        )
         for node, window, shrink in zip(hidden, (200, 11, 16, 1), (4, 1, 8, 1), strict=True)
     ]
     network = replace(network, nodes=(*hidden, readout))
@@ -113,12 +118,13 @@ def extreme(node, time_bits):
             (weight, bias, slope)
             for weight in (-top, top - 1)
             for slope in (1, steepest)
-            for bias in (-reach, reach - 1, 0, slope * window - 1 - weight * window * node.fan_in)
+            for bias in (-reach, reach - 1, 0, slope * window - 1 - weight * window * node.reach)
         ]
     )
-    weights = np.repeat(weight[:, np.newaxis], node.fan_in, axis=1)
-    slopes = {"slopes": slope} if isinstance(node, Dense) else {}
-    return replace(node, weights=weights, biases=bias, **slopes)
+    weights = np.repeat(weight[:, np.newaxis], node.reach, axis=1)
+    neuron = replace(node.neuron, slopes=slope) if node.spiking else node.neuron
+    branch = replace(node.branches[0], weights=weights[:, :, None, None])
+    return replace(node, branches=(branch,), biases=bias, neuron=neuron)
 
 
 @pytest.mark.parametrize("layers", [1, 2])

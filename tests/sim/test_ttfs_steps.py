@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from spikefold.network import INPUT, Encoding, Network
-from spikefold.network.membrane import DECAY_BITS, RESETS, LeakyReadout, LifDense
-from spikefold.network.ttfs import bias_bits, slope_bits
+from spikefold.network.neurons import RESETS, LeakyIntegrator, Lif
+from spikefold.network.ttfs import dense_layer
+from spikefold.network.widths import DECAY_BITS, bias_bits, slope_bits
 from spikefold.program.ttfs import TtfsCapacity
 from tests.conv_networks import random_conv_network
 from tests.networks import random_network
@@ -44,13 +45,12 @@ def test_membranes_saturate_and_meet_their_thresholds_exactly(reset, tmp_path):
             for decay in (1, 4095, 1 << DECAY_BITS)
         ]
     )
-    fields = {"name": "lif", "inputs": (INPUT,), "weight_bits": 8, "steps": 6, "decays": decay}
-    fields |= {"weights": np.zeros((len(bias), 1), int), "biases": bias}
-    node = (
-        LifDense(**fields, thresholds=threshold, reset=reset, strict=reset in ("hard", "late"))
-        if reset in RESETS
-        else LeakyReadout(**fields)
-    )
+    neuron = LeakyIntegrator(steps=6, decays=decay)
+    if reset in RESETS:
+        strict = reset in ("hard", "late")
+        neuron = Lif(steps=6, decays=decay, thresholds=threshold, reset=reset, strict=strict)
+    fields = {"name": "lif", "inputs": (INPUT,), "weight_bits": 8, "biases": bias}
+    node = dense_layer(**fields, weights=np.zeros((len(bias), 1), int), neuron=neuron)
     encoding = Encoding(shape=(1,), window=1, low=0.0, step=1.0)
     network = Network(encoding=encoding, nodes=(node,), steps=6)
     check(TtfsCapacity.holding([network], lanes=4, banks=2), network, tmp_path)

@@ -26,7 +26,8 @@ from tests.networks import random_network
 from tests.sim.cores import core_text, verify_text, with_collisions, with_wrapper
 
 _FULL = random_network([20, 8, 8, 4], seed=3)
-NETWORK = replace(_FULL, nodes=(_FULL.nodes[0], replace(_FULL.nodes[1], window=14), _FULL.nodes[2]))
+_SHORTER = replace(_FULL.nodes[1], neuron=replace(_FULL.nodes[1].neuron, window=14))
+NETWORK = replace(_FULL, nodes=(_FULL.nodes[0], _SHORTER, _FULL.nodes[2]))
 CAPACITY = TtfsCapacity.holding([NETWORK], lanes=4, banks=2)
 X = random_codes(NETWORK.encoding, 8, seed=9).astype(float)
 TRACE = NETWORK.trace(X)
@@ -124,7 +125,8 @@ def test_a_fault_in_a_hidden_layer_is_located(layer, window, tmp_path):
 
 
 def test_a_hidden_fault_that_the_outputs_mask_is_found_by_reading_back(tmp_path):
-    deaf = replace(NETWORK.nodes[2], weights=np.zeros_like(NETWORK.nodes[2].weights))
+    (branch,) = NETWORK.nodes[2].branches
+    deaf = replace(NETWORK.nodes[2], branches=(replace(branch, weights=0 * branch.weights),))
     network = replace(NETWORK, nodes=(*NETWORK.nodes[:2], deaf))
     time = TRACE["fc2"][0, 1::2].max()
     first = verify_text(with_wrong_spike(14, time), CAPACITY, network, X, tmp_path).first

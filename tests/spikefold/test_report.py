@@ -17,7 +17,8 @@ from torch.nn.functional import conv2d
 import spikefold as sf
 from spikefold.data import Data
 from spikefold.network import INPUT, Encoding, Network
-from spikefold.network.conv import Branch, ConvReadout
+from spikefold.network.conv import Branch
+from spikefold.network.layer import Layer
 from spikefold.program.capacity import core_for
 from spikefold.report.build import build_page
 from spikefold.report.layers import describe_layers, traced
@@ -174,7 +175,7 @@ def test_a_convolutions_operations_are_those_of_torch():
     branch = Branch(
         view=(4, 7, 7), kernel=(3, 3), stride=(2, 2), padding=(1, 1), groups=2, weights=weights
     )
-    node = ConvReadout(
+    node = Layer(
         name="conv",
         inputs=(INPUT,),
         weight_bits=4,

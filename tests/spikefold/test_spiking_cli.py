@@ -51,7 +51,7 @@ def test_a_nir_file_with_its_steps_and_time_step(cli):
     np.savetxt("rows.csv", spikes(120, 12), "%d", ",")
     assert cli("convert net.nir --calibrate rows.csv --steps 6 --dt 5e-4 -o net.spk").status == 0
     network = sf.load("net.spk")
-    assert (network.steps, network.nodes[0].decays[0]) == (6, 2048)
+    assert (network.steps, network.nodes[0].neuron.decays[0]) == (6, 2048)
 
 
 def test_every_converting_command_takes_a_result_by_its_number(cli, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT
-from spikefold.program.ttfs.compile.lowering import Layer, Lowered, View
+from spikefold.program.ttfs.compile.lowering import Lowered, LoweredLayer, View
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Layout:
         return self.origin + row * self.pitch + column * self.view[0] + channel
 
 
-def _overhang(layer: Layer, branch_number: int) -> NDArray[np.int64]:
+def _overhang(layer: LoweredLayer, branch_number: int) -> NDArray[np.int64]:
     """How far a branch reads outside its input, as ``[axis, before or after]``."""
     branch, overhang = layer.branches[branch_number], np.zeros((2, 2), np.int64)
     for axis in (0, 1):

@@ -1,26 +1,27 @@
-"""Every layer as a convolution with branches and a pool, so that one compiler serves them all.
+"""A network's layers as the TTFS core sees them: as maps, with each neuron as descriptor fields.
 
-This is the only module of the TTFS core that knows the network's node classes.
+This is the only module of the TTFS core that tells the kinds of neuron apart.
 """
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
-from spikefold.network.conv import Branch, ConvSynapses, Pair, Pool
+from spikefold.network.conv import Branch, Pair, Pool
 from spikefold.network.errors import CapacityError
-from spikefold.network.membrane import RESETS, Leaking, Resetting
-from spikefold.network.ttfs import Firing, Neurons, Synapses
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import RESETS, Integrator, LeakyIntegrator, Lif, Ramp
 
 View = tuple[int, int, int]
 """The channels, rows and columns of a layer's values."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Layer:
+class LoweredLayer:
     """A dense layer has one position, and a kernel that covers its whole input."""
 
     name: str
@@ -65,7 +66,7 @@ class Lowered:
     input_view: View
     channels_last: bool
     """Whether the sample's values come by rows, columns and then channels."""
-    layers: tuple[Layer, ...]
+    layers: tuple[LoweredLayer, ...]
     steps: int
     is_chain: bool
     """Whether all layers are dense, and each reads the one before it."""
@@ -79,28 +80,26 @@ def classes_of(arrays: NDArray) -> list[int]:
 
 @lru_cache(maxsize=8)
 def lower(network: Network) -> Lowered:
-    input_view, channels_last = _input_view(network)
+    nodes = [node for node in network.nodes if isinstance(node, Layer)]
+    input_view, channels_last = _input_view(nodes, network.spans[INPUT].size)
     views, layers, is_chain = {INPUT: input_view}, [], True
-    for node in network.nodes:
-        if isinstance(node, ConvSynapses):
-            layer, is_chain = _layer(node, node.branches, node.size, node.pool), False
-        else:
-            assert isinstance(node, Synapses)
-            (source,) = node.inputs
-            branch = _dense_branch(node, views[source], channels_last and source == INPUT)
-            layer = _layer(node, (branch,), (1, 1), None)
-            is_chain &= source == list(views)[-1]
+    for node in nodes:
+        branches, source = node.branches, node.inputs[0]
+        if node.is_dense:
+            branches = (_covering(node, views[source], channels_last and source == INPUT),)
+        layer = _lowered(node, branches)
+        is_chain &= node.is_dense and source == list(views)[-1]
         views[node.name] = layer.view
         layers.append(layer)
     return Lowered(input_view, channels_last, tuple(layers), network.steps, is_chain)
 
 
-def _input_view(network: Network) -> tuple[View, bool]:
+def _input_view(nodes: list[Layer], size: int) -> tuple[View, bool]:
     """The view in which the convolutions read the sample, and whether its channels come last."""
     readings = {
         (branch.view, branch.channels_last)
-        for node in network.nodes
-        if isinstance(node, ConvSynapses)
+        for node in nodes
+        if not node.is_dense
         for name, branch in zip(node.inputs, node.branches, strict=True)
         if name == INPUT
     }
@@ -109,31 +108,44 @@ def _input_view(network: Network) -> tuple[View, bool]:
             "the network reads its input in several shapes, and the core holds it in one. "
             "Reshape the input once, in front of all the layers that read it."
         )
-    return readings.pop() if readings else ((network.spans[INPUT].size, 1, 1), False)
+    return readings.pop() if readings else ((size, 1, 1), False)
 
 
-def _layer(node: Neurons, branches: tuple[Branch, ...], size: Pair, pool: Pool | None) -> Layer:
-    biases = node.biases.reshape((*node.biases.shape, 1, 1)[:3])
-    slopes = node.slopes if isinstance(node, Firing) else np.ones(node.channels, np.int32)
-    return Layer(
+def _lowered(node: Layer, branches: tuple[Branch, ...]) -> LoweredLayer:
+    ones = np.ones(node.channels, np.int32)
+    unused: dict[str, Any]
+    unused = {"slopes": ones, "decays": 0 * ones, "leaks": False, "reset": 0, "strict": False}
+    return LoweredLayer(
         name=node.name,
         inputs=node.inputs,
         branches=branches,
         weight_bits=node.weight_bits,
         reach=node.reach,
-        size=size,
-        pool=pool or Pool(kernel=(1, 1), size=size),
-        window=int(node.window if isinstance(node, Firing) else node.spiking),
-        biases=np.broadcast_to(biases, (node.channels, *size)),
-        slopes=node.thresholds if isinstance(node, Resetting) else slopes,
-        decays=node.decays if isinstance(node, Leaking) else np.zeros_like(slopes),
-        leaks=isinstance(node, Leaking),
-        reset=RESETS.index(node.reset) if isinstance(node, Resetting) else 0,
-        strict=isinstance(node, Resetting) and node.strict,
+        size=node.size,
+        pool=node.pool or Pool(kernel=(1, 1), size=node.size),
+        window=node.window,
+        biases=np.broadcast_to(node.bias_maps, (node.channels, *node.size)),
+        **unused | _neuron_fields(node),
     )
 
 
-def _dense_branch(node: Synapses, view: View, channels_last: bool) -> Branch:
+def _neuron_fields(node: Layer) -> dict[str, Any]:
+    """The fields that the layer's kind of neuron uses. A subclass is another kind."""
+    neuron = node.neuron
+    if type(neuron) is Integrator:
+        return {}
+    if type(neuron) is Ramp:
+        return {"slopes": neuron.slopes}
+    if type(neuron) is LeakyIntegrator and node.is_dense:
+        return {"leaks": True, "decays": neuron.decays}
+    if type(neuron) is Lif:
+        firing = {"reset": RESETS.index(neuron.reset), "strict": neuron.strict}
+        return {"leaks": True, "decays": neuron.decays, "slopes": neuron.thresholds} | firing
+    raise CapacityError(f"layer {node.name!r} is a {node.kind}, which the TTFS core cannot run.")
+
+
+def _covering(node: Layer, view: View, channels_last: bool) -> Branch:
+    """A dense layer's matrix as one kernel that covers the whole of its input."""
     channels, rows, columns = view
     if channels_last:
         weights = node.weights.reshape(-1, rows, columns, channels).transpose(0, 3, 1, 2)

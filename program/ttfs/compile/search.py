@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from spikefold.network import Network
-from spikefold.network.membrane import MEMBRANE_BITS
+from spikefold.network.widths import MEMBRANE_BITS
 from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
 from spikefold.program.ttfs.compile.gathering import mean_gather_cycles
 from spikefold.program.ttfs.compile.layout import lay_out

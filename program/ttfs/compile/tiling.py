@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from spikefold.network.conv import Branch
 from spikefold.program.ttfs.compile.layout import Layout
-from spikefold.program.ttfs.compile.lowering import Layer, classes_of
+from spikefold.program.ttfs.compile.lowering import LoweredLayer, classes_of
 
 Ints = NDArray[np.int64]
 
@@ -101,7 +101,9 @@ class TileSize(NamedTuple):
 class Tiling:
     """The ``tiles`` of a layer's first output row, and the distinct ``patches`` that they read."""
 
-    def __init__(self, layer: Layer, sources: list[Layout], banks: int, size: TileSize) -> None:
+    def __init__(
+        self, layer: LoweredLayer, sources: list[Layout], banks: int, size: TileSize
+    ) -> None:
         self.layer, self.sources, self.banks, self.size = layer, sources, banks, size
         channels, rows, columns = layer.view
         pool, taps = layer.pool, layer.pool.taps
@@ -218,7 +220,7 @@ class Tiling:
         return [field.reshape(-1, self.banks) for field in (biases, *others)]
 
 
-def tile_sizes(layer: Layer, lanes: int, banks: int, *, may_merge: bool) -> list[TileSize]:
+def tile_sizes(layer: LoweredLayer, lanes: int, banks: int, *, may_merge: bool) -> list[TileSize]:
     """The sizes worth comparing: the fullest tiles, and those that repeat most regularly."""
     groups, taps = lanes // banks, layer.pool.taps
     if taps > groups:
@@ -231,7 +233,7 @@ def tile_sizes(layer: Layer, lanes: int, banks: int, *, may_merge: bool) -> list
     return found
 
 
-def _word_counts(layer: Layer, most: int, banks: int) -> list[int]:
+def _word_counts(layer: LoweredLayer, most: int, banks: int) -> list[int]:
     """Numbers of output words for a tile: ``most``, and some that align with the channels."""
     channels, rows, columns = layer.view
     most = min(most, -(-channels * columns // banks))

@@ -1,6 +1,6 @@
 """What the TTFS core takes of an FPGA. RAMs are counted, and LUTs are fitted to nextpnr's."""
 
-from spikefold.network.membrane import MEMBRANE_BITS
+from spikefold.network.widths import MEMBRANE_BITS
 from spikefold.program.chip import Resources
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
 from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, TtfsCapacity

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError, ModelError, SpikefoldError, summarise
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.frontends.onnx.model import Batching, OnnxModel
 from spikefold.quantize.frontends.onnx.nodes import Node
 from spikefold.quantize.frontends.onnx.operations import HANDLERS, VIEWS

@@ -11,8 +11,9 @@ import onnx
 import onnx.inliner
 import torch
 
-from spikefold.network.encoding import Floats, same_layout
+from spikefold.network.encoding import same_layout
 from spikefold.network.errors import DataError, ModelError
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.frontends.onnx.file import outside_tensors, read_onnx
 from spikefold.quantize.frontends.onnx.nodes import Node, constants, damaged, ordered, plain_domain
 from spikefold.quantize.frontends.onnx.reference import FLOAT_TYPES, Values, evaluate, walk

@@ -4,12 +4,12 @@ import numpy as np
 from torch import nn
 
 from spikefold.network import INPUT
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
+from spikefold.network.preprocessing import Floats
 from spikefold.nn.folded import FoldedNet
 from spikefold.quantize.frontends.probing import CHECKED_SAMPLES, differs_by
 from spikefold.quantize.frontends.torch.model import TorchModel
-from spikefold.quantize.graph.float_graph import FloatGraph, Layer
+from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer
 from spikefold.quantize.graph.folded import LoopNeuron
 
 
@@ -37,7 +37,7 @@ def folded_graph(model: TorchModel, x: Floats) -> FloatGraph:
     for name, source, affine, neuron in zip(names, [INPUT, *names], affines, neurons, strict=False):
         if not (np.isfinite(affine.weight).all() and np.isfinite(affine.bias).all()):
             raise ModelError(f"layer {name!r} has NaN or infinite weights. Train the model again.")
-        layers.append(Layer.of_matrix(name, source, affine.weight, affine.bias, neuron))
+        layers.append(FloatLayer.of_matrix(name, source, affine.weight, affine.bias, neuron))
     outputs, inputs = len(parts.output.bias), parts.input.weight.shape[1]
     graph = FloatGraph(
         input_shape=model.shape,

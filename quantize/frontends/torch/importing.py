@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import ModelError
+from spikefold.network.preprocessing import Floats
 from spikefold.nn.ttfs_neurons import Clip
 from spikefold.quantize.frontends.probing import CHECKED_SAMPLES, differs_by
 from spikefold.quantize.frontends.source import FrontEnd, Source

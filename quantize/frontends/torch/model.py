@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from spikefold.network import INPUT
-from spikefold.network.encoding import Floats
 from spikefold.network.errors import DataError, ModelError, summarise
+from spikefold.network.preprocessing import Floats
 from spikefold.nn.ttfs import in_relu_form
 from spikefold.quantize.frontends.probing import run_in_batches, sample_forms
 from spikefold.quantize.frontends.results import (

@@ -6,7 +6,7 @@ import pytest
 
 from spikefold.hdl.ttfs.fire import Fire
 from spikefold.hdl.ttfs.output import Output
-from spikefold.network.membrane import RESETS, LifDense
+from spikefold.network.neurons import RESETS, Lif
 from spikefold.sim.streams import Sink, random_stalls
 from tests.hdl.bench import read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
@@ -71,14 +71,11 @@ async def membranes_last_from_step_to_step_and_no_longer(dut):
     await load_neurons(dut, shape, slope=thresholds, decay=decays)
     for number, reset in enumerate(RESETS * 2):
         strict = number >= len(RESETS)
-        golden = LifDense(
-            **{"name": "lif", "inputs": (), "weight_bits": 4, "steps": shape.steps},
-            **{"weights": np.eye(shape.lanes, dtype=int), "biases": np.zeros(shape.lanes, int)},
-            **{"thresholds": thresholds.ravel(), "decays": decays.ravel()},
-            **{"reset": reset, "strict": strict},
-        )
+        rules = {"thresholds": thresholds.ravel(), "decays": decays.ravel()}
+        golden = Lif(steps=shape.steps, reset=reset, strict=strict, **rules)
         potentials = rng.integers(-8, 20, (shape.steps, shape.lanes))
-        for given, wanted in zip(potentials, golden.evaluate(potentials), strict=True):
+        spikes = golden.respond(potentials.T[:, None])[:, 0].T
+        for given, wanted in zip(potentials, spikes, strict=True):
             flags = {"leaks": 1, "reset": RESETS.index(reset), "strict": strict, "last": 1}
             words = await fire(dut, shape, given.reshape(size), window=1, **flags)
             assert words == wanted.reshape(size).tolist()

@@ -55,7 +55,8 @@ def test_any_graph_equals_the_golden_model(seed):
 
 def test_sums_beyond_float32_stay_exact():
     network = random_network((4001, 3), weight_bits=8, time_bits=8)
-    readout = replace(network.nodes[0], weights=np.full((3, 4001), 127), biases=np.array([0, 1, 2]))
+    branch = replace(network.nodes[0].branches[0], weights=np.full((3, 4001, 1, 1), 127))
+    readout = replace(network.nodes[0], branches=(branch,), biases=np.array([0, 1, 2]))
     network, x = replace(network, nodes=(readout,)), np.full((2, 4001), 255, np.float32)
     assert network.trace(x)["fc1"].min() > 2**24
     assert_equals_golden_model(Twin(network), x)
@@ -72,8 +73,9 @@ def test_shortcuts_and_pools_keep_their_weights():
     for seed in range(40):
         network = random_conv_network(seed)
         for before, after in zip(network.nodes, stirred(network, 0, 1).export().nodes, strict=True):
-            branches = (getattr(node, "branches", ()) for node in (before, after))
-            for old, new in zip(*branches, strict=True):
+            if before.is_dense:
+                continue
+            for old, new in zip(before.branches, after.branches, strict=True):
                 assert new.weights.shape == old.weights.shape
                 same = np.array_equal(new.weights, old.weights)
                 routes += old.weights[0].size == 1

@@ -5,12 +5,12 @@ from spikefold.network.batches import Samples
 from spikefold.network.clamping import measure_clamping
 from spikefold.network.errors import DataError, PoorResultError
 from spikefold.network.labels import check_counted_from_zero
-from spikefold.quantize.calibration import Calibration
+from spikefold.quantize.calibration.float_run import Calibration
+from spikefold.quantize.calibration.samples import checked_samples, labelled_samples
 from spikefold.quantize.judging.aims import Agreement
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.judging.trials import Trials
-from spikefold.quantize.samples import checked_samples, labelled_samples
 from spikefold.quantize.widths import Widths
 
 

@@ -1,33 +1,34 @@
-"""A layer's weights and biases on their way to integers, whatever kind of neuron follows them."""
+"""Rounding a layer's weights and biases, whatever kind of neuron follows them.
+
+A neuron's *first phase* is the time in which it only integrates its inputs.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network.conv import Branch, Conv, ConvReadout
-from spikefold.network.node import Integers, Node
-from spikefold.network.ttfs import Dense, Readout, bias_bits
-from spikefold.quantize.branches import Feed, LayerFit, RoundedLayer
-from spikefold.quantize.graph.float_graph import (
-    Layer,
-    Reals,
-    chunks,
-)
+from spikefold.network.conv import Branch
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Integrator, Neuron, Ramp
+from spikefold.network.node import Integers
+from spikefold.network.widths import bias_bits
+from spikefold.quantize.graph.float_graph import FloatLayer, Reals, chunks
 from spikefold.quantize.graph.simplify import narrow_biases
-from spikefold.quantize.grids import (
-    by_channel,
-)
-from spikefold.quantize.rounding import Inputs
+from spikefold.quantize.rounding.branches import Feed, LayerFit, RoundedLayer
+from spikefold.quantize.rounding.grids import by_channel
+from spikefold.quantize.rounding.weights import Inputs
 
 _OUTPUT_UNITS = np.geomspace(1.2, 0.4, 7)
 """The output scales to try, as multiples of the best one for plain rounding."""
 
 
-class Source:
-    """Spike times on the calibration samples. Each stands for ``low + step · code``."""
+class Coded:
+    """The input's or a layer's integers on the calibration samples, as ``[samples, size]``.
+
+    Each code stands for the real value ``low + step · code``.
+    """
 
     name: str
     window: int
@@ -36,9 +37,10 @@ class Source:
     low: Reals
     step: Reals
     codes: Integers
-    node: Node
+    node: Layer
 
     def feed(self, *, may_choose: bool) -> Feed:
+        """What a reader is fitted to. One that ``may_choose`` can be offered several steps."""
         return Feed(self.exact, Inputs.fixed(self.codes * self.step + self.low, self.step))
 
     def settle(self, choices: NDArray[np.intp]) -> None:
@@ -46,13 +48,13 @@ class Source:
 
 
 class FirstPhase:
-    """The potential V + D of a layer that reads ``sources``.
+    """Fits the charge V + D of the float layer ``op``, which reads ``sources``.
 
-    :meth:`connect` or :meth:`connect_outputs` fixes its weights, and sets ``potentials`` and
-    ``biases``. Only then can it give a node, or a node's :meth:`fields`.
+    Call :meth:`connect` or :meth:`connect_outputs` first. That fixes the weights, and sets
+    ``potentials`` and the real ``biases``. Then :meth:`layer` gives the integer layer.
     """
 
-    def __init__(self, op: Layer, sources: Sequence[Source], bits: int) -> None:
+    def __init__(self, op: FloatLayer, sources: Sequence[Coded], bits: int) -> None:
         self.op, self.dense = op, op.dense
         self._sources, self.bits = sources, bits
         feeds = [source.feed(may_choose=self.dense) for source in sources]
@@ -77,12 +79,10 @@ class FirstPhase:
         biases = biases + self.op.biases / rounded.units[:, None, None]
         _, rows, columns = biases.shape
         self._map = narrow_biases(np.rint(biases - biases[:, rows // 2, columns // 2, None, None]))
-        node = ConvReadout(**self.fields(np.zeros(len(low)), dense=False))
+        node = self.layer(np.zeros(len(low)), Integrator())
         self.potentials = np.empty(self.targets.shape)
         for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
-            self.potentials[part] = node.pooled(
-                node.unpooled(*(s.codes[part] for s in self._sources))
-            )
+            self.potentials[part] = node.evaluate(*(s.codes[part] for s in self._sources))
         wanted, got = (
             self.maps(each).mean(axis=(0, 2)) for each in (self.targets, self.potentials)
         )
@@ -103,17 +103,27 @@ class FirstPhase:
         """``[samples, channels, positions]``"""
         return values.reshape(len(values), len(self.op.biases), -1)
 
-    def readout(self) -> Readout | ConvReadout:
-        return (Readout if self.dense else ConvReadout)(**self.fields(self.biases, self.dense))
-
-    def spiking(self, slopes: Reals, window: int) -> tuple[Dense | Conv, Integers]:
-        """The node, and its spike times on the calibration samples."""
-        biases = np.rint(self.biases + (slopes - 1) / 2)  # The ramp floors; this rounds.
-        node = (Dense if self.dense else Conv)(
-            **self.fields(biases, self.dense), slopes=slopes.astype(np.int32), window=window
+    def layer(self, biases: Reals, neuron: Neuron) -> Layer:
+        """The integer layer with the fixed weights, and with these biases rounded."""
+        whole = self._map + np.rint(biases)[:, None, None]
+        return Layer(
+            name=self.op.name,
+            inputs=tuple(source.name for source in self._sources),
+            weight_bits=self.bits,
+            biases=whole.clip(-self._bias_limit, self._bias_limit).astype(np.int32),
+            size=self.op.unpooled_shape[1:],
+            branches=self._branches,
+            pool=self.op.pool,
+            neuron=neuron,
         )
+
+    def spiking(self, slopes: Reals, window: int) -> tuple[Layer, Integers]:
+        """The layer with time-to-first-spike neurons, and its spike times on the samples."""
+        biases = np.rint(self.biases + (slopes - 1) / 2)  # The ramp floors; this rounds.
+        node = self.layer(biases, Ramp(slopes=slopes.astype(np.int32), window=window))
         charges = self.maps(self.potentials) + biases[:, None]
-        return node, node.fire(charges.reshape(self.potentials.shape))
+        times = node.neuron.respond(charges.transpose(1, 2, 0)).transpose(2, 0, 1)
+        return node, times.reshape(self.potentials.shape)
 
     def _bias_map(self, kernels: Sequence[Branch], lows: Sequence[Reals]) -> Reals:
         maps = (
@@ -122,16 +132,3 @@ class FirstPhase:
             if low.any()
         )
         return sum(maps, np.zeros(self.op.biases.shape))
-
-    def fields(self, biases: Reals, dense: bool) -> dict[str, Any]:
-        whole = self._map + np.rint(biases)[:, None, None]
-        whole = whole.clip(-self._bias_limit, self._bias_limit).astype(np.int32)
-        inputs = tuple(source.name for source in self._sources)
-        fields = {"name": self.op.name, "inputs": inputs, "weight_bits": self.bits}
-        if dense:
-            return fields | {
-                "weights": self._branches[0].weights[..., 0, 0],
-                "biases": whole.ravel(),
-            }
-        size, pool = self.op.unpooled_shape[1:], self.op.pool
-        return fields | {"branches": self._branches, "biases": whole, "size": size, "pool": pool}

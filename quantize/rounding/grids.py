@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from spikefold.network import Encoding
 from spikefold.quantize.graph.float_graph import Reals, chunks
-from spikefold.quantize.rounding import Inputs
+from spikefold.quantize.rounding.weights import Inputs
 
 _CLIPS = np.geomspace(1, 0.2, 16)
 _SEARCHED_VALUES = 1 << 17

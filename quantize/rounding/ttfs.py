@@ -1,9 +1,4 @@
-"""From a folded float graph to the integers of a time-to-first-spike network.
-
-A layer's weights are rounded first. A dense layer's slopes, which set what a tick stands for, stay
-open until its first reader's weights are rounded, since the best tick is one at which those round
-well.
-"""
+"""From a float graph to the integers of a network for the TTFS core."""
 
 from dataclasses import replace
 
@@ -11,18 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Encoding, Network, Output, progress
-from spikefold.network.encoding import Floats
-from spikefold.network.node import Node
-from spikefold.network.ttfs import slope_bits
-from spikefold.quantize.branches import Feed
-from spikefold.quantize.first_phase import FirstPhase, Source
-from spikefold.quantize.graph.float_graph import (
-    FloatGraph,
-    Layer,
-    Reals,
-)
+from spikefold.network.layer import Layer
+from spikefold.network.neurons import Integrator
+from spikefold.network.preprocessing import Floats
+from spikefold.network.widths import slope_bits
+from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer, Reals
 from spikefold.quantize.graph.kernels import Kernel
-from spikefold.quantize.grids import (
+from spikefold.quantize.rounding.branches import Feed
+from spikefold.quantize.rounding.first_phase import Coded, FirstPhase
+from spikefold.quantize.rounding.grids import (
     Grid,
     activation_inputs,
     activation_range,
@@ -30,13 +22,14 @@ from spikefold.quantize.grids import (
     input_grid,
     signed_range,
 )
+from spikefold.quantize.rounding.membranes import SpikeCounts, exact_layer, leaky_readout, lif_layer
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
 _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
 """What a neuron's window may cover, as multiples of its range in calibration."""
 
 
-class _Encoded(Source):
+class _Input(Coded):
     """The network's input, whose steps are fixed."""
 
     def __init__(self, encoding: Encoding, x: Floats) -> None:
@@ -48,8 +41,13 @@ class _Encoded(Source):
         )
 
 
-class _Hidden(Source):
-    """A spiking layer, whose node is made when its slopes are chosen."""
+class _Ramps(Coded):
+    """A layer of time-to-first-spike neurons.
+
+    Its weights are rounded at once. Its slopes set the value of a tick, and the best value is one
+    at which the next layer's weights round well. So a dense reader is offered several slopes for
+    each neuron, and the node is made only when it has chosen.
+    """
 
     def __init__(
         self, phase: FirstPhase, readers: list[Kernel], window: int, rectified: bool
@@ -62,7 +60,7 @@ class _Hidden(Source):
             if not phase.dense:  # A dead channel's gain is no guide to what the others weigh.
                 gains = np.where(targets.max(axis=0) > 0, gains, gains.clip(0, np.median(gains)))
             low, width = activation_range(targets, gains)
-            if any(kernel.pads for kernel in readers):  # An offset would cost a bias a position.
+            if any(kernel.pads for kernel in readers):  # Padding would need its own biases.
                 low, width = np.zeros(channels), low + width
         else:
             low, width = signed_range(targets, self.window, gains)
@@ -93,55 +91,6 @@ class _Hidden(Source):
             self._phase = None
 
 
-class TtfsQuantizer:
-    """Fits each layer to the float model's values, from the spikes that really reach it."""
-
-    def __init__(
-        self, graph: FloatGraph, widths: Widths, layers: LayerWidths, own_scales: bool
-    ) -> None:
-        self._graph, self._widths, self._layers = graph, widths, layers
-        self._own_scales = own_scales
-
-    def parts(self, x: Floats) -> tuple[tuple[Node, ...], Encoding, Output]:
-        graph, widths, layers = self._graph, self._widths, self._layers
-        *hidden, last = graph.layers
-        windowed = [INPUT, *(op.name for op in hidden if not op.membranes)]
-        layers.check(widths, windowed, [op.name for op in (*hidden, last)])
-        encoding = _input_grid(graph, x, layers.window(INPUT, widths)).encoding(graph.input_shape)
-        sources: dict[str, Source] = {INPUT: _Encoded(encoding, x)}
-        last_readers = {name: op for op in (*hidden, last) for name in op.inputs}
-        nodes = {}
-
-        def release(reader: Layer) -> None:
-            """Keep only the nodes of layers that are read no more, since their values are large."""
-            for name in set(reader.inputs) - {INPUT}:
-                if last_readers[name] is reader:
-                    done = sources.pop(name)
-                    nodes[done.name] = done.node
-
-        for op in progress.track([*hidden, last]):
-            inputs, bits = [sources[name] for name in op.inputs], layers.bits(op.name, widths)
-            if op is last:
-                readout, scales = self._last(op, inputs, bits)
-            else:
-                sources[op.name] = self._hidden(op, inputs, bits)
-            release(op)
-        output = Output(scale=tuple(scales), function=graph.function, shape=graph.output_shape)
-        return (*(nodes[op.name] for op in hidden), readout), encoding, output
-
-    def _hidden(self, op: Layer, sources: list[Source], bits: int) -> Source:
-        window = self._layers.window(op.name, self._widths)
-        readers = self._graph.kernels_reading(op.name)
-        return _Hidden(FirstPhase(op, sources, bits), readers, window, op.never_negative)
-
-    def _last(self, op: Layer, sources: list[Source], bits: int) -> tuple[Node, Reals]:
-        """The last node, and the scale of each channel of its outputs."""
-        centred = _centred(op) if self._graph.function.endswith("softmax") else op
-        phase = FirstPhase(centred, sources, bits)
-        units = phase.connect_outputs(shared=not self._own_scales)
-        return phase.readout(), units
-
-
 def quantize_ttfs(
     graph: FloatGraph,
     x: Floats,
@@ -150,9 +99,69 @@ def quantize_ttfs(
     *,
     own_scales: bool = False,
 ) -> Network:
-    """Fit a network to the model inputs ``x``. With ``own_scales``, each output has a scale."""
-    nodes, encoding, output = TtfsQuantizer(graph, widths, layers, own_scales).parts(x)
-    return Network(encoding=encoding, nodes=nodes, output=output)
+    """Fit each layer in turn to the float model's values, from the spikes that really reach it.
+
+    ``x`` holds the model's inputs. With ``own_scales``, each output has a scale of its own.
+    """
+    *hidden, last = graph.layers
+    windowed = [INPUT, *(op.name for op in hidden if not op.membranes)]
+    layers.check(widths, windowed, [op.name for op in graph.layers])
+    frames = graph.frames(x)
+    encoding = _input_grid(graph, frames, layers.window(INPUT, widths)).encoding(graph.input_shape)
+    coded: dict[str, Coded] = {INPUT: _Input(encoding, frames)}
+    last_readers = {name: op for op in graph.layers for name in op.inputs}
+    nodes = {}
+    for op in progress.track(graph.layers):
+        sources, bits = [coded[name] for name in op.inputs], layers.bits(op.name, widths)
+        if op is last:
+            nodes[op.name], scales = _last_layer(graph, sources, bits, shared=not own_scales)
+        else:
+            coded[op.name] = _hidden_layer(graph, op, sources, widths, layers)
+        # A layer's values are large, so keep only its node once nothing more reads them.
+        for name in set(op.inputs) - {INPUT}:
+            if last_readers[name] is op:
+                nodes[name] = coded.pop(name).node
+    if graph.sequence:
+        low, step = (
+            np.tile(v, graph.steps) if len(v) > 1 else v for v in (encoding.low, encoding.step)
+        )
+        encoding = replace(encoding, shape=(graph.steps, *encoding.shape), low=low, step=step)
+    return Network(
+        encoding=encoding,
+        nodes=tuple(nodes[op.name] for op in graph.layers),
+        output=Output(scale=tuple(scales), function=graph.function, shape=graph.output_shape),
+        steps=graph.steps,
+        sequence=graph.sequence,
+    )
+
+
+def _hidden_layer(
+    graph: FloatGraph, op: FloatLayer, sources: list[Coded], widths: Widths, layers: LayerWidths
+) -> Coded:
+    bits = layers.bits(op.name, widths)
+    if op.membranes:
+        return SpikeCounts(lif_layer(op, op.membranes, sources, bits), 1.0, sources)
+    if op.neuron and not op.dense:
+        exact, most_ticks = exact_layer(op, sources, bits), layers.chosen_window(op.name)
+        if exact and (most_ticks is None or exact.window <= most_ticks):
+            return exact
+    readers, window = graph.kernels_reading(op.name), layers.window(op.name, widths)
+    return _Ramps(FirstPhase(op, sources, bits), readers, window, op.never_negative)
+
+
+def _last_layer(
+    graph: FloatGraph, sources: list[Coded], bits: int, *, shared: bool
+) -> tuple[Layer, Reals]:
+    """The last layer, and the scale of each channel of its outputs."""
+    op = graph.layers[-1]
+    if op.membranes and op.membranes.dynamics.fires:
+        return lif_layer(op, op.membranes, sources, bits), np.array([graph.scale])
+    if op.membranes:
+        layer, units = leaky_readout(op, op.membranes, sources, bits, shared=shared)
+        return layer, graph.scale * units
+    phase = FirstPhase(_centred(op) if graph.function.endswith("softmax") else op, sources, bits)
+    units = phase.connect_outputs(shared=shared)
+    return phase.layer(phase.biases, Integrator()), units
 
 
 def _gains(readers: list[Kernel]) -> Reals:
@@ -161,7 +170,7 @@ def _gains(readers: list[Kernel]) -> Reals:
 
 
 def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
-    """A convolution's weights serve every position, so those of a channel share a step."""
+    """A convolution has the same weights at every position, so a channel's inputs share a step."""
     readers = graph.kernels_reading(INPUT)
     gains = _gains(readers)
     values = x.reshape(len(x), -1).astype(np.float64)
@@ -177,7 +186,7 @@ def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
     return replace(grid, low=grid.low[channels], step=grid.step[channels])
 
 
-def _centred(op: Layer) -> Layer:
+def _centred(op: FloatLayer) -> FloatLayer:
     """A softmax ignores what all outputs share, so no bits need go on that."""
     if op.unpooled_shape[1:] != (1, 1) or any(kernel.groups > 1 for kernel in op.kernels):
         return op

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from spikefold.network import INPUT, Network, Output
-from spikefold.network.encoding import Floats
 from spikefold.network.folded import (
     BIAS_BITS,
     DECAY_SHIFT,
@@ -22,11 +21,12 @@ from spikefold.network.folded import (
     table_limits,
 )
 from spikefold.network.node import Integers, Node
+from spikefold.network.preprocessing import Floats
 from spikefold.program.folded.cycles import SILENT_GROUPS, silent_groups
-from spikefold.quantize.graph.float_graph import FloatGraph, Layer, Reals
+from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer, Reals
 from spikefold.quantize.graph.folded import LoopNeuron
-from spikefold.quantize.grids import input_grid
-from spikefold.quantize.rounding import Inputs, round_weights, weight_units
+from spikefold.quantize.rounding.grids import input_grid
+from spikefold.quantize.rounding.weights import Inputs, round_weights, weight_units
 from spikefold.quantize.widths import Widths
 
 _MARGIN = 0.2  # Of the drives' range in calibration, added at each end.
@@ -77,7 +77,7 @@ class _Page:
 class _Layer:
     """A layer's weights, the float drives that they should give, and its sources' ``step``."""
 
-    op: Layer
+    op: FloatLayer
     drives: Reals
     step: Reals
     bits: int
@@ -86,7 +86,7 @@ class _Layer:
     biases: Reals
 
     @classmethod
-    def of(cls, op: Layer, sources: Reals, drives: Reals, step: Reals, bits: int) -> Self:
+    def of(cls, op: FloatLayer, sources: Reals, drives: Reals, step: Reals, bits: int) -> Self:
         inputs = Inputs.fixed(sources, step)
         units = weight_units(op.matrix, inputs, bits, shared=False)
         biases = drives.mean(axis=0) - op.matrix @ sources.mean(axis=0)

@@ -1,6 +1,7 @@
 """Rounding a layer's weights so that its outputs, and not its weights, change least."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -33,9 +34,14 @@ class Inputs:
         step = np.broadcast_to(step.astype(np.float64), values.shape[1])
         return cls(values, step[None], np.zeros((1, len(step))), step)
 
-    @property
+    def columns(self, chosen: slice) -> Self:
+        return type(self)(
+            *(v[..., chosen] for v in (self.values, self.steps, self.noises, self.usual))
+        )
+
+    @cached_property
     def variances(self) -> Reals:
-        """Of each input's code, at its usual step."""
+        """The variance of each input's code, at its usual step."""
         return self.values.var(axis=0) / self.usual**2
 
 
@@ -87,14 +93,13 @@ def clipping_units(
 
 
 def round_weights(
-    weights: Reals, inputs: Inputs, targets: Reals, units: Reals, bits: int, every: int = 1
+    weights: Reals, inputs: Inputs, targets: Reals, units: Reals, bits: int
 ) -> Rounded:
     """Whole numbers of ``units`` that take the inputs' codes to ``targets``, up to a bias.
 
     The weights are first refitted, which undoes some of the error in earlier layers. They are
     then rounded an input at a time, each error being pushed onto the inputs still to come, as in
     GPTQ (Frantar et al. 2022). Each input takes the step at which its weights round best.
-    With ``every`` above 1, only that share of the inputs is rounded, and only the loss is of use.
     """
     samples, fan_in = inputs.values.shape
     # In these units, codes and weights are near the integers that they will become.
@@ -105,12 +110,12 @@ def round_weights(
     variances = np.mean(codes**2, axis=0)
     # The fewer the samples for each input, the less their correlations are trusted.
     damping = _DAMPING * fan_in / samples * (variances.mean() or 1) + noises.min(axis=1)
-    weightiest_first = np.argsort(-variances * (weights**2 @ units**2), kind="stable")[::every]
-    rounded, choices = np.zeros(weights.shape, np.int8), np.zeros(fan_in, np.intp)
+    weightiest_first = np.argsort(-variances * (weights**2 @ units**2), kind="stable")
+    rounded, choices = np.empty(weights.shape, np.int8), np.empty(fan_in, np.intp)
     loss = 0.0
     # With far more inputs than samples, large blocks cost much and find nothing more.
     size = _BLOCK // 4 if fan_in > 4 * max(samples, _BLOCK) else _BLOCK
-    blocks = np.split(weightiest_first, range(size, len(weightiest_first), size))
+    blocks = np.split(weightiest_first, range(size, fan_in, size))
     for block in progress.track(blocks):
         part = codes[:, block]
         hessian = part.T @ part / samples + np.diag(damping[block])

@@ -14,15 +14,15 @@ from spikefold.network.encoding import squeezed
 from spikefold.network.errors import DataError, ModelError
 from spikefold.network.labels import class_labels
 from spikefold.network.preprocessing import Floats
+from spikefold.quantize.calibration.pixels import presumed_scale, settled_scale
+from spikefold.quantize.calibration.samples import draw_order, model_inputs
 from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.graph.float_graph import FloatGraph, Reals, chunks
 from spikefold.quantize.judging.classes import rare_classes, with_rare_samples
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES, choose_standard
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.outputs import output_channels
-from spikefold.quantize.pixels import presumed_scale, settled_scale
-from spikefold.quantize.samples import draw_order, model_inputs
+from spikefold.quantize.rounding.outputs import output_channels
 
 logger = logging.getLogger(__name__)
 

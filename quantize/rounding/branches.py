@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from spikefold.network import progress
 from spikefold.network.conv import SHIFTS, Branch
-from spikefold.quantize.graph.float_graph import Layer, Reals
+from spikefold.quantize.graph.float_graph import FloatLayer, Reals
 from spikefold.quantize.graph.kernels import Indices, Kernel
-from spikefold.quantize.rounding import Inputs, clipping_units, full_range, round_weights
+from spikefold.quantize.rounding.weights import Inputs, clipping_units, full_range, round_weights
 
 _MOST_PATCHES = 1 << 14
 _PATCH_VALUES = 1 << 23
@@ -51,7 +51,7 @@ class _Group:
 class LayerFit:
     """A layer as a least-squares problem, on a seeded draw of its positions."""
 
-    def __init__(self, op: Layer, feeds: Sequence[Feed], bits: int) -> None:
+    def __init__(self, op: FloatLayer, feeds: Sequence[Feed], bits: int) -> None:
         self._kernels, self._bits = op.kernels, bits
         places = _draw_places(op, len(feeds[0].exact))
         self._targets = np.zeros((len(places[0]), len(op.biases)))
@@ -79,17 +79,30 @@ class LayerFit:
 
         A wide layer tries the rows on a part of its inputs, and only the best row on all.
         """
-        widest = max(group.weights.shape[1] for groups in self._groups for group in groups)
-        every = math.ceil(widest / _TRIED_INPUTS)
-        with progress.share(1 if every == 1 else len(options) / (len(options) + every)):
-            attempts = (self.round(units, every) for units in progress.track(list(options)))
-            best = min(attempts, key=lambda attempt: attempt.loss)
-        return best if every == 1 else self.round(best.units)
+        groups = [
+            (g, shift) for gs, shift in zip(self._groups, self._shifts, strict=True) for g in gs
+        ]
+        every = math.ceil(max(group.weights.shape[1] for group, _ in groups) / _TRIED_INPUTS)
+        if every == 1:
+            attempts = map(self.round, progress.track(list(options)))
+            return min(attempts, key=lambda attempt: attempt.loss)
+        losses = np.zeros(len(options))
+        with progress.share(len(options) / (len(options) + every)):
+            for group, shift in progress.track(groups):
+                weights, inputs = (
+                    group.weights[:, ::every],
+                    group.inputs.columns(slice(0, None, every)),
+                )
+                targets = inputs.values @ weights.T
+                for row in progress.track(range(len(options))):
+                    units = options[row, group.channels] * (1 << shift)
+                    losses[row] += round_weights(weights, inputs, targets, units, self._bits).loss
+        return self.round(options[losses.argmin()])
 
-    def round(self, units: Reals, every: int = 1) -> RoundedLayer:
-        """Each branch makes up for the errors of those before it, and the largest comes last.
+    def round(self, units: Reals) -> RoundedLayer:
+        """Round the branches in turn, each making up for the errors of those before it.
 
-        With ``every`` above 1, only that share of the inputs is rounded, to estimate the loss.
+        The first branch is the largest, and best able to do that, so it is rounded last.
         """
         residuals = self._targets.copy()
         for group in (group for groups in self._groups for group in groups):
@@ -102,9 +115,7 @@ class LayerFit:
             for group in groups:
                 values, unit = group.inputs.values, units[group.channels] * (1 << shift)
                 targets = residuals[:, group.channels] + values @ group.weights.T
-                rounded = round_weights(
-                    group.weights, group.inputs, targets, unit, self._bits, every
-                )
+                rounded = round_weights(group.weights, group.inputs, targets, unit, self._bits)
                 steps = np.take_along_axis(group.inputs.steps, rounded.choices[None], axis=0)
                 real = rounded.weights * unit[:, None] / steps
                 residuals[:, group.channels] = targets - values @ real.T
@@ -145,7 +156,7 @@ def _one_each(weights: Reals) -> bool:
     return bool(np.count_nonzero(weights, axis=1).max() <= 1)
 
 
-def _draw_places(op: Layer, samples: int) -> tuple[Indices, ...]:
+def _draw_places(op: FloatLayer, samples: int) -> tuple[Indices, ...]:
     """The sample, row and column of each neuron whose patch is fitted."""
     grid = (samples, *op.unpooled_shape[1:])
     patch = sum(kernel.view[0] * kernel.taps for kernel in op.kernels)
@@ -180,6 +191,5 @@ def _groups(kernel: Kernel, inputs: Inputs, places: tuple[Indices, ...]) -> list
     groups = []
     for group in range(kernel.groups):
         rows, columns = (slice(group * n, (group + 1) * n) for n in (height, width))
-        own = {name: values[..., columns] for name, values in vars(inputs).items()}
-        groups.append(_Group(rows, weights[rows], replace(inputs, **own)))
+        groups.append(_Group(rows, weights[rows], inputs.columns(columns)))
     return groups

@@ -1,0 +1,192 @@
+"""The TTFS core's one kind of layer: branches, a pool and a neuron.
+
+Its potential sums any number of branches, each a convolution of one input. So a residual add or a
+concatenation is one more branch, average pooling is a branch whose taps share a weight, a 1-D
+signal is one row, and a dense layer has one position.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spikefold.network.conv import SHIFTS, Branch, Pair, Pool
+from spikefold.network.exact import exact_type
+from spikefold.network.neurons import Integrator, Neuron
+from spikefold.network.node import INPUT, Integers, Node, Span
+from spikefold.network.widths import WEIGHT_BITS, bias_bits, potential_bound
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer(Node):
+    """A grid of neurons. Its result is in the order channels, rows, columns."""
+
+    core: ClassVar[str] = "ttfs"
+
+    weight_bits: int
+    biases: NDArray[np.int32]
+    """One for each neuron of a dense layer. Otherwise ``[channels, rows, columns]``, where either
+    of the last two may be 1: they vary near the borders if silence does not stand for zero."""
+    size: Pair = (1, 1)
+    """The rows and columns of neurons, before the pool."""
+    branches: tuple[Branch, ...]
+    """One for each input."""
+    pool: Pool | None = None
+    neuron: Neuron = field(default_factory=Integrator)
+
+    def __post_init__(self) -> None:
+        self.require(self.weight_bits in WEIGHT_BITS, "needs weights of 2 to 8 bits")
+        object.__setattr__(self, "weight_bits", int(self.weight_bits))  # NumPy's would overflow.
+        self.require(0 < len(self.branches) == len(self.inputs), "needs one branch for each input")
+        self.require(self.branches[0].shift == 0, "cannot shift its first branch")
+        sizes = (*self.size, *(self.pool.size if self.pool else self.size))
+        self.require(len(sizes) == 4 and min(sizes) >= 1, "needs at least one row and one column")
+        self._freeze_biases()
+        object.__setattr__(self, "branches", tuple(map(self._checked, self.branches)))
+        if self.pool:
+            self._check_pool(self.pool)
+        neuron = self.neuron.checked(self, self.channels, self.weight_bits)
+        object.__setattr__(self, "neuron", neuron)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether every neuron reads all of one input, as a plain matrix."""
+        lone = len(self.branches) == 1 and self.size == (1, 1) and not self.pool
+        return lone and self.branches[0].is_matrix
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.neuron.kinds[not self.is_dense]
+
+    @property
+    def spiking(self) -> bool:  # type: ignore[override]
+        return self.neuron.ticks > 0
+
+    @property
+    def time_steps(self) -> int | None:
+        return self.neuron.time_steps
+
+    @property
+    def window(self) -> int:
+        """The ticks in which the layer's spikes fall, or 0 if it never fires."""
+        return self.neuron.ticks
+
+    @property
+    def weights(self) -> NDArray[np.int8]:
+        """The first branch's weights, as ``[channels, fan-in]``. A dense layer has no others."""
+        return self.branches[0].weights.reshape(self.channels, -1)
+
+    @property
+    def channels(self) -> int:
+        """The number of neurons that have weights of their own."""
+        return len(self.biases)
+
+    @property
+    def bias_maps(self) -> NDArray[np.int32]:
+        """The biases as ``[channels, rows or 1, columns or 1]``."""
+        return self.biases.reshape(-1, 1, 1) if self.biases.ndim == 1 else self.biases
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The channels, rows and columns of the result, after the pool."""
+        return (self.channels, *(self.pool.size if self.pool else self.size))
+
+    @property
+    def reach(self) -> int:
+        """The most weights that can add up in a potential, with a shifted one counted in full."""
+        # Whatever the shifts are now, so that retrained weights need no wider accumulator.
+        first, *others = (branch.fan_in for branch in self.branches)
+        return first + (sum(others) << max(SHIFTS))
+
+    def span(self, *inputs: Span) -> Span:
+        for name, branch, source in zip(self.inputs, self.branches, inputs, strict=True):
+            fits = math.prod(branch.view) == source.size
+            if self.is_dense:
+                self.require(fits, f"takes {branch.fan_in} inputs, not {source.size}")
+            elif name != INPUT:
+                fits = branch.view == (*source.shape, 1, 1)[:3] and not branch.channels_last
+            self.require(fits, f"cannot read {name!r}, shaped {source.shape}, as {branch.view}")
+        shape = (self.channels,) if self.is_dense else self.shape
+        return Span(shape, *self.neuron.limits(self.charge_bound(inputs)))
+
+    def charge_bound(self, inputs: Sequence[Span]) -> int:
+        """Check the inputs and the biases, and give the largest magnitude that V + D can have."""
+        spiking = all(source.low == 0 and source.high < 256 for source in inputs)
+        self.require(spiking, "needs spike times as its input")
+        window = int(max(source.high for source in inputs))
+        top = 1 << (bias_bits(self.weight_bits, window.bit_length()) - 1)
+        self.require(
+            -top <= self.biases.min() and self.biases.max() < top,
+            f"has biases outside {-top} to {top - 1}",
+        )
+        return potential_bound(self.reach, self.weight_bits, window) + top
+
+    def charges(self, *inputs: Integers) -> NDArray[Any]:
+        """Each neuron's V + D as an exact float, shaped ``[channels, *size, samples]``."""
+        pairs = list(zip(self.branches, inputs, strict=True))
+        bound = sum(branch.gain * int(values.max(initial=0)) for branch, values in pairs)
+        dtype = exact_type(bound + int(np.abs(self.biases, dtype=np.int64).max()))
+        potentials = (branch.potentials(values, self.size, dtype) for branch, values in pairs)
+        total = next(potentials)
+        for more in potentials:
+            total += more
+        total += self.bias_maps.astype(dtype)[..., np.newaxis]
+        return total
+
+    def evaluate(self, *inputs: Integers) -> Integers:
+        maps, pool = self.charges(*inputs), self.pool
+        if pool and self.neuron.keeps_order:  # Fewer neurons then have to respond.
+            maps, pool = pool.apply(maps), None
+        maps = self._respond(maps)
+        if pool:
+            maps = pool.apply(maps, absent=np.iinfo(maps.dtype).min)
+        return maps.reshape(math.prod(self.shape), maps.shape[-1]).T
+
+    def count_spikes(self, result: Integers, *inputs: Integers) -> tuple[int, int]:
+        return super().count_spikes(self._respond(self.charges(*inputs)) if self.pool else result)
+
+    def describe(self) -> dict[str, int]:
+        weights = sum(branch.weights.size for branch in self.branches)
+        window = {"window": self.window} if self.spiking else {}
+        return {"weights": weights, "weight_bits": self.weight_bits} | window
+
+    def _respond(self, maps: NDArray[Any]) -> NDArray[Any]:
+        channels, rows, columns, samples = maps.shape
+        flat = maps.reshape(channels, rows * columns, samples)
+        return self.neuron.respond(flat).reshape(maps.shape)
+
+    def _freeze_biases(self) -> None:
+        dimensions = 1 if np.ndim(self.biases) == 1 else 3
+        self.freeze("biases", np.int32, dimensions=dimensions, low=-(2**31), high=2**31 - 1)
+        maps = self.bias_maps
+        self.require(
+            all(n in (1, full) for n, full in zip(maps.shape[1:], self.size, strict=True)),
+            "needs biases that broadcast to its rows and columns",
+        )
+        object.__setattr__(self, "biases", maps.ravel() if self.is_dense else maps)
+
+    def _checked(self, branch: Branch) -> Branch:
+        top = 1 << (self.weight_bits - 1)
+        weights = self.checked_copy(
+            branch.weights, "weights", np.int8, dimensions=4, low=-top, high=top - 1
+        )
+        self.require(branch.well_formed and len(branch.view) == 3, "has an impossible convolution")
+        self.require(branch.shift in SHIFTS, f"needs each branch's shift to be one of {SHIFTS}")
+        self.require(len(weights) == self.channels, "needs one bias for each neuron")
+        self.require(
+            weights.shape[1] * branch.groups == branch.view[0]
+            and self.channels % branch.groups == 0
+            and weights.shape[2:] in (branch.kernel, (1, 1)),
+            "has weights that do not suit its channels, groups and kernel",
+        )
+        return replace(branch, weights=weights)
+
+    def _check_pool(self, pool: Pool) -> None:
+        self.require(pool.well_formed, "has an impossible pool")
+        for axis, length in enumerate(self.size):
+            taps = pool.positions(axis, np.arange(pool.size[axis]))
+            inside = (taps >= 0) & (taps < length)
+            self.require(inside.any(axis=1).all(), "has a pool with no neuron in it")

@@ -1,0 +1,28 @@
+"""The widths of the TTFS core's numbers. Each follows from a worst case, so nothing overflows."""
+
+WEIGHT_BITS = range(2, 9)
+TIME_BITS = range(1, 9)
+
+FRACTION_BITS = 4
+"""A membrane counts in 16ths of a weight, so that a slow leak is not rounded away."""
+
+DECAY_BITS = 12
+"""A decay is the share of the membrane that is kept, in 4096ths."""
+
+MEMBRANE_BITS = 22
+"""The signed width at which a membrane saturates: 8 times the highest threshold there can be."""
+
+
+def slope_bits(weight_bits: int) -> int:
+    """The unsigned width of a neuron's slope B, or of a membrane's threshold."""
+    return weight_bits + 6
+
+
+def bias_bits(weight_bits: int, time_bits: int) -> int:
+    """The signed width of a neuron's bias D, where ``time_bits`` is that of its inputs."""
+    return weight_bits + time_bits + 14
+
+
+def potential_bound(fan_in: int, weight_bits: int, window: int) -> int:
+    """The largest magnitude that any weights of this width can bring a potential to."""
+    return (fan_in * window) << (weight_bits - 1)

@@ -1,1 +1,0 @@
-"""Rounding a network that runs for several time steps."""
