@@ -5,7 +5,7 @@ A layer of spiking neurons is noted as one operation, and what happens inside it
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -32,20 +31,17 @@ from spikefold.quantize.frontends.torch.tape import (
     Recording,
     Refused,
 )
+from spikefold.quantize.frontends.torch.value_reads import ValueReads
 from spikefold.quantize.graph.refusals import Unsupported
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_VALUE_READS = {
-    *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero"),
-    *("__array__", "__bool__", "__float__", "__index__", "__int__"),
-}
 _PLAIN_FORWARD = "forward() must be plain tensor operations, with no branch on a tensor's values."
 
 
 def record(model: TorchModel) -> Recording:
     """Run the model on a batch of zeros, and give the operations that its output depends on."""
     tensors = TensorTable(model.module)
-    recorder, reads = _Recorder(model, tensors), _ValueReads(tensors)
+    recorder, reads = _Recorder(model, tensors), ValueReads(tensors)
     x = model.example()
     source = tensors.write(x)
     try:
@@ -54,7 +50,7 @@ def record(model: TorchModel) -> Recording:
     except Exception as error:  # It ran before, so it cannot bear to be watched.
         raise ModelError(f"cannot trace the model: {summarise(error)} {_PLAIN_FORWARD}") from error
     # Spiking modules are only held to their outputs, since their training code often has checks.
-    if reads.branched and not model.stepping:
+    if reads.may_branch and not model.stepping:
         raise ModelError(f"cannot trace the model, as it tests its values. {_PLAIN_FORWARD}")
     if not (output := tensors.place(y)):
         raise ModelError("the model's output does not depend on its input.")
@@ -64,24 +60,6 @@ def record(model: TorchModel) -> Recording:
             needed |= call.reads
             calls.append(call)
     return Recording(source, calls[::-1], output, reads.seen)
-
-
-class _ValueReads(TorchFunctionMode):
-    """Notices when values that depend on the input leave torch, where they cannot be followed."""
-
-    def __init__(self, tensors: TensorTable) -> None:
-        super().__init__()
-        self._tensors = tensors
-        self.seen = self.branched = False
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in _VALUE_READS and self._tensors.any_traced(args):
-            self.seen = True
-            self.branched |= isinstance(result, bool)
-        return result
 
 
 class _Recorder(TorchDispatchMode):

@@ -236,13 +236,6 @@ def test_refusals(model, message, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_branch_on_a_number_is_found_even_if_only_the_last_sample_takes_it():
-    x = samples(300, 12)
-    x[-1] += 50
-    with pytest.raises(ModelError, match="depends on a tensor's values"):
-        imported(Net(lambda s, x: plain(s, x if x.max().item() < 20 else -x)), x)
-
-
 def test_a_result_that_depends_on_the_batch_size_is_refused():
     with pytest.raises(ModelError, match="size of the batch"):
         convert(Net(lambda s, x: plain(s, x) / len(x)), samples(64, 12))
@@ -252,3 +245,19 @@ def test_a_layer_past_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MAX_WEIGHTS", 90)
     with pytest.raises(ModelError, match="'fc1' needs 8 × 12 weights"):
         imported(Net(plain), samples(9, 12))
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda x: x.max().item() < 1e9,
+        lambda x: abs(2 * x.max().item() - 1) < 1e9,
+        lambda x: (x > 1e9).sum().item() == 0,
+        lambda x: float(x.max()) < 1e9,
+        lambda x: x.numpy().max() < 1e9,
+        lambda x: x.tolist()[0][0] < 1e9,
+    ],
+)
+def test_a_branch_that_no_calibration_sample_takes_is_refused_too(test):
+    with pytest.raises(ModelError, match="tests its values"):
+        imported(Net(lambda s, x: plain(s, x if test(x) else -x)), samples(20, 12))
