@@ -7,6 +7,7 @@ and one of its own content. A file that does not match its name is damaged, and 
 import hashlib
 import os
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -59,7 +60,9 @@ class CacheEntry:
         for path in self._files():
             with suppress(OSError):
                 if path == self._path_for(path.read_bytes()):
-                    os.utime(path)  # The time of its last use decides when it is removed.
+                    # Many systems do not record reads, and the last use decides what is removed.
+                    with suppress(PermissionError):  # It may be another user's, in a shared cache.
+                        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
                     return path
         return None
 
@@ -90,7 +93,7 @@ def _shrink(cache: Path, *, sparing: Path) -> None:
         if name := _ENTRY_NAME.fullmatch(path.name):
             with suppress(OSError):  # Another process may be shrinking the cache too.
                 status = path.stat()
-                entries.append((status.st_mtime_ns, status.st_size, path, name[1]))
+                entries.append((status.st_atime_ns, status.st_size, path, name[1]))
     total = 0
     for _, size, path, key in sorted(entries, reverse=True):
         total += size

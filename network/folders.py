@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _LOCK = ".spikefold-lock"
 _UNDO = ".spikefold-undo"
-_SCRATCH = ".spikefold-scratch"  # The same folder before and after the change, when it is no use.
+_SCRATCH = ".spikefold-scratch"  # The undo folder's name while it is filled, and once it is spent.
 
 
 def check_empty(folder: Path, kind: str) -> None:
@@ -48,6 +48,7 @@ def changing(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):
             try:
+                _check_undo_stays_inside(folder)
                 _undo(folder)
                 yield
             finally:
@@ -79,7 +80,12 @@ def replace_files(
         if (name in edited or name.endswith(".spk")) and content not in files.values()
     }
     wanted = {copy: before[name] for name, copy in kept.items()} | dict(files)
-    changed = {name: data for name, data in wanted.items() if not _holds(folder / name, data)}
+    removed = {name.casefold() for name in remove}  # Some file systems ignore case.
+    changed = {
+        name: content
+        for name, content in wanted.items()
+        if name.casefold() in removed or not _holds(folder / name, content)
+    }
     _apply(folder, changed, remove)
     for name, copy in kept.items():
         whose = "your edited file" if name in edited else "the earlier network"
@@ -94,7 +100,7 @@ def _apply(folder: Path, files: Mapping[str, bytes], remove: Collection[str]) ->
         for name, content in files.items():
             _write(folder / _SCRATCH / "new" / name, content)
         (folder / _SCRATCH).replace(undo)
-        for name in [*files, *remove]:
+        for name in [*remove, *files]:
             if (folder / name).is_file():
                 _move(folder / name, undo / "old" / name)
             if name in files:
@@ -119,6 +125,18 @@ def _undo(folder: Path) -> None:
         undo.replace(folder / _SCRATCH)
     if (folder / _SCRATCH).is_dir():
         shutil.rmtree(folder / _SCRATCH)
+
+
+def _check_undo_stays_inside(folder: Path) -> None:
+    """A folder may come from somebody else, and merely opening it must touch nothing outside."""
+    undo = folder / _UNDO
+    for top in (undo / "new", undo / "old"):
+        parents = {top, *((folder / name).parent for name, _ in _files_under(top))}
+        if not all(path.resolve().is_relative_to(folder.resolve()) for path in parents):
+            raise OutputError(
+                f"{undo} is left from an interrupted change, and leads out of {folder} by a link. "
+                "Move any files that you need out of it, and delete it."
+            )
 
 
 def _holds(path: Path, content: bytes) -> bool:

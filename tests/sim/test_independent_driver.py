@@ -7,6 +7,7 @@ import numpy as np
 from cocotb.triggers import ClockCycles
 from cocotbext.axi import AxiStreamBus, AxiStreamSink, AxiStreamSource
 
+from spikefold.program.capacity import core_for
 from spikefold.program.image import packets
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.sim.rig import TOP
@@ -54,7 +55,7 @@ async def runs_one_network_after_another(dut):
         await sample.send(packed.tobytes())
         await sample.wait()
     await program.send(packet)
-    await ClockCycles(dut.clk, CAPACITY.cycle_bound(network))
+    await ClockCycles(dut.clk, core_for(CAPACITY).cycle_bound(network))
     assert result.empty() and result.idle()
 
 

@@ -196,6 +196,8 @@ def test_deploy(cli):
     assert Path(result["build"]["bitstream"]) == sf.Design("new").build().bitstream
     golden = cli("infer new/networks/network.spk --data data.npz --json").json
     assert result["infer"]["accuracy"] == golden["accuracy"] > 0.8
+    assert "no real sample" in Path(result["build"]["report"]).read_text(encoding="utf-8")
+    assert not Path("new/verify").exists()
 
 
 def test_deploy_generates_what_generate_does(cli, monkeypatch):

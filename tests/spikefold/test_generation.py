@@ -174,6 +174,17 @@ def test_a_kill_at_any_moment_leaves_the_earlier_design_or_the_new_one(earlier):
     assert moment > 30
 
 
+def test_undoing_a_change_follows_no_link_out_of_the_folder():
+    generate()
+    Path("home").mkdir()
+    Path("d/link").symlink_to("../home")
+    Path("d/.spikefold-undo/old/link").mkdir(parents=True)
+    Path("d/.spikefold-undo/old/link/file").touch()
+    with pytest.raises(sf.OutputError, match="leads out of d by a link"):
+        sf.Design("d")
+    assert not contents(Path("home"))
+
+
 def test_a_file_that_the_user_writes_after_a_kill_stays_and_so_does_the_earlier_one(monkeypatch):
     generate()
     with monkeypatch.context() as patch:

@@ -80,6 +80,10 @@ def test_widths_are_swept_and_a_sweep_with_no_bitstream_fails(cli):
     assert reply.err.count("a model that talks") == 1  # So every width is of the same weights.
     coarse, fine = json.loads(Path("sweep/explore.json").read_text())["points"]
     assert coarse["error"] > fine["error"]
+
+    earlier = Path("sweep", fine["network"]).read_bytes()
+    cli(f"{EXPLORE} --weight-bits 8 --time-bits 3 --scale 1/300 --lanes 400 --jobs 1 -o sweep")
+    assert [path.read_bytes() for path in Path("sweep/networks").glob("*.kept")] == [earlier]
     assert sf.load(Path("sweep", fine["network"])).nodes[0].weight_bits == fine["weight_bits"] == 8
 
 
