@@ -252,7 +252,7 @@ def test_a_newer_or_damaged_manifest(change, message):
 @pytest.mark.parametrize("depth", [300, 900, 20_000])
 def test_deep_nesting_in_a_manifest_or_a_board_file_is_one_error(depth):
     nested = "[" * depth + "]" * depth
-    board = resources.files("spikefold.boards").joinpath("ulx3s-25f.yaml").read_text()
+    board = resources.files("spikefold.boards.catalog").joinpath("ulx3s-25f.yaml").read_text()
     for text in (nested, board.replace("uart_tx: L4", f"uart_tx: {nested}")):
         Path("deep.yaml").write_text(text)
         with pytest.raises(sf.FormatError, match=r"^deep\.yaml.{,200}$"):

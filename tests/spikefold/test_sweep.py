@@ -92,7 +92,7 @@ def test_an_interrupted_sweep_leaves_no_process_and_no_scratch(cli, tmp_path):
     env = os.environ | {"TMPDIR": str(scratch), "SPIKEFOLD_CACHE": str(tmp_path / "cold")}
     command = [sys.executable, "-m", "spikefold", *SWEEP.split(), "--jobs", "1", "-o", "sweep"]
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
-        while not list(tmp_path.glob("cold/*/shim.cc")):  # A worker is at its first tool.
+        while not list(scratch.glob("*/shim.cc")):  # A worker is at its first tool.
             assert process.poll() is None
             time.sleep(0.05)
         children = psutil.Process(process.pid).children(recursive=True)
