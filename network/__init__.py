@@ -1,4 +1,4 @@
-"""The frozen integer network: the specification that every device equals bit for bit."""
+"""The integer network and its golden model, which every device must equal bit for bit."""
 
 from spikefold.network.encoding import Encoding
 from spikefold.network.graph import INPUT, Network, load

@@ -1,4 +1,8 @@
-"""The activity that a network records: measuring it, and making up spike times from it."""
+"""A network's activity: how often each spike time occurs in each layer.
+
+Conversion measures the activity, and the planner draws random spike times from it to estimate
+cycles without any real samples.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +13,7 @@ from spikefold.network.node import INPUT
 
 
 def measure_activity(network: Network, x: Samples) -> dict[str, tuple[float, ...]]:
-    """For the input and each spiking layer, the share of its values at each code."""
+    """Measure the share of values at each spike time, for the input and each spiking layer."""
     names = (INPUT, *(node.name for node in network.nodes if node.spiking))
     counts = {name: np.zeros(network.spans[name].high + 1, np.int64) for name in names}
     for values in map(network.evaluate, network.chunks(x)):
@@ -19,7 +23,11 @@ def measure_activity(network: Network, x: Samples) -> dict[str, tuple[float, ...
 
 
 def code_shares(network: Network, name: str) -> NDArray[np.float64]:
-    """The share of a layer's values at each code. With no record, half of them are silent."""
+    """Return the share of a layer's values at each spike time.
+
+    If the network has no recorded activity, assume that half of the values are silent and that the
+    rest are spread evenly over the window.
+    """
     window = network.spans[name].high
     shares = np.array(network.activity.get(name, [window] + [1] * window), float)
     return shares / shares.sum()
@@ -28,6 +36,6 @@ def code_shares(network: Network, name: str) -> NDArray[np.float64]:
 def draw_codes(
     network: Network, name: str, rows: int, rng: np.random.Generator
 ) -> NDArray[np.uint8]:
-    """``[rows, size]`` of a layer's codes, as if spikes fell anywhere with equal chance."""
+    """Draw ``[rows, size]`` random spike times that follow a layer's activity."""
     shares = code_shares(network, name)
     return rng.choice(len(shares), (rows, network.spans[name].size), p=shares).astype(np.uint8)

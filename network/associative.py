@@ -9,8 +9,11 @@ Patterns = NDArray[np.int8]
 
 
 def fading_weights(pairs: int, duration: float) -> NDArray[np.float64]:
-    """What the signal Hebbian law keeps of each pair, if they are shown in turn for ``duration``
-    time constants each. One sample at the rate c lasts −ln(1 − c)."""
+    """Return the weight that each pair has in the memory after signal Hebbian learning.
+
+    The pairs are shown in turn, each for ``duration`` time constants, so earlier pairs have faded
+    more. One sample at the learning rate c lasts −ln(1 − c) time constants.
+    """
     if not duration > 0:
         raise OptionError(f"the duration must be above 0, not {duration}.")
     kept = np.exp(-duration)
@@ -20,10 +23,11 @@ def fading_weights(pairs: int, duration: float) -> NDArray[np.float64]:
 def correlation_matrix(
     x: ArrayLike, y: ArrayLike, duration: float | None = None
 ) -> NDArray[np.float64]:
-    """M = XᵀWY, where row k of ``x`` goes with row k of ``y``, and W holds the fading weights.
+    """Return the memory M = XᵀWY, which pairs row k of ``x`` with row k of ``y``.
 
-    With no ``duration`` the pairs count equally, as they do at the rate 1/k. A plastic layer's
-    ``synapses`` are the transpose of this.
+    The diagonal matrix W holds the :func:`fading_weights`. With no ``duration``, all pairs count
+    equally, as they do when sample k is learned at the rate 1/k. A plastic layer's ``synapses`` are
+    the transpose of M.
     """
     keys, values = np.asarray(x, float), np.asarray(y, float)
     if keys.ndim != 2 or values.ndim != 2 or len(keys) != len(values) or not len(keys):
@@ -36,9 +40,9 @@ def correlation_matrix(
 
 
 def recall(memory: ArrayLike, keys: ArrayLike) -> tuple[Patterns, Patterns]:
-    """The pair that each key settles into, under Y = sgn(X·M) and X = sgn(Y·Mᵀ) in turn.
+    """Return the pair that each key settles into when Y = sgn(X·M) and X = sgn(Y·Mᵀ) alternate.
 
-    A tie leaves an element as it was. A key may have 0 for what is unknown.
+    An element whose sum is 0 keeps its value. A key may hold 0 for an unknown element.
     """
     m, x = np.asarray(memory, float), np.sign(np.asarray(keys, float))
     if m.ndim != 2 or x.shape[-1:] != m.shape[:1] or not np.isfinite(m.sum() + x.sum()):
@@ -46,13 +50,14 @@ def recall(memory: ArrayLike, keys: ArrayLike) -> tuple[Patterns, Patterns]:
             f"the keys are shaped {x.shape} and the memory {m.shape}. "
             "Give each key one finite value for every row of the memory."
         )
-    tie = np.abs(m).sum() * np.finfo(float).eps  # Sums that cancel may do so only roughly.
+    # A sum that should be 0 can miss it by a rounding error.
+    tie = np.abs(m).sum() * np.finfo(float).eps
 
     def signs(drive: NDArray[np.float64], held: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.where(np.abs(drive) > tie, np.sign(drive), held)
 
     y = np.zeros((*x.shape[:-1], m.shape[1]))
-    while True:  # Each change lowers the energy −X·M·Yᵀ, so this ends.
+    while True:  # Every change lowers the energy −X·M·Yᵀ, so the loop ends.
         y = signs(x @ m, held=y)
         before, x = x, signs(y @ m.T, held=x)
         if np.array_equal(x, before):

@@ -1,6 +1,6 @@
-"""Samples as a program holds them: arrays, tensors, pairs with labels, data sets and loaders.
+"""Turns arrays, tensors, (x, y) pairs, data sets and loaders into NumPy samples and labels.
 
-They are told apart by what they can do, so that a host needs no torch.
+Each form is recognised by its attributes and not by its class, so a host does not need torch.
 """
 
 import logging
@@ -18,7 +18,7 @@ from spikefold.network.errors import DataError
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 4 << 30
-"""The most that samples may take in memory, when they are read from a file or a loader."""
+"""The limit on the memory of samples that are read from a file or a loader."""
 
 
 class DataSet(Protocol):
@@ -30,6 +30,7 @@ Labelled: TypeAlias = tuple[NDArray[Any], NDArray[Any] | None]
 
 
 def check_size(what: str, size: int) -> None:
+    """Refuse data of more than ``MAX_BYTES`` bytes. ``what`` names the data in the error."""
     if size > MAX_BYTES:
         raise DataError(
             f"{what} takes {size / 2**30:.1f} GiB, and the limit is {MAX_BYTES >> 30} GiB. "
@@ -54,7 +55,7 @@ def as_array(values: Any, what: str = "samples") -> NDArray[Any]:
 
 
 def check_label_count(what: str, shape: tuple[int, ...], labels: int) -> None:
-    """Refuse samples of this ``shape`` unless there is a label for each. ``what`` names them."""
+    """Refuse data unless it has one label for each sample. ``what`` names the data in the error."""
     if shape[0] == labels:
         return
     if len(shape) > 2 and shape[1] == labels:
@@ -67,7 +68,7 @@ def check_label_count(what: str, shape: tuple[int, ...], labels: int) -> None:
 
 
 def is_stream(data: Any) -> bool:
-    """Whether the samples come one after another, and not as a whole."""
+    """Whether the data must be iterated over, like a loader, instead of being one array."""
     if isinstance(data, list | tuple):
         return bool(data) and _is_labelled(data[0])
     iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
@@ -75,7 +76,7 @@ def is_stream(data: Any) -> bool:
 
 
 def is_data_set(data: Any) -> bool:
-    """Whether a stream's samples can be taken in any order, as those of torch's Dataset can."""
+    """Whether a stream can be indexed in any order, like a torch Dataset."""
     indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
     return indexed and (not hasattr(data, "__iter__") or isinstance(data, Sequence))
 
@@ -83,10 +84,10 @@ def is_data_set(data: Any) -> bool:
 def gather(
     data: Samples, enough: Callable[[int], int] | None = None, *, wants_labels: bool = False
 ) -> Labelled:
-    """The samples as one array, and their labels if they come with any that are numbers.
+    """Return the samples as one array, with their labels if they have numeric ones.
 
-    ``enough`` says, from the values in one sample, after how many samples to leave a stream.
-    With ``wants_labels``, labels of any other kind get a warning.
+    ``enough`` stops a stream early: it maps the number of values in one sample to the number of
+    samples to read. With ``wants_labels``, labels that cannot be used cause a warning.
     """
     if isinstance(data, str | PathLike):
         raise DataError(f"{str(data)!r} is a path. Read it with spikefold.data.load_data first.")
@@ -94,7 +95,8 @@ def gather(
         x, y, paired = _gather_stream(data, enough)
     else:
         samples, labels = _split(data) if _is_labelled(data) else (data, None)
-        x, y, paired = as_array(_unless_mapping(samples)), _labels(labels), labels is not None
+        x, y = as_array(_refuse_mapping(samples)), _numeric_labels(labels)
+        paired = labels is not None
     if wants_labels and paired and y is None:
         logger.warning(
             "The samples' labels are not all numbers of one shape, so they are not used. "
@@ -107,7 +109,7 @@ class _Batch(NamedTuple):
     x: NDArray[Any]
     y: NDArray[Any] | None
     paired: bool
-    """Whether anything came with the samples, even if it is no use as ``y``."""
+    """Whether the samples came with labels of any kind, including ones that ``y`` cannot hold."""
 
 
 def _gather_stream(data: Any, enough: Callable[[int], int] | None) -> _Batch:
@@ -138,26 +140,30 @@ def _gather_stream(data: Any, enough: Callable[[int], int] | None) -> _Batch:
 
 
 def _batches(data: Any) -> Iterator[_Batch]:
-    # A data set yields samples and a loader batches. Of any other stream, the items must tell.
+    """Yield a stream's items as batches, each with a leading axis of samples."""
+    # A data set yields single samples, and a loader yields batches. For any other stream, the
+    # shapes of the first item decide.
     batched, names = None, None
     if hasattr(data, "batch_sampler") and data.batch_sampler is not None:
         batched = True
     elif hasattr(data, "__getitem__") and not isinstance(data, list | tuple):
         batched = False
     for item in (data[i] for i in range(len(data))) if is_data_set(data) else data:
-        sample, label = _split(item) if _is_pair(item) else (item, None)
-        x, y = as_array(_unless_mapping(sample)), _labels(label)
+        sample, label = _split(item) if _starts_with_array(item) else (item, None)
+        x, y = as_array(_refuse_mapping(sample)), _numeric_labels(label)
         names = names or column_names(x)
-        if names and (own := column_names(x)):
-            x = x[..., find_names(names, own, "a batch")]
+        if names and (batch_names := column_names(x)):
+            x = x[..., find_names(names, batch_names, "a batch")]
         if batched is not False and y is not None and x.ndim > 2 and y.shape == x.shape[1:2]:
             check_label_count("a batch", x.shape, len(y))
         if batched is None:
-            one_each = y.shape[:1] == x.shape[:1] if y is not None else not isinstance(label, str)
-            batched = x.ndim > 1 and one_each
+            label_per_row = (
+                y.shape[:1] == x.shape[:1] if y is not None else not isinstance(label, str)
+            )
+            batched = x.ndim > 1 and label_per_row
         if not batched:
             x, y = x[np.newaxis], None if y is None else y[np.newaxis]
-        # Copied, since a generator may fill the same buffer again.
+        # Copy the batch, because a generator may reuse its buffer.
         x = with_names(x.copy(), names or ())
         yield _Batch(x, None if y is None else y.copy(), label is not None)
 
@@ -166,8 +172,8 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
 
 
-def _is_pair(item: Any) -> bool:
-    """An array with whatever goes with it, as opposed to a row of numbers."""
+def _starts_with_array(item: Any) -> bool:
+    """Whether an item is an array followed by extras such as a label, and not a row of numbers."""
     return (
         isinstance(item, list | tuple)
         and bool(item)
@@ -177,8 +183,8 @@ def _is_pair(item: Any) -> bool:
 
 
 def _is_labelled(item: Any) -> bool:
-    """``(x, y)``, as opposed to two samples or two channels."""
-    if not _is_pair(item) or len(item) != 2:
+    """Whether an item is ``(x, y)``, and not two samples or two channels."""
+    if not _starts_with_array(item) or len(item) != 2:
         return False
     x, y = (tuple(getattr(part, "shape", ())) for part in item)
     return not _is_array(item[1]) or len(x) != len(y) or (x[:1] == y[:1] and x != y)
@@ -188,15 +194,15 @@ def _split(item: Any) -> tuple[Any, Any]:
     return item[0], item[1] if len(item) > 1 else None
 
 
-def _unless_mapping(x: Any) -> Any:
+def _refuse_mapping(x: Any) -> Any:
     if isinstance(x, Mapping):
         keys = ", ".join(map(repr, list(x)[:8]))
         raise DataError(f"the data has the keys {keys}. Pass the samples, or (samples, labels).")
     return x
 
 
-def _labels(y: Any) -> NDArray[Any] | None:
-    """Data sets also pair samples with names or boxes, which are of no use here."""
+def _numeric_labels(y: Any) -> NDArray[Any] | None:
+    """Return the labels as an array, or None if they are not numbers, such as names or boxes."""
     try:
         return None if y is None else as_array(y)
     except DataError:

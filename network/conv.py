@@ -10,23 +10,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Pair = tuple[int, int]
-"""Rows, then columns."""
+"""A value for the rows, then one for the columns."""
 
 SHIFTS = (0, 2, 4)
-"""How far a branch other than the first may be shifted left, to bring it to the same scale."""
+"""The left shifts that can bring a later branch to the scale of a layer's first branch."""
 
-_BLOCK_VALUES = 1 << 17  # Of one block of unfolded taps, which should stay in the cache.
+_BLOCK_VALUES = 1 << 17  # A block of unfolded taps should fit in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stencil:
-    """Output ``o`` reads position ``o·stride + tap·dilation − padding`` along each axis."""
+    """The positions that a convolution or a pool reads. Each such position is a *tap*.
+
+    Along each axis, output ``o`` reads position ``o·stride + tap·dilation − padding``.
+    """
 
     kernel: Pair
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
     padding: Pair = (0, 0)
-    """Above and to the left; negative to crop. Past the far edges, the output's size decides."""
+    """The padding above and to the left. A negative value crops. The padding below and to the right
+    is whatever the size of the output needs."""
 
     @property
     def taps(self) -> int:
@@ -39,12 +43,16 @@ class Stencil:
         return whole and min(*self.kernel, *self.stride, *self.dilation) >= 1
 
     def positions(self, axis: int, outputs: NDArray[np.int64]) -> NDArray[np.int64]:
-        """``[outputs, taps]``: where each of these outputs reads along one axis."""
+        """Return the ``[outputs, taps]`` input positions that these outputs read along one axis."""
         taps = np.arange(self.kernel[axis]) * self.dilation[axis] - self.padding[axis]
         return outputs[:, np.newaxis] * self.stride[axis] + taps
 
     def unfold(self, maps: NDArray[Any], size: Pair, fill: float, dtype: type) -> NDArray[Any]:
-        """``[channels, rows, columns, samples]`` as ``[channels, *kernel, *size, samples]``."""
+        """Gather the taps of ``size`` outputs. A tap outside the maps reads ``fill``.
+
+        ``maps`` is ``[channels, rows, columns, samples]``, and the result is
+        ``[channels, *kernel, *size, samples]``.
+        """
         extent = [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
         needed = [(n - 1) * s + e for n, s, e in zip(size, self.stride, extent, strict=True)]
         padded: NDArray[Any]
@@ -59,16 +67,18 @@ class Stencil:
                 source.append(slice(first - pad, end - pad))
                 target.append(slice(first, end))
             padded[:, *target] = maps[:, *source]
-        windows = sliding_window_view(padded, extent, axis=(1, 2))
-        (down, across), (tall, wide) = self.stride, self.dilation
-        return windows[:, ::down, ::across, :, ::tall, ::wide].transpose(0, 4, 5, 1, 2, 3)
+        patches = sliding_window_view(padded, extent, axis=(1, 2))
+        (row_stride, column_stride), (row_gap, column_gap) = self.stride, self.dilation
+        taps = patches[:, ::row_stride, ::column_stride, :, ::row_gap, ::column_gap]
+        return taps.transpose(0, 4, 5, 1, 2, 3)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pool(Stencil):
-    """Keeps the greatest value among the taps that fall inside the layer."""
+    """A max-pool, which keeps the greatest value among the taps that fall inside the layer."""
 
     size: Pair
+    """The rows and columns of the result."""
 
     def apply(self, maps: NDArray[Any], absent: float = -math.inf) -> NDArray[Any]:
         """Pool ``[channels, rows, columns, samples]``. A tap outside the layer reads ``absent``."""
@@ -78,7 +88,7 @@ class Pool(Stencil):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Branch(Stencil):
-    """A convolution of one input. Taps that fall outside it are silent."""
+    """One input of a layer, with the convolution that reads it. Padding reads as silence."""
 
     view: tuple[int, int, int]
     """The input's channels, rows and columns."""
@@ -86,16 +96,25 @@ class Branch(Stencil):
     """Whether the input is stored as rows, columns, channels. Only a network's own input may be."""
     groups: int = 1
     shift: int = 0
+    """The weights count 2^shift times. It is one of ``SHIFTS``."""
     weights: NDArray[np.int8]
-    """``[channels, input channels / groups, *kernel]``, or ``[…, 1, 1]`` if all taps share one."""
+    """Shaped ``[channels, input channels / groups, *kernel]``. The last two axes have length 1 if
+    all taps share one weight."""
+
+    @staticmethod
+    def from_matrix(weights: NDArray[Any]) -> "Branch":
+        """Make the branch of a dense layer from its ``[outputs, inputs]`` weights."""
+        view = (weights.shape[1], 1, 1)
+        return Branch(kernel=(1, 1), view=view, weights=weights[:, :, None, None])
 
     @property
     def tied(self) -> bool:
+        """Whether all taps share one weight, as in an average pool."""
         return self.weights.shape[2:] != self.kernel
 
     @property
     def is_matrix(self) -> bool:
-        """Whether it is a plain matrix, which sees no rows, columns or groups."""
+        """Whether the branch is a plain matrix product, with no rows, columns or groups."""
         one_tap = self.view[1:] == self.kernel == (1, 1) and self.padding == (0, 0)
         return one_tap and self.groups == 1
 
@@ -104,7 +123,7 @@ class Branch(Stencil):
         return self.weights.shape[1] * self.taps
 
     def maps(self, values: NDArray[Any]) -> NDArray[Any]:
-        """``[samples, size]`` as ``[channels, rows, columns, samples]``."""
+        """Rearrange ``[samples, size]`` values as ``[channels, rows, columns, samples]``."""
         channels, rows, columns = self.view
         if self.channels_last:
             return values.T.reshape(rows, columns, channels, len(values)).transpose(2, 0, 1, 3)
@@ -113,13 +132,16 @@ class Branch(Stencil):
     @cached_property
     def gain(self) -> int:
         """The most that a spike time of 1 on every input can add to a potential."""
-        each = np.abs(self.weights, dtype=np.int32).sum(axis=(1, 2, 3), dtype=np.int64).max()
-        return (int(each) * (self.taps if self.tied else 1)) << self.shift
+        largest = np.abs(self.weights, dtype=np.int32).sum(axis=(1, 2, 3), dtype=np.int64).max()
+        return (int(largest) * (self.taps if self.tied else 1)) << self.shift
 
     def potentials(self, values: NDArray[Any], size: Pair, dtype: type) -> NDArray[Any]:
-        """``[channels, *size, samples]``. With samples last, every copy moves long runs."""
+        """Convolve ``[samples, size]`` values, giving ``[channels, *size, samples]``.
+
+        The samples are the last axis so that unfolding copies long runs of memory.
+        """
         weights = self._matrices(dtype)
-        if self.is_matrix and size == (1, 1):  # Nothing need be unfolded, or even transposed.
+        if self.is_matrix and size == (1, 1):  # A matrix needs no unfolding.
             return (values.astype(dtype, copy=False) @ weights[0].T).T[:, np.newaxis, np.newaxis]
         taps = self.unfold(self.maps(values), size, 0, dtype)
         if self.tied:
@@ -135,7 +157,7 @@ class Branch(Stencil):
         return result.reshape(len(self.weights), *size, len(values))
 
     def _matrices(self, dtype: type) -> NDArray[Any]:
-        """The shifted weights as ``[groups, channels, fan-in]``, converted once for each type."""
+        """Return the shifted weights as ``[groups, channels, fan-in]``, cached for each type."""
         if dtype not in self._converted:
             weights: NDArray[Any] = self.weights.astype(dtype, order="C", copy=bool(self.shift))
             if self.shift:

@@ -2,7 +2,7 @@
 
 
 class SpikefoldError(Exception):
-    """The base of them all: the command line prints these without a traceback."""
+    """The base class of these errors. The command line prints them without a traceback."""
 
 
 class OptionError(SpikefoldError, ValueError):
@@ -18,7 +18,7 @@ class DataError(SpikefoldError, ValueError):
 
 
 class PoorResultError(SpikefoldError):
-    """The integer network falls too far from its model, at every width that may be chosen."""
+    """The integer network is too much worse than its float model, at every allowed width."""
 
 
 class FormatError(SpikefoldError, ValueError):
@@ -46,6 +46,6 @@ class VerificationError(SpikefoldError):
 
 
 def summarise(error: BaseException) -> str:
-    """An error from the user's code or from a library, as one sentence to quote."""
+    """Shorten an error from the user's code or a library to one sentence that can be quoted."""
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}".rstrip(": .") + "."

@@ -1,6 +1,7 @@
-"""The nodes of a folded network: one leaky neuron, followed through its layers' time slots.
+"""The layers of a folded network, in which one leaky neuron stands for every node in turn.
 
-A hidden layer's integers are the neuron's state at the end of each of its slots.
+Each node gets a stretch of time, called its *slot*. A hidden layer's integers are the neuron's
+state at the end of each of the layer's slots.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network.exact import ExactMatrix
+from spikefold.network.conv import Branch
+from spikefold.network.exact import exact_type
 from spikefold.network.node import Integers, Node, Span
 from spikefold.network.widths import TIME_BITS, WEIGHT_BITS
 
@@ -19,27 +21,27 @@ UNIT_GAIN = 1 << GAIN_SHIFT
 BIAS_BITS = 17
 TABLE_ROWS = 512
 TABLE_SHIFT = 4
-"""The low bits of a drive, which the table does not see."""
+"""The number of low bits that are dropped from a drive before it indexes the table."""
 DECAY_SHIFT = 15
 STATE_EXTRA_BITS = 4
-"""A state is wider than an input code by a sign, and by three bits that keep the leak accurate."""
+"""A state has the bits of an input code, a sign, and three bits that keep the leak accurate."""
 
 
 def table_limits(state_bits: int, decay: int) -> tuple[int, int]:
-    """The least and greatest table entries with which no state can overflow."""
+    """Return the least and the greatest table entry with which a state cannot overflow."""
     low, high = -(1 << (state_bits - 1)), (1 << (state_bits - 1)) - 1
     return low - ((low * decay) >> DECAY_SHIFT), high - ((high * decay) >> DECAY_SHIFT)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Weighted(Node):
-    """Each node's drive: ⌊gain · Σ w·x / 2¹⁴⌋ + bias."""
+class FoldedLayer(Node):
+    """The weighted sums of a layer. A node's *drive* is ⌊gain · Σ w·x / 2¹⁴⌋ + bias."""
 
     core: ClassVar[str] = "folded"
 
     weight_bits: int
     weights: NDArray[np.int8]
-    """``[nodes, sources]``"""
+    """Shaped ``[nodes, sources]``. The sources are the values of the layer before."""
     gains: NDArray[np.int16]
     biases: NDArray[np.int32]
 
@@ -63,8 +65,8 @@ class Weighted(Node):
         return self.weights.shape[1]
 
     @cached_property
-    def _matrix(self) -> ExactMatrix:
-        return ExactMatrix(self.weights)
+    def _branch(self) -> Branch:
+        return Branch.from_matrix(self.weights)
 
     def span(self, *inputs: Span) -> Span:
         self.require(len(inputs) == 1, "needs exactly one input")
@@ -75,11 +77,14 @@ class Weighted(Node):
             largest <= 1 << (max(TIME_BITS) + STATE_EXTRA_BITS - 1),
             "needs input codes or states as its input",
         )
-        reach = ((self.fan_in * largest) << (self.weight_bits - 1)) + (1 << (BIAS_BITS - 1))
-        return Span((self.nodes,), -reach, reach)
+        bound = ((self.fan_in * largest) << (self.weight_bits - 1)) + (1 << (BIAS_BITS - 1))
+        return Span((self.nodes,), -bound, bound)
 
-    def evaluate(self, *inputs: Integers) -> Integers:
-        drives = self._matrix(inputs[0])
+    def drives(self, sources: Integers) -> Integers:
+        """Map ``[samples, sources]`` integers to each node's drive."""
+        largest = max(int(sources.max(initial=0)), -int(sources.min(initial=0)))
+        sums = self._branch.potentials(sources, (1, 1), exact_type(self._branch.gain * largest))
+        drives = sums[:, 0, 0].T.astype(np.int64)
         drives *= self.gains
         drives >>= GAIN_SHIFT
         drives += self.biases
@@ -90,17 +95,21 @@ class Weighted(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OutputLayer(Weighted):
-    """The result is the drive itself."""
+class OutputLayer(FoldedLayer):
+    """The last layer, whose results are its drives."""
 
     kind: ClassVar[str] = "folded_output"
 
+    def evaluate(self, *inputs: Integers) -> Integers:
+        return self.drives(inputs[0])
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Slots(Weighted):
-    """A layer's time slots. In each, state ← ⌊decay · state / 2¹⁵⌋ + table[drive / 2⁴].
+class HiddenLayer(FoldedLayer):
+    """A layer of states. In each slot, state ← ⌊decay · state / 2¹⁵⌋ + table[drive / 2⁴].
 
-    The index is clamped to the table. The table holds all that the coupled map adds in a slot.
+    The index is clamped to the table. An entry is everything that the drive adds to the state
+    during one slot, with the nonlinearity included.
     """
 
     state_bits: int
@@ -121,14 +130,14 @@ class Slots(Weighted):
         top = 1 << (self.state_bits - 1)
         return Span(super().span(*inputs).shape, -top, top - 1)
 
-    def follow(self, sources: Integers, state: Integers) -> Integers:
-        """The state after each slot, going on from each sample's ``state``."""
-        added = self.table.take(super().evaluate(sources) >> TABLE_SHIFT, mode="clip")
+    def states(self, sources: Integers, state: Integers) -> Integers:
+        """Return the state after each slot. ``state`` is each sample's state before the first."""
+        added = self.table.take(self.drives(sources) >> TABLE_SHIFT, mode="clip")
         if not self.decay:
             return added
         slots = added.T.astype(np.int32, order="C")
         state = state.astype(np.int32)
-        for slot in slots:  # Each step rounds, so no matrix product gives the same bits.
+        for slot in slots:  # Every slot rounds, so a matrix product would give other bits.
             slot += (state * self.decay) >> DECAY_SHIFT
             state = slot
         return slots.T.astype(np.int16, order="C")
@@ -138,8 +147,8 @@ class Slots(Weighted):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class InputLayer(Slots):
-    """The first layer: the sample drives the neuron, which starts at rest."""
+class InputLayer(HiddenLayer):
+    """The first layer, in which the sample drives the neuron. The state starts at 0."""
 
     kind: ClassVar[str] = "folded_input"
 
@@ -149,15 +158,16 @@ class InputLayer(Slots):
         return span
 
     def evaluate(self, *inputs: Integers) -> Integers:
-        return self.follow(inputs[0], np.zeros(len(inputs[0]), np.int32))
+        return self.states(inputs[0], np.zeros(len(inputs[0]), np.int32))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LoopLayer(Slots):
-    """A later layer: delay loops drive the neuron, whose state goes on from the layer before.
+class LoopLayer(HiddenLayer):
+    """A later hidden layer, in which delay loops drive the neuron.
 
-    ``weights`` is ``[nodes, loops]``: each loop's modulation in each slot. In slot n, the loop of
-    delay d carries the state of source ``sources + n - d``.
+    The state starts where the layer before left it. ``weights`` is shaped ``[nodes, loops]``, and
+    holds each loop's weight in each slot. In slot n, the loop with delay d carries the state of
+    source number ``sources + n - d``.
     """
 
     kind: ClassVar[str] = "folded_loops"
@@ -184,11 +194,11 @@ class LoopLayer(Slots):
         return self.sources
 
     @cached_property
-    def _matrix(self) -> ExactMatrix:
+    def _branch(self) -> Branch:
         sources, inside = loop_sources(self.sources, self.nodes, self.delays)
         dense = np.zeros((self.nodes, self.sources), np.int8)
         dense[inside.nonzero()[0], sources[inside]] = self.weights[inside]
-        return ExactMatrix(dense)
+        return Branch.from_matrix(dense)
 
     def span(self, *inputs: Span) -> Span:
         span = super().span(*inputs)
@@ -196,13 +206,16 @@ class LoopLayer(Slots):
         return span
 
     def evaluate(self, *inputs: Integers) -> Integers:
-        return self.follow(inputs[0], inputs[0][:, -1])
+        return self.states(inputs[0], inputs[0][:, -1])
 
     def describe(self) -> dict[str, int]:
         return super().describe() | {"loops": len(self.delays)}
 
 
 def loop_sources(sources: int, nodes: int, delays: Integers) -> tuple[Integers, NDArray[np.bool_]]:
-    """``[nodes, loops]``: the source that a loop carries in a slot, and whether there is one."""
+    """Find the source that each loop carries in each slot, and whether that source exists.
+
+    Both results are shaped ``[nodes, loops]``.
+    """
     carried = sources + np.arange(nodes)[:, np.newaxis] - delays
     return carried, (carried >= 0) & (carried < sources)

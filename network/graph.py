@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 
 MOST_STEPS = 4096
 
-_CHUNK_VALUES = 1 << 17  # A chunk's widest layer stays in the processor's cache.
-_CHUNK_ROWS = 16  # At least, counting each step of each sample, or the products would be slow.
+_CHUNK_VALUES = 1 << 17  # A chunk's widest layer should fit in the processor's cache.
+_MIN_CHUNK_ROWS = 16  # Matrix products are slow with fewer rows. Each step of a sample is a row.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -35,18 +35,19 @@ class Network:
     nodes: tuple[Node, ...]
     output: Output = field(default_factory=Output)
     steps: int = 1
-    """The time steps of a sample. The nodes run once for each."""
+    """The number of time steps in a sample. The nodes run once in each step."""
     sequence: bool = False
-    """Whether a sample's first axis holds a frame for each step. If not, every step sees it all."""
+    """Whether a sample's first axis holds one frame for each step. If not, every step reads the
+    whole sample."""
     activity: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    """For the input and each spiking layer, the share of its values at each code in calibration.
+    """The share of values at each spike time in calibration, for the input and each spiking layer.
 
-    The planner estimates cycles from it. No sample is stored.
+    The planner estimates cycles from these shares, so no sample has to be stored.
     """
     report: Mapping[str, Any] = field(default_factory=dict)
     """What conversion measured, as JSON values."""
     cut_from: "Network | None" = field(default=None, init=False)
-    """The network whose first layers these are, if :meth:`until` made this one."""
+    """The whole network, if this one is a part of it that :meth:`until` made."""
 
     def __post_init__(self) -> None:
         cores = {node.core for node in self.nodes[:-1]}
@@ -62,7 +63,7 @@ class Network:
         spans = self.spans
         if math.prod(self.result_shape) * self.steps != self.outputs:
             raise ModelError(f"{self.outputs} outputs cannot be shaped {self.output.shape}.")
-        self.output.each(self.outputs // self.steps)
+        self.output.scales_and_offsets(self.outputs // self.steps)
         for name, shares in self.activity.items():
             fits = name in spans and len(shares) == spans[name].high + 1
             if not (fits and min(shares) >= 0 and 0 < sum(shares) < math.inf):
@@ -89,29 +90,31 @@ class Network:
 
     @property
     def outputs(self) -> int:
-        """The integers that a core gives for a sample: the last node's, in each step."""
+        """The number of integers that a core gives for one sample, over all of its steps."""
         return self.steps * self.spans[self.nodes[-1].name].size
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        """Of what :meth:`run` gives for a sample."""
+        """The shape of the result that :meth:`run` gives for one sample."""
         return (self.outputs // self.steps,) if self.output.shape is None else self.output.shape
 
     def chunks(self, x: Samples) -> Iterator[NDArray[np.uint8]]:
-        """The input codes of ``x``, a bounded number of samples at a time; at least one chunk."""
+        """Yield the input codes of ``x`` a few samples at a time. No samples give one empty
+        chunk."""
         batch = self.encoding.batch(x)
         widest = max(span.size for span in self.spans.values())
-        fewest = math.ceil(_CHUNK_ROWS / self.steps)
+        fewest = math.ceil(_MIN_CHUNK_ROWS / self.steps)
         stride = max(fewest, _CHUNK_VALUES // widest // min(self.steps, 4))
         for start in range(0, max(len(batch), 1), stride):
             yield self.encoding.encode(batch[start : start + stride])
 
     def evaluate(self, codes: Integers) -> dict[str, Integers]:
-        """The golden model on ``[samples, size]`` input codes: every layer's integers, by name.
+        """Run the golden model on ``[samples, size]`` input codes.
 
-        Each is ``[samples, steps · size]``, one step after another.
+        The result maps each layer's name to its integers, shaped ``[samples, steps · size]`` with
+        one step after another.
         """
-        values = self._steps(codes)
+        values = self._run_nodes(codes)
         results = {INPUT: codes}
         for node in self.nodes:
             size = self.steps * self.spans[node.name].size
@@ -119,19 +122,19 @@ class Network:
         return results
 
     def frames(self, codes: Integers) -> Integers:
-        """``[samples · steps, size]``: the input codes of each step."""
+        """Return the input codes of each step, shaped ``[samples · steps, size]``."""
         if self.sequence or self.steps == 1:
             return codes.reshape(len(codes) * self.steps, self.spans[INPUT].size)
         return np.repeat(codes, self.steps, axis=0)
 
-    def _steps(self, codes: Integers) -> dict[str, Integers]:
+    def _run_nodes(self, codes: Integers) -> dict[str, Integers]:
         values = {INPUT: self.frames(codes)}
         for node in self.nodes:
             values[node.name] = node.evaluate(*(values[name] for name in node.inputs))
         return values
 
     def run(self, x: Samples) -> Floats:
-        """The model's own inputs in, its own units out."""
+        """Run the golden model on raw samples, and return results in the float model's units."""
         last = self.nodes[-1].name
         return self.collect(x, lambda codes: self.evaluate(codes)[last])
 
@@ -146,30 +149,36 @@ class Network:
         return results
 
     def trace(self, x: Samples) -> dict[str, Integers]:
-        """The integers of the input and of every layer, by name: spike times where it spikes."""
+        """Return the integers of the input and of every layer, by name.
+
+        The integers of a spiking layer are its spike times.
+        """
         parts = [self.evaluate(codes) for codes in self.chunks(x)]
         return {name: np.concatenate([part[name] for part in parts]) for name in self.spans}
 
     def count_spikes(self, x: Samples) -> dict[str, tuple[int, int]]:
-        """For the input and each spiking layer, before pooling: the spikes that ``x`` causes, and
-        the neurons times the samples and steps."""
+        """Count the spikes that ``x`` causes in the input and each spiking layer, before pooling.
+
+        Each count comes with the greatest possible count, which is neurons · samples · steps.
+        """
         spiking = [node for node in self.nodes if node.spiking]
         counts = np.zeros((1 + len(spiking), 2), np.int64)
         for codes in self.chunks(x):
-            values = self._steps(codes)
+            values = self._run_nodes(codes)
             counts[0] += np.count_nonzero(values[INPUT]), values[INPUT].size
             for row, node in enumerate(spiking, 1):
                 inputs = (values[name] for name in node.inputs)
                 counts[row] += node.count_spikes(values[node.name], *inputs)
         names = [INPUT, *(node.name for node in spiking)]
-        return {name: (int(n), int(of)) for name, (n, of) in zip(names, counts, strict=True)}
+        return {name: (int(row[0]), int(row[1])) for name, row in zip(names, counts, strict=True)}
 
     def spikes_per_neuron(self, x: Samples) -> dict[str, float]:
         """The share of the input, and of each spiking layer, that fires on an average sample."""
-        return {name: n / max(of, 1) for name, (n, of) in self.count_spikes(x).items()}
+        counts = self.count_spikes(x)
+        return {name: spikes / max(possible, 1) for name, (spikes, possible) in counts.items()}
 
     def until(self, layer: str) -> "Network":
-        """The network cut after ``layer``, so that any device gives that layer's integers."""
+        """Cut the network after ``layer``, so that a device returns that layer's integers."""
         names = [node.name for node in self.nodes]
         if layer not in names:
             raise OptionError(f"there is no layer {layer!r}. The layers are {', '.join(names)}.")
@@ -179,12 +188,13 @@ class Network:
         return cut
 
     def repeat_warning(self, name: object = None) -> None:
-        """Log what conversion warned of, if anything. ``name`` says which network this is."""
+        """Log conversion's warning again, if it gave one. ``name`` names the network in the log."""
         if warning := self.report.get("warning"):
             logger.warning("%s%s", "" if name is None else f"{name}: ", warning)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a ``.spk`` file. An existing file is replaced only if it is one too."""
+        """Write a ``.spk`` file. An existing file is replaced only if it is also a ``.spk``
+        file."""
         spk.save(self, path)
 
 

@@ -1,4 +1,4 @@
-"""Kosko's four synaptic laws, in floating point. The integers of ``plastic`` follow these."""
+"""Kosko's four learning laws in floating point, as a reference for the integers in ``plastic``."""
 
 from enum import StrEnum
 from typing import Self
@@ -9,7 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from spikefold.network.errors import OptionError
 
 MARGIN_SHIFT = 2
-"""LVQ learns from a sample unless every wrong prototype is a quarter further than a right one."""
+"""Sets the margin of supervised competitive learning, which is learning vector quantisation (LVQ).
+
+A sample is learned unless the nearest prototype of a wrong class is at least 2^−MARGIN_SHIFT (a
+quarter) further from it than the nearest one of the right class.
+"""
 
 
 class Law(StrEnum):
@@ -27,61 +31,65 @@ class Law(StrEnum):
 
     @property
     def competes(self) -> bool:
-        """Whether only winners learn. Otherwise every synapse does."""
+        """Whether only the prototypes nearest to a sample learn from it, and not all of them."""
         return self in (Law.COMPETITIVE, Law.DIFFERENTIAL_COMPETITIVE)
 
     @property
     def differential(self) -> bool:
-        """Whether it learns from changes, so that a stream's first sample alters nothing."""
+        """Whether the law learns from changes between samples, so the first sample has no
+        effect."""
         return self in (Law.DIFFERENTIAL_HEBBIAN, Law.DIFFERENTIAL_COMPETITIVE)
 
 
 def reference(
     law: str, weights: ArrayLike, pre: ArrayLike, post: ArrayLike | None = None, *, rate: ArrayLike
 ) -> NDArray[np.float64]:
-    """``[neurons, inputs]`` weights after the stream ``pre``, which is ``[samples, inputs]``.
+    """Return the ``[neurons, inputs]`` weights after learning from ``pre``, one sample at a time.
 
-    ``post`` is ``[samples, neurons]``. The Hebbian laws need it: it is the neurons' signals. For
-    the competitive laws it is optional, and above 0 for the neurons of the sample's class.
-    ``rate`` is one value, or one for each sample.
+    ``pre`` holds the inputs' signals, shaped ``[samples, inputs]``, and ``post`` holds the neurons'
+    signals, shaped ``[samples, neurons]``. The Hebbian laws need ``post``. For the competitive laws
+    it is optional, and a value above 0 marks a neuron of the sample's class. ``rate`` is one
+    learning rate, or one for each sample.
     """
-    chosen, m, signals = Law.named(law), np.array(weights, float), np.asarray(pre, float)
+    chosen, synapses, signals = Law.named(law), np.array(weights, float), np.asarray(pre, float)
     rates = np.broadcast_to(np.asarray(rate, float), len(signals))
-    taught = None if post is None else np.asarray(post, float)
+    post_signals = None if post is None else np.asarray(post, float)
     if chosen.competes:
-        _compete(m, signals, taught, rates, differential=chosen.differential)
-        return m
-    if taught is None:
+        _compete(synapses, signals, post_signals, rates, differential=chosen.differential)
+        return synapses
+    if post_signals is None:
         raise OptionError(f"the {chosen} law needs the neurons' signals. Pass them as post.")
     if chosen.differential:
-        signals, taught, rates = np.diff(signals, axis=0), np.diff(taught, axis=0), rates[1:]
-    for s_i, s_j, c in zip(signals, taught, rates, strict=True):
-        m += c * (np.outer(s_j, s_i) - m)
-    return m
+        signals, post_signals = np.diff(signals, axis=0), np.diff(post_signals, axis=0)
+        rates = rates[1:]
+    for pre_signal, post_signal, sample_rate in zip(signals, post_signals, rates, strict=True):
+        synapses += sample_rate * (np.outer(post_signal, pre_signal) - synapses)
+    return synapses
 
 
 def _compete(
-    m: NDArray[np.float64],
+    synapses: NDArray[np.float64],
     signals: NDArray[np.float64],
-    taught: NDArray[np.float64] | None,
+    post_signals: NDArray[np.float64] | None,
     rates: NDArray[np.float64],
     *,
     differential: bool,
 ) -> None:
-    before = None
-    for sample, (s_i, c) in enumerate(zip(signals, rates, strict=True)):
-        distances = np.abs(s_i - m).sum(axis=1)
-        right = True if taught is None else taught[sample] > 0
-        winner = np.where(right, distances, np.inf).argmin()
+    last_distances = None
+    for sample, (pre_signal, sample_rate) in enumerate(zip(signals, rates, strict=True)):
+        distances = np.abs(pre_signal - synapses).sum(axis=1)
+        in_class = True if post_signals is None else post_signals[sample] > 0
+        winner = np.where(in_class, distances, np.inf).argmin()
         if differential:
-            if before is not None:
-                m[winner] += c * np.sign(before[winner] - distances[winner]) * (s_i - m[winner])
-            before = distances
-        elif taught is None:
-            m[winner] += c * (s_i - m[winner])
+            if last_distances is not None:
+                direction = np.sign(last_distances[winner] - distances[winner])
+                synapses[winner] += sample_rate * direction * (pre_signal - synapses[winner])
+            last_distances = distances
+        elif post_signals is None:
+            synapses[winner] += sample_rate * (pre_signal - synapses[winner])
         else:
-            wrong = np.where(right, np.inf, distances)
+            wrong = np.where(in_class, np.inf, distances)
             rival = wrong.argmin()
             if wrong[rival] < distances[winner] * (1 + 2.0**-MARGIN_SHIFT):
-                m[winner] += c * (s_i - m[winner])
-                m[rival] -= c * (s_i - m[rival])
+                synapses[winner] += sample_rate * (pre_signal - synapses[winner])
+                synapses[rival] -= sample_rate * (pre_signal - synapses[rival])

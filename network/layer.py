@@ -1,8 +1,8 @@
 """The TTFS core's one kind of layer: branches, a pool and a neuron.
 
-Its potential sums any number of branches, each a convolution of one input. So a residual add or a
-concatenation is one more branch, average pooling is a branch whose taps share a weight, a 1-D
-signal is one row, and a dense layer has one position.
+A layer's potential is the sum of its branches, and each branch is a convolution of one input. A
+residual add or a concatenation is one more branch. Average pooling is a branch whose taps share a
+weight. A 1-D signal has one row, and a dense layer has one row and one column.
 """
 
 import math
@@ -22,30 +22,32 @@ from spikefold.network.widths import WEIGHT_BITS, bias_bits, potential_bound
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Layer(Node):
-    """A grid of neurons. Its result is in the order channels, rows, columns."""
+    """A grid of neurons. Its results are ordered by channel, then row, then column."""
 
     core: ClassVar[str] = "ttfs"
 
     weight_bits: int
     biases: NDArray[np.int32]
-    """One for each neuron of a dense layer. Otherwise ``[channels, rows, columns]``, where either
-    of the last two may be 1: they vary near the borders if silence does not stand for zero."""
+    """A dense layer has one bias for each neuron. Other layers have ``[channels, rows, columns]``,
+    where the rows or the columns may be 1. Biases differ near the borders when a silent input
+    stands for a value other than zero, because padding is silent too."""
     size: Pair = (1, 1)
     """The rows and columns of neurons, before the pool."""
     branches: tuple[Branch, ...]
-    """One for each input."""
+    """One branch for each name in ``inputs``."""
     pool: Pool | None = None
     neuron: Neuron = field(default_factory=Integrator)
 
     def __post_init__(self) -> None:
         self.require(self.weight_bits in WEIGHT_BITS, "needs weights of 2 to 8 bits")
-        object.__setattr__(self, "weight_bits", int(self.weight_bits))  # NumPy's would overflow.
+        # A NumPy integer would overflow in shifts.
+        object.__setattr__(self, "weight_bits", int(self.weight_bits))
         self.require(0 < len(self.branches) == len(self.inputs), "needs one branch for each input")
         self.require(self.branches[0].shift == 0, "cannot shift its first branch")
         sizes = (*self.size, *(self.pool.size if self.pool else self.size))
         self.require(len(sizes) == 4 and min(sizes) >= 1, "needs at least one row and one column")
         self._freeze_biases()
-        object.__setattr__(self, "branches", tuple(map(self._checked, self.branches)))
+        object.__setattr__(self, "branches", tuple(map(self._checked_branch, self.branches)))
         if self.pool:
             self._check_pool(self.pool)
         neuron = self.neuron.checked(self, self.channels, self.weight_bits)
@@ -54,8 +56,8 @@ class Layer(Node):
     @property
     def is_dense(self) -> bool:
         """Whether every neuron reads all of one input, as a plain matrix."""
-        lone = len(self.branches) == 1 and self.size == (1, 1) and not self.pool
-        return lone and self.branches[0].is_matrix
+        one_position = len(self.branches) == 1 and self.size == (1, 1) and not self.pool
+        return one_position and self.branches[0].is_matrix
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -96,8 +98,11 @@ class Layer(Node):
 
     @property
     def reach(self) -> int:
-        """The most weights that can add up in a potential, with a shifted one counted in full."""
-        # Whatever the shifts are now, so that retrained weights need no wider accumulator.
+        """The number of weights that add up in one potential, which sets the potential's width.
+
+        A weight of a later branch counts as many times as the largest shift would multiply it.
+        """
+        # Assume the largest shift, so that retrained weights never need a wider accumulator.
         first, *others = (branch.fan_in for branch in self.branches)
         return first + (sum(others) << max(SHIFTS))
 
@@ -113,7 +118,7 @@ class Layer(Node):
         return Span(shape, *self.neuron.limits(self.charge_bound(inputs)))
 
     def charge_bound(self, inputs: Sequence[Span]) -> int:
-        """Check the inputs and the biases, and give the largest magnitude that V + D can have."""
+        """Check the inputs and the biases, and return the largest magnitude of a charge."""
         spiking = all(source.low == 0 and source.high < 256 for source in inputs)
         self.require(spiking, "needs spike times as its input")
         window = int(max(source.high for source in inputs))
@@ -125,7 +130,10 @@ class Layer(Node):
         return potential_bound(self.reach, self.weight_bits, window) + top
 
     def charges(self, *inputs: Integers) -> NDArray[Any]:
-        """Each neuron's V + D as an exact float, shaped ``[channels, *size, samples]``."""
+        """Return each neuron's charge, which is its potential plus its bias.
+
+        The charges are integers held exactly in floats, shaped ``[channels, *size, samples]``.
+        """
         pairs = list(zip(self.branches, inputs, strict=True))
         bound = sum(branch.gain * int(values.max(initial=0)) for branch, values in pairs)
         dtype = exact_type(bound + int(np.abs(self.biases, dtype=np.int64).max()))
@@ -138,7 +146,7 @@ class Layer(Node):
 
     def evaluate(self, *inputs: Integers) -> Integers:
         maps, pool = self.charges(*inputs), self.pool
-        if pool and self.neuron.keeps_order:  # Fewer neurons then have to respond.
+        if pool and self.neuron.keeps_order:  # Pooling first leaves fewer neurons to compute.
             maps, pool = pool.apply(maps), None
         maps = self._respond(maps)
         if pool:
@@ -168,7 +176,7 @@ class Layer(Node):
         )
         object.__setattr__(self, "biases", maps.ravel() if self.is_dense else maps)
 
-    def _checked(self, branch: Branch) -> Branch:
+    def _checked_branch(self, branch: Branch) -> Branch:
         top = 1 << (self.weight_bits - 1)
         weights = self.checked_copy(
             branch.weights, "weights", np.int8, dimensions=4, low=-top, high=top - 1

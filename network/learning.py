@@ -1,4 +1,4 @@
-"""One pass of learning: what is to be done, on any device, and the golden model that does it."""
+"""One pass of learning: its description, which any device can follow, and its golden model."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -29,51 +29,58 @@ from spikefold.network.prototypes import (
 
 logger = logging.getLogger(__name__)
 
-# Chosen on held-out Fashion-MNIST training images.
+# These rates were chosen on held-out Fashion-MNIST training images.
 _FALLING_RATES = (1 / 8, 1 / 128)
 _STEADY_RATE = 1 / 32
-_LONG_PASS = 1000
+_LONG_PASS_SAMPLES = 1000
 
-_CHUNK = 256
-_LONGEST_RUN = 20  # Of one label, on average, in a stream that is mixed well enough.
+_CHUNK_SAMPLES = 256
+# Labels count as sorted only if each repeats more often than this in a row, on average.
+_SORTED_RUN_LENGTH = 20
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments of :func:`learn`."""
+
     law: str | None
-    """Unset, it is the one that the layer last learned by, and for a new layer competitive."""
+    """The learning law. It defaults to the layer's last law, or to competitive for a new layer."""
     rate: float | tuple[float, float] | None
-    """A power of two from 1 to 1/1024, or a first and a last one, with equal spells at each
-    between. Unset, a competitive law goes from 1/8 to 1/128, except that a later pass of under
-    1,000 samples stays at 1/32. A Hebbian law takes about 1/k for the layer's k-th sample."""
+    """The learning rate, a power of two from 1 to 1/1024. A pair gives the first and the last rate,
+    and each power of two between them gets an equal share of the samples.
+
+    By default, a competitive law falls from 1/8 to 1/128, but a later pass of under 1,000 samples
+    stays at 1/32. A Hebbian law uses about 1/k for the k-th sample that the layer sees.
+    """
     signals: ArrayLike | None
-    """For a Hebbian law, instead of labels: each neuron's signal in each sample, −1, 0 or 1."""
+    """Each neuron's signal in each sample, as −1, 0 or 1. Hebbian laws take these or labels."""
     prototypes: int | None
-    """The size of the plastic layer, if one must be added."""
+    """The number of prototypes, if a plastic layer has to be added."""
     over: str | None
-    """The layer that it is to read, or ``"input"``."""
+    """The layer that a new plastic layer reads, or ``"input"``."""
 
 
 def learn(
     network: Network, x: Samples, labels: ArrayLike | None = None, **options: Unpack[Options]
 ) -> Network:
-    """The network after one pass over ``x``, in order. A plastic layer is added if it has none.
+    """Return the network after one pass over ``x``, in order. Add a plastic layer if it has none.
 
-    ``Device.learn`` gives the same, bit for bit. See :class:`Options` for the keywords.
+    ``Device.learn`` gives the same network, bit for bit. :class:`Options` lists the keywords.
     """
     return Lesson.prepare(network, x, labels, **options).on_golden()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lesson:
-    """A checked stream of samples, and all that is needed to learn from any part of it again."""
+    """One pass of learning, checked and encoded, so that a device can repeat any part of it."""
 
     network: Network
-    """As learning finds it: with a plastic layer, and prototypes for each class of the labels."""
+    """The network before the pass. It has a plastic layer with prototypes for every label."""
     law: Law
     codes: NDArray[np.uint8]
     shifts: NDArray[np.int64]
-    """Each sample's rate is 2^−shift."""
+    """Each sample's learning rate is 2^−shift."""
     gain: int
+    """A Hebbian neuron's signal is multiplied by 2^gain."""
     labels: NDArray[np.int64] | None
     signals: NDArray[np.int8] | None
 
@@ -113,17 +120,18 @@ class Lesson:
         layer = network.nodes[-1]
         assert isinstance(layer, Plastic)
         _check_layer(layer, chosen, prototypes, over, signals, taught=taught)
-        seeded = _seeded(network, layer, chosen, codes, labels)
+        seeded = _with_first_weights(network, layer, chosen, codes, labels)
         gain = 0
         if chosen == Law.HEBBIAN and labels is not None:
-            # A class's neurons see one sample in so many, and a signal that large makes up for it:
-            # their weights tend to about the class's mean, which makes them prototypes.
+            # With n classes, a neuron sees its own class in one sample of n. A signal of about n
+            # makes up for that, so its weights tend to the mean of the class and act as a
+            # prototype.
             gain = min(seeded.outputs.bit_length() - 1, MOST_GAIN)
         return cls(
             network=network if seeded is layer else with_layer(network, seeded),
             law=chosen,
             codes=codes,
-            shifts=_shifts(rate, chosen, layer.updates + np.arange(len(codes)), gain),
+            shifts=_rate_shifts(rate, chosen, layer.updates + np.arange(len(codes)), gain),
             gain=gain,
             labels=labels,
             signals=signals,
@@ -137,6 +145,7 @@ class Lesson:
 
     @property
     def taught(self) -> bool:
+        """Whether the samples have labels or signals, so that learning is supervised."""
         return self.labels is not None or self.signals is not None
 
     @cached_property
@@ -144,7 +153,7 @@ class Lesson:
         return dithers(self.layer.updates + np.arange(len(self.codes)), self.shifts)
 
     def teachers(self, part: slice) -> NDArray[np.int8] | None:
-        """``[samples, prototypes]`` for these samples, as :meth:`Learner.step` takes them."""
+        """Return the ``teacher`` of :meth:`Learner.step` for each sample in ``part``."""
         if not self.taught:
             return None
         rows = np.arange(*part.indices(len(self.codes)))
@@ -159,17 +168,19 @@ class Lesson:
         return (self.labels[rows, np.newaxis] == self.layer.classes).astype(np.int8)
 
     def on_golden(self) -> Network:
+        """Run the pass on the golden model, and return the network that results."""
         learner = Learner(self.layer, self.law, self.gain)
-        for start in range(0, len(self.codes), _CHUNK):
-            part = slice(start, start + _CHUNK)
+        for start in range(0, len(self.codes), _CHUNK_SAMPLES):
+            part = slice(start, start + _CHUNK_SAMPLES)
             times, teachers = features(self.network, self.codes[part]), self.teachers(part)
-            shifts, noise = self.shifts[part].tolist(), self.dithers[part].tolist()
+            shifts, dither = self.shifts[part].tolist(), self.dithers[part].tolist()
             for n, sample in enumerate(times):
-                learner.step(sample, None if teachers is None else teachers[n], shifts[n], noise[n])
+                teacher = None if teachers is None else teachers[n]
+                learner.step(sample, teacher, shifts[n], dither[n])
         return self.outcome(learner.weights)
 
     def outcome(self, weights: Integers) -> Network:
-        """The network, once the lesson has left it with these weights."""
+        """Return the network after the pass, given the weights that the pass ended with."""
         updates = self.layer.updates + len(self.codes)
         layer = replace(self.layer, weights=np.asarray(weights), law=str(self.law), updates=updates)
         return with_layer(self.network, layer)
@@ -186,9 +197,9 @@ def _with_new_layer(
 ) -> Network:
     if prototypes is None:
         prototypes = PROTOTYPES if signals is None else signals.shape[1]
-        if not (law.competes or taught):  # Each neuron is then paired with an input.
+        if not (law.competes or taught):  # Unsupervised Hebbian learning pairs neurons with inputs.
             prototypes = min(prototypes, network.spans[source_of(network, over)].size)
-    # Under competition, the sign bit doubles the distances' detail.
+    # Bipolar signals use the sign bit, which doubles the resolution of the distances.
     return add_plastic_layer(network, prototypes, over, bipolar=law.competes)
 
 
@@ -218,24 +229,25 @@ def _check_layer(
         )
 
 
-def _seeded(
+def _with_first_weights(
     network: Network, layer: Plastic, law: Law, codes: Integers, labels: Integers | None
 ) -> Plastic:
-    """The layer with first weights if it is blank, and with prototypes for each of the labels."""
+    """Give a blank layer its first weights, and give every label some prototypes."""
     blank = not layer.updates and not layer.weights.any()
     if labels is None:
         return seed_clusters(network, layer, codes) if blank and law.competes else layer
     named = layer if blank or layer.named else vote(network, layer, codes, labels)
     seeded = seed_classes(network, named, codes, labels, afresh=blank)
-    if blank and not law.competes:  # Correlations are summed from nothing.
+    if blank and not law.competes:  # A Hebbian law sums correlations from zero.
         return replace(seeded, weights=layer.weights)
     return seeded
 
 
 def _warn_if_sorted(labels: Integers, law: Law) -> None:
-    """As a folder of images is. The layer would then remember its last classes best."""
+    """Warn of samples sorted by class, as in a folder of images. The last classes would
+    dominate."""
     runs, classes = 1 + np.count_nonzero(np.diff(labels)), len(np.unique(labels))
-    if runs == classes > 1 and len(labels) > _LONGEST_RUN * runs and not law.differential:
+    if runs == classes > 1 and len(labels) > _SORTED_RUN_LENGTH * runs and not law.differential:
         logger.warning(
             "the samples are sorted by class, which favours the last. Shuffle them (--shuffle)."
         )
@@ -250,14 +262,18 @@ def _as_signals(signals: ArrayLike, samples: int) -> NDArray[np.int8]:
     return values.astype(np.int8)
 
 
-def _shifts(
+def _rate_shifts(
     rate: float | tuple[float, float] | None, law: Law, updates: Integers, gain: int
 ) -> NDArray[np.int64]:
-    """For samples with these numbers. No shift is below ``gain``, or a step would overshoot."""
+    """Return each sample's learning rate as a right shift.
+
+    ``updates`` counts the samples that the layer has seen before each one. No shift is less than
+    ``gain``, because the update would overshoot.
+    """
     if rate is None and not law.competes:
         return np.log2(updates + 1).astype(np.int64).clip(gain, MOST_SHIFT)
     if rate is None:
-        rate = _STEADY_RATE if updates[0] and len(updates) < _LONG_PASS else _FALLING_RATES
+        rate = _STEADY_RATE if updates[0] and len(updates) < _LONG_PASS_SAMPLES else _FALLING_RATES
     legal = {2.0**-shift: shift for shift in range(gain, MOST_SHIFT + 1)}
     ends: list[float] = np.ravel(rate if np.ndim(rate) else [rate, rate]).tolist()
     if len(ends) != 2 or not legal.keys() >= set(ends):
@@ -265,5 +281,5 @@ def _shifts(
             f"a rate must be a power of two from 1/{2**gain} to 1/{2**MOST_SHIFT}, not {rate}."
         )
     first, last = (legal[end] for end in ends)
-    spells = np.arange(len(updates)) * (abs(last - first) + 1) // len(updates)
-    return first + np.sign(last - first) * spells
+    stages = np.arange(len(updates)) * (abs(last - first) + 1) // len(updates)
+    return first + np.sign(last - first) * stages

@@ -1,4 +1,6 @@
-"""What a layer's neurons make of their charge, which is the potential V plus the bias D.
+"""The kinds of neuron, each of which turns a *charge* into a result.
+
+A charge is the potential V plus the bias D.
 
 A spike time is the number of ticks from the spike to the end of its window, so an early spike is
 a large number and 0 is silence. A binary spike is a spike time in a window of one tick.
@@ -17,10 +19,11 @@ from spikefold.network.node import Node
 from spikefold.network.widths import DECAY_BITS, FRACTION_BITS, MEMBRANE_BITS, slope_bits
 
 RESETS = ("none", "hard", "soft", "late")
-"""After a spike: nothing; to 0; less the threshold; less the threshold, but after the leak."""
+"""What a spike does to the membrane. "none" leaves it, "hard" sets it to 0, "soft" subtracts the
+threshold before the leak, and "late" subtracts the threshold after the leak."""
 
 MEMBRANE_CEILING = 1 << (MEMBRANE_BITS - 1)
-"""A membrane stays from minus this value to one less than it."""
+"""A membrane saturates at −MEMBRANE_CEILING and at MEMBRANE_CEILING − 1."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,25 +37,25 @@ class Neuron(ABC):
 
     @property
     def ticks(self) -> int:
-        """The length of the window in which the neurons fire, or 0 if they give a number."""
+        """The length of the window in which the neurons fire, or 0 if they never fire."""
         return 0
 
     @property
     def time_steps(self) -> int | None:
-        """The steps over which the neurons keep their state, if they keep any."""
+        """The number of steps over which the neurons keep a state, or None if they keep none."""
         return None
 
     def checked(self, layer: Node, channels: int, weight_bits: int) -> Self:
-        """A copy with read-only arrays. Refuses parameters that do not suit the layer."""
+        """Check that the parameters suit the layer, and return a copy with read-only arrays."""
         return self
 
     def limits(self, charge_bound: int) -> tuple[int, int]:
-        """The least and the greatest result, for charges of at most this magnitude."""
+        """Return the least and the greatest result for charges of at most this magnitude."""
         return (0, self.ticks) if self.ticks else (-charge_bound, charge_bound)
 
     @abstractmethod
     def respond(self, charges: NDArray[Any]) -> NDArray[Any]:
-        """The integer results for ``[channels, positions, samples · steps]`` exact charges."""
+        """Turn charges shaped ``[channels, positions, samples · steps]`` into integer results."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,7 +70,7 @@ class Integrator(Neuron):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ramp(Neuron):
-    """A time-to-first-spike neuron. It climbs by its slope B each tick, and fires at most once.
+    """A time-to-first-spike neuron, which rises by its slope B each tick and fires at most once.
 
     Its spike time is ⌊(V + D) / B⌋, clamped to the window.
     """
@@ -84,12 +87,12 @@ class Ramp(Neuron):
     def checked(self, layer: Node, channels: int, weight_bits: int) -> Self:
         layer.require(self.window in range(1, 256), "needs a window of 1 to 255 ticks")
         steepest = (1 << slope_bits(weight_bits)) - 1
-        slopes = _one_each(layer, self.slopes, "slope", channels, 1, steepest)
+        slopes = _per_channel(layer, self.slopes, "slope", channels, 1, steepest)
         return replace(self, slopes=slopes, window=int(self.window))
 
     def respond(self, charges: NDArray[Any]) -> NDArray[np.uint8]:
         slopes = self.slopes.astype(np.float32).reshape(-1, 1, 1)
-        # Clamped charges are below 2²², and there float32 division floors exactly, and quickly.
+        # Clamped charges are below 2²², where float32 division is fast and floors exactly.
         clamped = np.clip(charges.astype(np.float32, copy=False), 0, slopes * self.window)
         return (clamped / slopes).astype(np.uint8)
 
@@ -98,8 +101,8 @@ class Ramp(Neuron):
 class LeakyIntegrator(Neuron):
     """A neuron that keeps a membrane from one time step to the next, and never fires.
 
-    Each step, its result is H = saturate(U + 16·(V + D)), and then U = round(H · decay / 4096).
-    Every sample starts from U = 0.
+    Let U be the membrane that the last step left, which is 0 at the start of a sample. Each step
+    gives the result H = saturate(U + 16·(V + D)), and leaves U = round(H · decay / 4096).
     """
 
     kinds = ("leaky_readout", "leaky_conv_readout")
@@ -113,7 +116,7 @@ class LeakyIntegrator(Neuron):
         return self.steps
 
     def checked(self, layer: Node, channels: int, weight_bits: int) -> Self:
-        decays = _one_each(layer, self.decays, "decay", channels, 0, 1 << DECAY_BITS)
+        decays = _per_channel(layer, self.decays, "decay", channels, 0, 1 << DECAY_BITS)
         return replace(self, decays=decays)
 
     def limits(self, charge_bound: int) -> tuple[int, int]:
@@ -129,7 +132,8 @@ class LeakyIntegrator(Neuron):
         return results.reshape(charges.shape)
 
     def step(self, membrane: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """The result for H, and the U that the next step starts from."""
+        """Return the result for the membrane H, and the membrane U that the next step starts
+        from."""
         return membrane, self.leak(membrane)
 
     def leak(self, membrane: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -138,7 +142,7 @@ class LeakyIntegrator(Neuron):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lif(LeakyIntegrator):
-    """An IF or LIF neuron. It fires when H reaches 16 times its threshold."""
+    """An integrate-and-fire neuron, with or without a leak. It fires when H ≥ 16 · threshold."""
 
     kinds = ("lif_dense", "lif_conv")
 
@@ -146,7 +150,7 @@ class Lif(LeakyIntegrator):
     reset: str
     """One of ``RESETS``."""
     strict: bool
-    """Whether H must pass that value, and not only reach it."""
+    """Whether the neuron fires only when H > 16 · threshold, and not when the two are equal."""
 
     @property
     def ticks(self) -> int:
@@ -155,7 +159,7 @@ class Lif(LeakyIntegrator):
     def checked(self, layer: Node, channels: int, weight_bits: int) -> Self:
         layer.require(self.reset in RESETS, f"needs its reset to be one of {', '.join(RESETS)}")
         highest = (1 << slope_bits(weight_bits)) - 1
-        thresholds = _one_each(layer, self.thresholds, "threshold", channels, 1, highest)
+        thresholds = _per_channel(layer, self.thresholds, "threshold", channels, 1, highest)
         return replace(super().checked(layer, channels, weight_bits), thresholds=thresholds)
 
     def step(self, membrane: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -173,9 +177,10 @@ class Lif(LeakyIntegrator):
 NEURONS: tuple[type[Neuron], ...] = (Integrator, Ramp, LeakyIntegrator, Lif)
 
 
-def _one_each(
+def _per_channel(
     layer: Node, values: NDArray[Any], name: str, channels: int, low: int, high: int
 ) -> NDArray[np.int32]:
+    """Check that a parameter has one value in range for each channel, and return a copy."""
     checked = layer.checked_copy(values, f"{name}s", np.int32, dimensions=1, low=low, high=high)
     layer.require(len(checked) == channels, f"needs one {name} for each neuron")
     return checked

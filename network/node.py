@@ -18,7 +18,7 @@ INPUT = "input"
 
 @dataclass(frozen=True)
 class Span:
-    """The shape of one sample's values on an edge, and the worst-case range of each value."""
+    """The shape of one sample's values in a layer, and the least and greatest possible value."""
 
     shape: tuple[int, ...]
     low: int
@@ -31,32 +31,32 @@ class Span:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node(ABC):
-    """One typed step of the golden model.
+    """One layer of a network, as the golden model computes it.
 
-    A subclass is a dataclass whose fields are integer arrays, JSON values or more such
-    dataclasses, which is all that the ``.spk`` format needs to know about it.
+    Every field of a subclass must be an integer array, a JSON value or another such dataclass. The
+    ``.spk`` format can then store the node without knowing its class.
     """
 
     kind: ClassVar[str]
-    """The type's name in a ``.spk`` file."""
+    """The name of this type of node in a ``.spk`` file."""
     core: ClassVar[str]
-    """The core that runs it."""
+    """The core that runs the node."""
     follows: ClassVar[str | None] = None
-    """The core whose layers come before it, if it is a last layer that needs another core."""
+    """Set on a last layer that may follow the layers of another core, to the name of that core."""
     spiking: ClassVar[bool] = False
-    """Whether its values are spike times, with 0 for silence."""
+    """Whether the node's results are spike times, with 0 for silence."""
 
     name: str
     inputs: tuple[str, ...]
 
     @property
     def time_steps(self) -> int | None:
-        """The steps over which the node keeps a state, if it keeps one."""
+        """The number of steps over which the node keeps a state, or None if it keeps none."""
         return None
 
     @abstractmethod
     def span(self, *inputs: Span) -> Span:
-        """Check that the node can follow these inputs, and describe its result."""
+        """Check that the node can read these inputs, and return its result's shape and range."""
 
     @abstractmethod
     def evaluate(self, *inputs: Integers) -> Integers:
@@ -64,10 +64,10 @@ class Node(ABC):
 
     @abstractmethod
     def describe(self) -> dict[str, int]:
-        """The widths and counts that a user wants to see, such as ``weights``."""
+        """Return the widths and counts to show a user, such as the number of ``weights``."""
 
     def count_spikes(self, result: Integers, *inputs: Integers) -> tuple[int, int]:
-        """The spikes behind a ``result``, before any pooling, and how many there could be."""
+        """Count the spikes that gave ``result``, before any pooling, and the most possible."""
         return int(np.count_nonzero(result)), result.size
 
     def require(self, condition: object, problem: str) -> None:
@@ -83,7 +83,10 @@ class Node(ABC):
     def checked_copy(
         self, array: ArrayLike, field: str, dtype: type, *, dimensions: int, low: int, high: int
     ) -> NDArray[Any]:
-        """A read-only copy of integers from ``low`` to ``high``. ``field`` names them in errors."""
+        """Check an array's shape and range, and return a read-only copy.
+
+        ``field`` names the array in errors.
+        """
         values = np.asarray(array)
         self.require(
             values.dtype.kind in "iu" and values.ndim == dimensions and values.size,

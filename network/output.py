@@ -1,4 +1,4 @@
-"""From the integers that leave a core to the model's own units."""
+"""Converts the integers that leave a core to the float model's units."""
 
 import math
 from collections.abc import Callable
@@ -40,7 +40,7 @@ class Output:
     offset: float | tuple[float, ...] = 0.0
     function: str = "identity"
     shape: tuple[int, ...] | None = None
-    """One sample's result as the model shapes it; unset, it is flat."""
+    """The shape that the model gives one sample's result. None means a flat result."""
 
     def __post_init__(self) -> None:
         for name in ("scale", "offset"):
@@ -55,17 +55,17 @@ class Output:
                 f"the final function {self.function!r} is not one of {', '.join(FINAL_FUNCTIONS)}."
             )
 
-    def each(self, size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The scale and the offset of each of one step's ``size`` outputs."""
+    def scales_and_offsets(self, size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return the scale and the offset of each of one step's ``size`` outputs."""
         scale, offset = np.ravel(self.scale), np.ravel(self.offset)
         if size % len(scale) or size % len(offset):
             raise ModelError("the output needs one scale and offset, or one for each channel.")
         return scale.repeat(size // len(scale)), offset.repeat(size // len(offset))
 
     def decode(self, integers: Integers, steps: int = 1) -> Floats:
-        """``[samples, steps · size]`` integers in the model's units."""
+        """Convert ``[samples, steps · size]`` integers to the model's units."""
         samples, size = len(integers), integers.shape[1] // steps
-        scale, offset = self.each(size)
+        scale, offset = self.scales_and_offsets(size)
         values = integers.reshape(samples * steps, size) * scale + offset
         values = FINAL_FUNCTIONS[self.function](values).reshape(samples, steps, size).mean(axis=1)
         shape = (size,) if self.shape is None else self.shape

@@ -1,4 +1,8 @@
-"""The plastic last layer: prototypes that classify by nearness, and learn by shifts and adds."""
+"""The plastic last layer, which classifies by the nearest prototype and learns on the chip.
+
+A *prototype* is one neuron's weights, seen as a point among the inputs. A *signal* is an input's or
+a neuron's value as the learning laws see it. Learning needs only shifts and adds.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,20 +14,21 @@ from spikefold.network.laws import MARGIN_SHIFT, Law
 from spikefold.network.node import Integers, Node, Span
 
 GUARD_BITS = 6
-"""A weight's bits below the unit of a signal."""
+"""The number of fraction bits in a weight, below one unit of a signal."""
 MOST_PROTOTYPES = 4096
 MOST_INPUTS = 1 << 15
 MOST_SHIFT = 10
-"""The slowest rate is 2⁻¹⁰."""
+"""The slowest learning rate is 2⁻¹⁰."""
 MOST_GAIN = 3
 """A neuron's signal is at most 2³."""
 
-_GOLDEN_RATIO = 40503  # Of 2¹⁶. Its multiples spread evenly, whatever period the data has.
+# This is 2¹⁶ over the golden ratio. Its multiples spread evenly, whatever the data's period.
+_GOLDEN_RATIO = 40503
 _BLOCK_VALUES = 1 << 17
 
 
 def signal_bits(window: int) -> int:
-    """A weight has a sign, these bits and the guard bits."""
+    """Return the width of a signal. A weight has a sign, these bits and the guard bits."""
     return 4 if window < 16 else 8
 
 
@@ -33,14 +38,17 @@ def weight_limit(window: int) -> int:
 
 
 def dithers(updates: Integers, shifts: Integers) -> NDArray[np.int64]:
-    """What each update adds before it shifts. Over time that rounds with no bias, so learning
-    goes on even at rates that are finer than the guard bits."""
+    """Return the offset that each update adds before its right shift.
+
+    The offsets make the shift round without bias on average, so a weight still learns when an
+    update is smaller than its lowest bit.
+    """
     return ((updates.astype(np.int64) * _GOLDEN_RATIO) & 0xFFFF) >> (16 - shifts)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plastic(Node):
-    """Each class's result is minus the city-block distance to its nearest prototype."""
+    """A layer of prototypes. A class's result is minus the L1 distance to its nearest prototype."""
 
     kind: ClassVar[str] = "plastic"
     core: ClassVar[str] = "learning"
@@ -48,19 +56,19 @@ class Plastic(Node):
     steps: ClassVar[int] = 1
 
     weights: NDArray[np.int16]
-    """``[prototypes, fan_in]``, in 64ths of a signal's unit."""
+    """Shaped ``[prototypes, fan_in]``, in 64ths of one unit of a signal."""
     classes: NDArray[np.int32]
-    """Each prototype's class. They rise from 0, and skip none."""
+    """Each prototype's class. The classes rise from 0 and skip no number."""
     window: int
-    """That of its input."""
+    """The window of the layer's input, in ticks."""
     bipolar: bool = False
     """Whether a spike time q is the signal 2·q − window, and not q itself."""
     named: bool = False
-    """Whether its classes came from labels. If not, each prototype is a class of its own."""
+    """Whether the classes came from labels. If not, each prototype is a class of its own."""
     law: str = Law.COMPETITIVE
-    """The law that it last learned by."""
+    """The law that the layer last learned with."""
     updates: int = 0
-    """The samples that it has learned from."""
+    """The number of samples that the layer has learned from."""
 
     def __post_init__(self) -> None:
         self.require(self.window in range(1, 256), "needs a window of 1 to 255 ticks")
@@ -96,6 +104,7 @@ class Plastic(Node):
 
     @property
     def opens_class(self) -> NDArray[np.bool_]:
+        """Whether each prototype is the first of its class."""
         return np.diff(self.classes, prepend=-1) != 0
 
     @property
@@ -115,7 +124,7 @@ class Plastic(Node):
         return 2 * values - self.window if self.bipolar else values
 
     def scores(self, times: Integers) -> NDArray[np.int32]:
-        """``[samples, prototypes]``: minus each distance."""
+        """Return minus the distance from each sample to each prototype."""
         signals = self.signals(times)[:, np.newaxis]
         stride = max(_BLOCK_VALUES // self.weights.size, 1)
         blocks = np.split(signals, range(stride, len(signals), stride))
@@ -131,14 +140,15 @@ class Plastic(Node):
 
 
 def _scores(weights: NDArray[np.int16], signals: NDArray[np.int16]) -> NDArray[np.int32]:
-    # The guard bits are dropped, and the ones' complement measures to the middle of what is left.
+    # Dropping the guard bits rounds a weight down. The ones' complement, used in place of the
+    # absolute value, makes up for that by measuring from half a unit higher.
     gaps = (weights >> GUARD_BITS) - signals
     gaps ^= gaps >> 15
     return -gaps.sum(axis=-1, dtype=np.int32)
 
 
 class Learner:
-    """The golden model of learning: a layer's ``weights`` along one stream of samples.
+    """The golden model of learning, which updates a copy of a layer's weights sample by sample.
 
     A Hebbian neuron's signal is −1, 0 or 1, times 2^``gain``.
     """
@@ -147,14 +157,15 @@ class Learner:
         self.weights = layer.weights.copy()
         self._layer, self._law, self._gain = layer, law, gain
         self._limit = weight_limit(layer.window)
-        self._before: Integers | None = None
+        self._previous: Integers | None = None
 
     def step(self, times: Integers, teacher: Integers | None, shift: int, dither: int) -> None:
         """Learn from one sample's spike times, at the rate 2^−``shift``.
 
-        ``teacher`` has −1, 0 or 1 for each prototype. To a competitive law, 1 marks those of the
-        sample's class. To a Hebbian law it is the neuron's signal, or that signal's change; with no
-        teacher, neuron j takes the sign of input j.
+        ``teacher`` holds −1, 0 or 1 for each prototype. For a competitive law, 1 marks the
+        prototypes of the sample's class. For a Hebbian law, the value is the neuron's signal, or
+        the change in that signal if the law is differential. With no teacher, Hebbian neuron j
+        takes the sign of input j as its signal.
         """
         signals = self._layer.signals(times)
         if self._law.competes:
@@ -162,24 +173,26 @@ class Learner:
                 self._move(winner, signals, shift, dither, direction)
             return
         if self._law.differential:
-            before, self._before = self._before, signals
-            if before is None:
+            previous, self._previous = self._previous, signals
+            if previous is None:
                 return
-            signals = signals - before
+            signals = signals - previous
         post = np.sign(signals[: len(self.weights)]) if teacher is None else teacher
         self._move(slice(None), np.outer(post, signals) << self._gain, shift, dither)
 
     def _winners(self, scores: Integers, teacher: Integers | None) -> list[tuple[int, int]]:
-        """Who moves, and whether towards the sample or away."""
-        right = True if teacher is None else teacher > 0
+        """Return the prototypes to move, each with 1 for towards the sample or −1 for away."""
+        in_class = True if teacher is None else teacher > 0
         least = np.iinfo(np.int32).min
-        winner = int(np.where(right, scores, least).argmax())
+        winner = int(np.where(in_class, scores, least).argmax())
         if self._law.differential:
-            before, self._before = self._before, scores
-            return [] if before is None else [(winner, np.sign(scores[winner] - before[winner]))]
+            previous, self._previous = self._previous, scores
+            return (
+                [] if previous is None else [(winner, np.sign(scores[winner] - previous[winner]))]
+            )
         if teacher is None:
             return [(winner, 1)]
-        wrong = np.where(right, least, scores)
+        wrong = np.where(in_class, least, scores)
         rival = int(wrong.argmax())
         close = wrong[rival] > scores[winner] + (scores[winner] >> MARGIN_SHIFT)
         return [(winner, 1), (rival, -1)] if close else []

@@ -19,7 +19,7 @@ _LOGGED_WIDTH = 30
 def make_console(*, stderr: bool) -> "Console":
     from rich.console import Console
 
-    # Names and paths are the user's, so nothing in them is taken as markup.
+    # Names and paths come from the user, so they must not be read as markup.
     console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200
@@ -28,7 +28,7 @@ def make_console(*, stderr: bool) -> "Console":
 
 @cache
 def error_console() -> "Console":
-    """Bars and notes share one console, so that neither draws over the other."""
+    """Return the console that bars and log messages share, so that neither overdraws the other."""
     return make_console(stderr=True)
 
 
@@ -37,7 +37,7 @@ class _Bar:
         from rich.progress import Progress
 
         self.start, self.width = 0.0, 1.0
-        """The part of the bar that the innermost loop's item stands for."""
+        """The part of the bar, from 0 to 1, that the work now running will fill."""
         self._title, self._due = title, time.monotonic() + _QUIET_SECONDS
         self._display = Progress(console=error_console(), transient=True, redirect_stdout=False)
         self._task = self._display.add_task(title, total=1)
@@ -48,7 +48,7 @@ class _Bar:
         if self._display.console.is_interactive:
             self._display.update(self._task, completed=self.start)
             self._display.start()
-        else:  # A log cannot redraw a line, so it gets a new one from time to time.
+        else:  # A log file cannot redraw a line, so print a new line now and then.
             done = "#" * round(self.start * _LOGGED_WIDTH)
             line = f"{self._title} [{done:.<{_LOGGED_WIDTH}}] {self.start:.0%}"
             self._display.console.print(line)
@@ -64,7 +64,7 @@ _current: ContextVar[_Bar | None] = ContextVar("bar", default=None)
 
 @contextmanager
 def bar(title: str) -> Iterator[None]:
-    """Show the progress of the loops inside that go through :func:`track`."""
+    """Show a progress bar for the loops in this block that use :func:`track`."""
     shown = _Bar(title)
     token = _current.set(shown)
     try:
@@ -76,7 +76,7 @@ def bar(title: str) -> Iterator[None]:
 
 @contextmanager
 def share(fraction: float) -> Iterator[None]:
-    """Let the work inside stand for this fraction of what is left of the current part."""
+    """Give the work in this block a fraction of what remains of the bar's current part."""
     if (shown := _current.get()) is None:
         yield
         return
@@ -88,7 +88,7 @@ def share(fraction: float) -> Iterator[None]:
 
 
 def track(items: Sequence[Item]) -> Iterator[Item]:
-    """The items, each with an equal share of the current part of the bar."""
+    """Yield the items, and give each an equal share of the bar's current part."""
     for index, item in enumerate(items):
         with share(1 / (len(items) - index)):
             yield item

@@ -1,4 +1,4 @@
-"""Giving a network a plastic layer, and its prototypes their classes and first weights."""
+"""Adds a plastic layer to a network, and gives its prototypes their classes and first weights."""
 
 import logging
 from dataclasses import replace
@@ -19,23 +19,27 @@ logger = logging.getLogger(__name__)
 
 PROTOTYPES = 100
 
-_SEED_SAMPLES = 100  # Of each class.
-_SEED_SPREAD = 0.25  # How far a seed lies from its class's mean towards one sample.
-_CHUNK = 256
+_SEED_SAMPLES = 100  # A class's mean is taken over this many of its samples.
+_SEED_SPREAD = 0.25  # A new prototype starts this far from its class's mean, towards one sample.
+_CHUNK_SAMPLES = 256
 
 
 def plastic_layer(network: Network) -> Plastic | None:
+    """Return the network's plastic layer, or None if it has none."""
     last = network.nodes[-1]
     return last if isinstance(last, Plastic) else None
 
 
 def with_layer(network: Network, layer: Plastic) -> Network:
-    """The network with another plastic layer in the place of its own."""
+    """Return the network with its plastic layer replaced by ``layer``."""
     return replace(network, nodes=(*network.nodes[:-1], layer))
 
 
 def source_of(network: Network, over: str | None) -> str:
-    """What a new plastic layer reads: a spiking layer or ``"input"``. Unset, the last of those."""
+    """Return the name of the layer that a new plastic layer reads.
+
+    ``over`` may name a spiking layer or ``"input"``. The default is the last spiking layer.
+    """
     if network.core not in (Plastic.follows, Plastic.core) or network.steps > 1:
         raise ModelError(
             "a plastic layer can follow only a TTFS network of one time step. "
@@ -55,7 +59,10 @@ def add_plastic_layer(
     *,
     bipolar: bool = False,
 ) -> Network:
-    """Put prototypes of zeros, each its own class, in the place of all that follows ``over``."""
+    """Replace the layers after ``over`` with a plastic layer.
+
+    Its weights are zero, and each prototype is a class of its own.
+    """
     source = source_of(network, over)
     if not isinstance(prototypes, Integral) or prototypes not in range(1, MOST_PROTOTYPES + 1):
         raise OptionError(f"there can be 1 to {MOST_PROTOTYPES:,} prototypes, not {prototypes!r}.")
@@ -75,16 +82,17 @@ def add_plastic_layer(
 
 
 def features(network: Network, codes: Integers) -> Integers:
-    """The spike times that reach the plastic layer, for these input codes."""
+    """Return the spike times that reach the plastic layer for these input codes."""
     (source,) = network.nodes[-1].inputs
     if source == INPUT:
         return codes
-    body, chunks = network.until(source), np.split(codes, range(_CHUNK, len(codes), _CHUNK))
+    body = network.until(source)
+    chunks = np.split(codes, range(_CHUNK_SAMPLES, len(codes), _CHUNK_SAMPLES))
     return np.concatenate([body.evaluate(chunk)[source] for chunk in chunks])
 
 
 def as_classes(labels: ArrayLike, samples: int) -> NDArray[np.int64]:
-    """Indices or one-hot rows, one for each sample."""
+    """Convert labels, given as class numbers or one-hot rows, to one class for each sample."""
     shape = as_array(labels, "labels").shape
     if shape[:1] != (samples,):
         raise DataError(f"there are {samples:,} samples, and the labels are shaped {shape}.")
@@ -99,17 +107,18 @@ def as_classes(labels: ArrayLike, samples: int) -> NDArray[np.int64]:
 
 
 def vacant(layer: Plastic) -> NDArray[np.bool_]:
-    """The prototypes that only hold the place of a class with no sample yet, far from any."""
-    return (layer.weights == _far_away(layer)).all(axis=1)
+    """Mark the prototypes that are placeholders for classes with no samples yet."""
+    return (layer.weights == _placeholder_weight(layer)).all(axis=1)
 
 
-def _far_away(layer: Plastic) -> int:
+def _placeholder_weight(layer: Plastic) -> int:
+    """Return the weight of a placeholder, which is as far from every sample as a weight can be."""
     limit = weight_limit(layer.window)
     return limit - 1 if layer.bipolar else -limit
 
 
 def seed_clusters(network: Network, layer: Plastic, codes: Integers) -> Plastic:
-    """Each prototype becomes one of the samples, taken at even steps."""
+    """Start the prototypes as copies of evenly spaced samples."""
     chosen = np.arange(layer.prototypes) * len(codes) // layer.prototypes
     return replace(layer, weights=layer.signals(features(network, codes[chosen])) << GUARD_BITS)
 
@@ -117,9 +126,10 @@ def seed_clusters(network: Network, layer: Plastic, codes: Integers) -> Plastic:
 def seed_classes(
     network: Network, layer: Plastic, codes: Integers, labels: Integers, *, afresh: bool
 ) -> Plastic:
-    """Give each class that is new to the layer an equal share of the prototypes, near its mean.
+    """Give each new class an equal share of the prototypes, placed near the class's mean.
 
-    The layer keeps its size: the fullest classes give up some of theirs.
+    The layer keeps its size, so the classes with the most prototypes give some up. With ``afresh``,
+    all of the layer's prototypes are discarded first.
     """
     live = np.zeros(layer.prototypes, bool) if afresh else ~vacant(layer)
     groups = {int(c): layer.weights[live & (layer.classes == c)] for c in set(layer.classes[live])}
@@ -130,22 +140,24 @@ def seed_classes(
     if not afresh:
         logger.info("Making room for class %s", ", ".join(map(str, new)))
     room = layer.prototypes - (outputs - len(groups) - len(new))
-    wanted = room // (len(groups) + len(new)) * len(new)
-    while (left := room - sum(map(len, groups.values()))) < wanted:
-        _thin(groups)
-    for label, share in zip(new, np.array_split(range(left), len(new)), strict=True):
+    needed = room // (len(groups) + len(new)) * len(new)
+    while (free := room - sum(map(len, groups.values()))) < needed:
+        _drop_one_prototype(groups)
+    for label, share in zip(new, np.array_split(range(free), len(new)), strict=True):
         first = np.flatnonzero(labels == label)[: max(_SEED_SAMPLES, len(share))]
         signals = layer.signals(features(network, codes[first]))
         mean = signals.mean(axis=0)
         seeds = mean + _SEED_SPREAD * (signals[np.arange(len(share)) % len(signals)] - mean)
-        # Half a step up, so that a small move does not change a weight's whole part at once.
+        # Add half a unit, so that a small update does not at once change a weight's integer part.
         groups[label] = np.rint((seeds + 0.5) * (1 << GUARD_BITS)).astype(np.int16)
     return _regrouped(layer, groups, outputs)
 
 
 def name_prototypes(network: Network, x: Samples, labels: ArrayLike) -> Network:
-    """Give each prototype the class that it wins most often. One that never wins takes the class
-    of the sample that is nearest to it."""
+    """Give each prototype the class of the samples that it most often wins by being nearest.
+
+    A prototype that never wins takes the class of the sample that is nearest to it.
+    """
     if (layer := plastic_layer(network)) is None:
         raise OptionError("the network has no plastic layer. `learn` adds one.")
     codes = np.concatenate(list(network.chunks(x)))
@@ -153,19 +165,20 @@ def name_prototypes(network: Network, x: Samples, labels: ArrayLike) -> Network:
 
 
 def vote(network: Network, layer: Plastic, codes: Integers, classes: Integers) -> Plastic:
-    """The layer as :func:`name_prototypes` leaves it, for samples that are already encoded."""
+    """Do the work of :func:`name_prototypes` on encoded samples, and return the layer."""
     outputs = _checked_outputs(layer, int(classes.max()) + 1)
     votes = np.zeros((layer.prototypes, outputs), np.int64)
     nearest = np.full(votes.shape[::-1], np.iinfo(np.int32).min, np.int32)
-    for start in range(0, len(codes), _CHUNK):
-        part = slice(start, start + _CHUNK)
+    for start in range(0, len(codes), _CHUNK_SAMPLES):
+        part = slice(start, start + _CHUNK_SAMPLES)
         scores = layer.scores(features(network, codes[part]))
         np.add.at(votes, (scores.argmax(axis=1), classes[part]), 1)
         np.maximum.at(nearest, classes[part], scores)
     named = np.where(votes.any(axis=1), votes.argmax(axis=1), nearest.argmax(axis=0))
     groups = {int(c): layer.weights[named == c] for c in set(named)}
-    for _ in range(outputs - len(groups)):  # A class that won no prototype still has an output.
-        _thin(groups)
+    # Free a placeholder for each class that won no prototype.
+    for _ in range(outputs - len(groups)):
+        _drop_one_prototype(groups)
     return _regrouped(layer, groups, outputs)
 
 
@@ -178,8 +191,8 @@ def _checked_outputs(layer: Plastic, outputs: int) -> int:
     return outputs
 
 
-def _thin(groups: dict[int, NDArray[np.int16]]) -> None:
-    """Take from the fullest class the prototype that is nearest to their mean."""
+def _drop_one_prototype(groups: dict[int, NDArray[np.int16]]) -> None:
+    """Remove one prototype from the largest class: the one nearest to that class's mean."""
     fullest = max(sorted(groups), key=lambda label: len(groups[label]))
     weights = groups[fullest]
     central = np.abs(weights - weights.mean(axis=0)).sum(axis=1).argmin()
@@ -187,7 +200,8 @@ def _thin(groups: dict[int, NDArray[np.int16]]) -> None:
 
 
 def _regrouped(layer: Plastic, groups: dict[int, NDArray[np.int16]], outputs: int) -> Plastic:
-    placeholder = np.full((1, layer.fan_in), _far_away(layer), np.int16)
+    """Rebuild the layer from each class's prototypes. A class with none gets a placeholder."""
+    placeholder = np.full((1, layer.fan_in), _placeholder_weight(layer), np.int16)
     rows = [groups.get(label, placeholder) for label in range(outputs)]
     classes = np.repeat(np.arange(outputs, dtype=np.int32), list(map(len, rows)))
     return replace(layer, weights=np.concatenate(rows), classes=classes, named=True)

@@ -18,20 +18,19 @@ def dense_layer(
     biases: ArrayLike,
     neuron: Neuron,
 ) -> Layer:
-    """A layer of any neurons that each read all of one input. ``weights`` has a row for each."""
+    """Make a dense layer with any kind of neuron. ``weights`` has one row for each neuron."""
     matrix = np.asarray(weights)
     if matrix.ndim != 2 or np.ndim(biases) != 1 or len(inputs) != 1:
         raise ModelError(
             f"layer {name!r} needs exactly one input, its weights as a 2-dimensional array, and "
             "its biases as a 1-dimensional one."
         )
-    branch = Branch(kernel=(1, 1), view=(matrix.shape[1], 1, 1), weights=matrix[:, :, None, None])
     return Layer(
         name=name,
         inputs=inputs,
         weight_bits=weight_bits,
         biases=np.asarray(biases),
-        branches=(branch,),
+        branches=(Branch.from_matrix(matrix),),
         neuron=neuron,
     )
 
@@ -46,7 +45,7 @@ def Dense(
     slopes: ArrayLike,
     window: int,
 ) -> Layer:
-    """A dense layer of time-to-first-spike neurons."""
+    """Make a dense layer of time-to-first-spike neurons."""
     neuron = Ramp(slopes=np.asarray(slopes), window=window)
     return dense_layer(
         name=name,
@@ -61,7 +60,7 @@ def Dense(
 def Readout(
     *, name: str, inputs: tuple[str, ...], weight_bits: int, weights: ArrayLike, biases: ArrayLike
 ) -> Layer:
-    """A dense layer that never fires. Its result is V + D."""
+    """Make a dense layer that never fires. Each result is a neuron's potential plus its bias."""
     return dense_layer(
         name=name,
         inputs=inputs,

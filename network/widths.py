@@ -10,7 +10,7 @@ DECAY_BITS = 12
 """A decay is the share of the membrane that is kept, in 4096ths."""
 
 MEMBRANE_BITS = 22
-"""The signed width at which a membrane saturates: 8 times the highest threshold there can be."""
+"""The signed width of a membrane. It saturates at 8 times the highest possible threshold."""
 
 
 def slope_bits(weight_bits: int) -> int:

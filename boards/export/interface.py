@@ -62,7 +62,7 @@ def _program_beats(network: Network, capacity: Capacity) -> list[str]:
 
 def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
     encoding, arrangement = network.encoding, capacity.arrangement(network)
-    scales, offsets = network.output.each(network.outputs // network.steps)
+    scales, offsets = network.output.scales_and_offsets(network.outputs // network.steps)
     return {
         "port_bits": capacity.port_bits,
         "code_bits": _code_bits(capacity),

@@ -13,11 +13,11 @@ from spikefold.network.errors import CapacityError
 from spikefold.network.folded import (
     STATE_EXTRA_BITS,
     UNIT_GAIN,
+    FoldedLayer,
+    HiddenLayer,
     InputLayer,
     LoopLayer,
     OutputLayer,
-    Slots,
-    Weighted,
 )
 from spikefold.network.node import Integers
 from spikefold.program.folded.capacity import LEAST_NODE_CYCLES
@@ -67,7 +67,7 @@ class Lowered:
 @lru_cache(maxsize=16)
 def lower(network: Network) -> Lowered:
     layers = _layers(network)
-    hidden = [node for node in layers if isinstance(node, Slots)]
+    hidden = [node for node in layers if isinstance(node, HiddenLayer)]
     later_tables = {node.table.tobytes() for node in hidden[1:]}
     if len({node.decay for node in hidden}) > 1 or len(later_tables) > 1:
         raise CapacityError(
@@ -99,9 +99,9 @@ def read_back_pass(nodes: int) -> Pass:
     )
 
 
-def _layers(network: Network) -> list[Weighted]:
+def _layers(network: Network) -> list[FoldedLayer]:
     """The network's layers, once it is clear that each reads the one before it."""
-    layers: list[Weighted] = []
+    layers: list[FoldedLayer] = []
     for node in network.nodes:
         kinds = (LoopLayer, OutputLayer) if layers else (InputLayer, OutputLayer)
         if not isinstance(node, kinds) or node.inputs != (layers[-1].name if layers else INPUT,):
@@ -113,7 +113,7 @@ def _layers(network: Network) -> list[Weighted]:
     return layers
 
 
-def _pass(node: Weighted) -> Pass:
+def _pass(node: FoldedLayer) -> Pass:
     delays: Integers
     if isinstance(node, LoopLayer):
         delays = node.delays

@@ -94,7 +94,9 @@ class Twin(nn.Module):
     def forward(self, x: Tensor, jitter: float = 0.0) -> Outcome:
         responses = self.trace(x, jitter)
         integers = responses[self._layers[-1].node.name].values
-        scale, offset = map(integers.new_tensor, self._network.output.each(integers.shape[1]))
+        scale, offset = map(
+            integers.new_tensor, self._network.output.scales_and_offsets(integers.shape[1])
+        )
         outputs = integers * (self.gain.exp() * scale) + offset
         fired = [each.fired for each in responses.values() if each.fired is not None]
         work = [

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from spikefold.network import INPUT, Network
 from spikefold.network.activity import draw_codes
-from spikefold.network.folded import TABLE_ROWS, TABLE_SHIFT, LoopLayer, Slots, Weighted
+from spikefold.network.folded import TABLE_ROWS, TABLE_SHIFT, FoldedLayer, HiddenLayer, LoopLayer
 from spikefold.network.layer import Layer
 from spikefold.network.node import Integers, Node
 
@@ -90,8 +90,8 @@ def describe_layers(network: Network, values: Values, *, real: bool) -> list[Lay
         if node.spiking and real:
             spikes, neurons = node.count_spikes(values[node.name], *inputs)
             firing = spikes / neurons
-        if isinstance(node, Slots):
-            rows = Weighted.evaluate(node, *inputs) >> TABLE_SHIFT
+        if isinstance(node, HiddenLayer):
+            rows = node.drives(*inputs) >> TABLE_SHIFT
             saturation = float(np.mean(rows >= TABLE_ROWS - 1))
         operations = _operations(node, inputs)
         layers.append(
@@ -119,7 +119,7 @@ def _operations(node: Node, inputs: list[Integers]) -> float | None:
             taps = replace(branch, weights=ones, shift=0).potentials(spikes, node.size, np.float64)
             total += taps.sum() * node.channels / branch.groups
         return total
-    if isinstance(node, Weighted) and not isinstance(node, LoopLayer):
+    if isinstance(node, FoldedLayer) and not isinstance(node, LoopLayer):
         return int(np.count_nonzero(inputs[0])) * len(node.weights)
     weights = node.describe().get("weights")
     return None if weights is None else weights * len(inputs[0])
