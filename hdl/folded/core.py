@@ -1,4 +1,4 @@
-"""The stages of the folded core, joined."""
+"""The folded core as a whole: its parts, and the connections between them."""
 
 from amaranth import Module, ResetInserter
 from amaranth.lib import wiring
@@ -56,7 +56,6 @@ class Core(wiring.Component):
         m.submodules.neuron = neuron = restarted(Neuron(capacity))
         m.submodules.results = results = restarted(Results(capacity))
 
-        step = sequencer.step
         for source, *sinks in (
             (wiring.flipped(self.program), loader.program),
             (loader.write(Memory.LAYERS), sequencer.write),
@@ -66,42 +65,24 @@ class Core(wiring.Component):
             (loader.write(Memory.DECAY), neuron.write_decay),
             (loader.write(Memory.WEIGHTS), weights.write),
             (wiring.flipped(self.sample), intake.sample),
-            (intake.o, inputs.arrivals),
-            (step, inputs.step, line.step),
+            (intake.o, inputs.arrivals, sequencer.arrivals),
+            (
+                sequencer.operation,
+                *(part.operation for part in (inputs, line, lanes, neuron, results)),
+            ),
+            (lanes.sums, scaler.sums),
+            (scaler.drives, neuron.drives, results.drives, sequencer.drives),
+            (neuron.states, line.states),
             (results.result, wiring.flipped(result)),
         ):
             wiring.connect(m, source, *sinks)
-
-        m.submodules.flags = restarted(flags := Module())
-        to_total = capacity.operand_latency + capacity.sum_latency
-        to_due = to_total - capacity.block_cycles
-        to_drive = to_total + capacity.drive_latency
-        ends_node = delayed(flags, step.ends_node, capacity.operand_latency, init=0)
-        due = delayed(flags, ends_node, to_due - capacity.operand_latency, init=0)
-        driving = delayed(flags, due, to_drive - to_due, init=0)
-        drained = delayed(flags, step.ends_layer, to_drive, init=0)
         m.d.comb += [
             intake.admit.eq(sequencer.admit),
-            sequencer.arrived.eq(intake.o.valid),
-            sequencer.arrived_last.eq(intake.o.last),
-            sequencer.drained.eq(drained),
             weights.gap.eq(inputs.gap),
             lanes.weights.eq(weights.weights),
             *(value.eq(tapped) for value, tapped in zip(lanes.values, line.values, strict=True)),
             lanes.code.eq(inputs.code),
-            lanes.ends_node.eq(ends_node),
-            lanes.first_layer.eq(step.first_layer),
             lanes.flush.eq(restart),
-            scaler.due.eq(due),
-            scaler.total.eq(lanes.total),
-            neuron.drive.eq(scaler.drive),
-            neuron.valid.eq(driving & ~step.emit),
-            neuron.first_layer.eq(step.first_layer),
-            line.state.eq(neuron.state),
-            line.state_valid.eq(neuron.state_valid),
             line.rewind.eq(delayed(m, finished, init=0)),
-            results.value.eq(scaler.drive),
-            results.valid.eq(driving & step.emit),
-            results.last.eq(drained),
         ]
         return m

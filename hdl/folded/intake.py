@@ -4,25 +4,20 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.pipeline import delayed, without_lowest
+from spikefold.hdl.folded import signatures
+from spikefold.hdl.pipeline import Stage, without_lowest
 from spikefold.hdl.ports import AxiStream
 from spikefold.program.folded.capacity import FoldedCapacity
-
-
-def entries(capacity: FoldedCapacity) -> wiring.Signature:
-    """The inputs of a sample that take part. ``last`` is high only with ``valid``."""
-    return wiring.Signature(
-        {"valid": Out(1), "last": Out(1), "entry": Out(data.StructLayout(capacity.entry_fields))}
-    )
 
 
 class Intake(wiring.Component):
     """Takes one sample after ``admit``, and passes on each input that is not zero.
 
-    The first and the last are passed on whatever they are: then the gaps add up to the length of a
-    sample, and even a blank one lasts for a slot. The first entry's gap is 1.
+    The first and the last input are passed on even if they are zero. The gaps then add up to the
+    length of a sample, and even a blank sample lasts for a slot. The first entry's gap is 1.
 
-    It scans ``scanned`` codes at a time. They take a cycle for each entry, and at least one.
+    The codes are scanned in groups of ``scanned``. A group takes one cycle for each of its entries,
+    and at least one cycle.
     """
 
     def __init__(self, capacity: FoldedCapacity) -> None:
@@ -31,7 +26,7 @@ class Intake(wiring.Component):
             {
                 "sample": In(AxiStream(capacity.port_bits)),
                 "admit": In(1),
-                "o": Out(entries(capacity)),
+                "o": Out(signatures.entries(capacity)),
             }
         )
 
@@ -41,7 +36,7 @@ class Intake(wiring.Component):
         groups = capacity.codes_per_beat // size
         beat = data.ArrayLayout(data.ArrayLayout(capacity.code_bits, size), groups)
 
-        # The sender holds a beat until it is taken, so it is scanned where it stands.
+        # The sender holds a beat until it is taken, so the beat needs no register here.
         advance, admitted, first = Signal(init=1), Signal(), Signal(init=1)
         group = Signal(range(groups))
         scanning = admitted & sample.tvalid
@@ -76,7 +71,7 @@ class Intake(wiring.Component):
     def _pick(
         self, m: Module, advance: Signal, *, codes: data.View, kept: Value, held: Value, last: Value
     ) -> None:
-        """Take a group's entries one by one. ``advance`` is worked out a cycle ahead."""
+        """Pass on a group's entries one by one. ``advance`` is high in the group's last cycle."""
         size = self._capacity.scanned
         waiting = Signal(codes.shape(), reset_less=True)
         pending, picking, picking_last = Signal(size), Signal(), Signal()
@@ -103,21 +98,20 @@ class Intake(wiring.Component):
     def _emit(
         self, m: Module, *, valid: Value, last: Value, code: Value, place: Value, leaves: Value
     ) -> None:
-        """``place`` is the entry's in its group, and ``leaves`` marks the group's last cycle."""
+        """Work out the gap of the entry at ``place``. ``leaves`` marks its group's last cycle."""
         size = self._capacity.scanned
-        valid, last, leaves = (delayed(m, flag, init=0) for flag in (valid, last, leaves))
-        code, place = delayed(m, code), delayed(m, place)
-        behind = Signal(
-            self._capacity.entry_fields["gap"], init=1
-        )  # From last entry to this group.
-        with m.If(valid):
-            m.d.sync += behind.eq(1 if size == 1 else Mux(leaves, size, 0) - place)
-        with m.Elif(leaves):
+        picked = Stage(m, "pipeline").put_flags(valid=valid, last=last, leaves=leaves)
+        held = picked.put(code=code, place=place).after()
+        # The distance from the last entry to the start of this group.
+        behind = Signal(self._capacity.entry_fields["gap"], init=1)
+        with m.If(held.valid):
+            m.d.sync += behind.eq(1 if size == 1 else Mux(held.leaves, size, 0) - held.place)
+        with m.Elif(held.leaves):
             m.d.sync += behind.eq(behind + size)
-        stages = int(size > 1)
+        done = held.put(gap=behind + held.place).after(int(size > 1))
         m.d.comb += [
-            self.o.valid.eq(delayed(m, valid, stages, init=0)),
-            self.o.last.eq(delayed(m, last, stages, init=0)),
-            self.o.entry.gap.eq(delayed(m, behind + place, stages)),
-            self.o.entry.code.eq(delayed(m, code, stages)),
+            self.o.valid.eq(done.valid),
+            self.o.last.eq(done.last),
+            self.o.entry.gap.eq(done.gap),
+            self.o.entry.code.eq(done.code),
         ]

@@ -1,22 +1,22 @@
 """The one neuron: its drive, its nonlinearity and its leaky state."""
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.folded import signatures
 from spikefold.hdl.folded.storage import look_up
 from spikefold.hdl.loader import drive, row_write
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.network.folded import DECAY_SHIFT, GAIN_SHIFT, TABLE_ROWS, TABLE_SHIFT
 from spikefold.program.folded.capacity import FoldedCapacity, Memory
 from spikefold.program.widths import address_bits
 
 
 class Scaler(wiring.Component):
-    """Applies each node's gain and bias, taking the nodes in order from a reset.
+    """Turns each node's sum into its drive, ``drive_latency`` later, by the node's gain and bias.
 
-    ``due`` comes ``block_cycles`` before each ``total``, and ``drive`` comes ``drive_latency``
-    after it.
+    The nodes must come in order, starting from a reset.
     """
 
     def __init__(self, capacity: FoldedCapacity) -> None:
@@ -24,38 +24,43 @@ class Scaler(wiring.Component):
         super().__init__(
             {
                 "write": In(row_write(*capacity.memories[Memory.NODES])),
-                "due": In(1),
-                "total": In(signed(capacity.sum_bits)),
-                "drive": Out(signed(capacity.drive_bits)),
+                "sums": In(signatures.sums(capacity)),
+                "drives": Out(signatures.drives(capacity)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        capacity, cycles = self._capacity, self._capacity.block_cycles
+        capacity, sums, bits = self._capacity, self.sums, self._capacity.drive_bits
         row = Signal(range(capacity.node_rows))
-        with m.If(self.due):
+        with m.If(sums.due):
             m.d.sync += row.eq(row + 1)
         layout = data.StructLayout(capacity.node_fields)
         port, node = look_up(m, capacity, "nodes", layout, capacity.node_rows, row)
         drive(m, port, self.write)
 
-        # Two halves, each of which fits one multiplier with its own registers and adder. Yosys
-        # leaves a register outside if any of its bits is spare.
-        low = delayed(m, self.total[:GAIN_SHIFT])
-        high = delayed(m, self.total[GAIN_SHIFT:].as_signed())
-        gain, bias = delayed(m, node.gain), delayed(m, node.bias.as_signed(), cycles)
-        fraction = delayed(m, delayed(m, low * gain)[GAIN_SHIFT:], cycles - 1)
-        whole = delayed(m, (delayed(m, high * gain, cycles - 1) + bias)[: capacity.drive_bits])
-        m.d.comb += self.drive.eq(delayed(m, (whole + fraction)[: capacity.drive_bits]))
+        # The sum is cut in two, so that each half fits one multiplier block, with its registers.
+        summed = Stage(m, "pipeline").put_flags(valid=sums.valid, last=sums.last)
+        summed.put(low=sums.total[:GAIN_SHIFT], high=sums.total[GAIN_SHIFT:].as_signed())
+        held = summed.put(gain=node.gain, bias=node.bias.as_signed()).after()
+        held.put(low_product=held.low * held.gain, high_product=held.high * held.gain)
+        held.after().put(fraction=held.after().low_product[GAIN_SHIFT:])
+        scaled = summed.after(capacity.block_cycles)
+        biased = scaled.put(whole=(scaled.high_product + scaled.bias)[:bits]).after()
+        done = biased.put(drive=(biased.whole + biased.fraction)[:bits]).after()
+        m.d.comb += [
+            self.drives.value.eq(done.drive),
+            self.drives.valid.eq(done.valid),
+            self.drives.last.eq(done.last),
+        ]
         return m
 
 
 class Neuron(wiring.Component):
-    """state ← decay · state + table[drive], at most every other cycle. A reset brings it to rest.
+    """state ← decay · state + table[drive], for each hidden node. A reset sets the state to zero.
 
-    The table has two pages, since the first layer's includes the squashing of its drive. The new
-    state shows, with ``state_valid``, ``2 + block_cycles`` after its drive.
+    Drives may come at most every other cycle, and the new state shows ``2 + block_cycles`` later.
+    The table has two pages, because the first layer's page also squashes the drive.
     """
 
     def __init__(self, capacity: FoldedCapacity) -> None:
@@ -64,30 +69,29 @@ class Neuron(wiring.Component):
             {
                 "write_table": In(row_write(*capacity.memories[Memory.TABLE])),
                 "write_decay": In(row_write(*capacity.memories[Memory.DECAY])),
-                "drive": In(signed(capacity.drive_bits)),
-                "valid": In(1),
-                "first_layer": In(1),
-                "state": Out(signed(capacity.state_bits)),
-                "state_valid": Out(1),
+                "operation": In(signatures.operations(capacity)),
+                "drives": In(signatures.drives(capacity)),
+                "states": Out(signatures.states(capacity)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        capacity = self._capacity
+        capacity, value, state = self._capacity, self.drives.value, self.states.value
         top = TABLE_SHIFT + address_bits(TABLE_ROWS)
-        below, above = self.drive[-1], self.drive[top:-1].any()
-        index = Mux(below, 0, Mux(above, TABLE_ROWS - 1, self.drive[TABLE_SHIFT:top]))
-        row = delayed(m, Cat(index, ~self.first_layer))
-        port, added = look_up(m, capacity, "table", self.state.shape(), 2 * TABLE_ROWS, row)
+        below, above = value[-1], value[top:-1].any()
+        index = Mux(below, 0, Mux(above, TABLE_ROWS - 1, value[TABLE_SHIFT:top]))
+        driven = Stage(m, "pipeline").put_flags(valid=self.drives.valid & ~self.operation.emit)
+        clamped = driven.put(row=Cat(index, ~self.operation.first_layer)).after()
+        port, added = look_up(m, capacity, "table", state.shape(), 2 * TABLE_ROWS, clamped.row)
+        looked_up = clamped.after(capacity.block_cycles)
         drive(m, port, self.write_table)
 
         decay = Signal(DECAY_SHIFT, reset_less=True)
         with m.If(self.write_decay.en):
             m.d.sync += decay.eq(self.write_decay.data)
-        kept = delayed(m, self.state * decay) >> DECAY_SHIFT
-        stepping = delayed(m, self.valid, 1 + capacity.block_cycles, init=0)
-        m.d.sync += self.state_valid.eq(stepping)
-        with m.If(stepping):
-            m.d.sync += self.state.eq(kept + added)
+        kept = delayed(m, state * decay) >> DECAY_SHIFT
+        with m.If(looked_up.valid):
+            m.d.sync += state.eq(kept + added)
+        m.d.comb += self.states.valid.eq(looked_up.after().valid)
         return m

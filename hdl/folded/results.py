@@ -1,9 +1,10 @@
 """From the output layer's drives to the result stream."""
 
-from amaranth import Module, Mux, Signal, signed
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from spikefold.hdl.folded import signatures
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.hdl.ports import AxiStream
@@ -12,36 +13,35 @@ from spikefold.program.folded.capacity import FoldedCapacity
 
 
 class Results(wiring.Component):
-    """Holds all of one sample's results after a reset, so that the datapath never stalls.
+    """Holds all of one sample's results, so that the datapath never stalls. A reset empties it.
 
-    A value is offered four cycles after it came, and at most every other cycle, as they come.
+    A result is offered four cycles after its drive. Both come at most every other cycle.
     """
 
     def __init__(self, capacity: FoldedCapacity) -> None:
         self._capacity = capacity
         super().__init__(
             {
-                "value": In(signed(capacity.drive_bits)),
-                "valid": In(1),
-                "last": In(1),
+                "operation": In(signatures.operations(capacity)),
+                "drives": In(signatures.drives(capacity)),
                 "result": Out(AxiStream(OUTPUT_BITS)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        rows, result = self._capacity.width, self.result
-        layout = data.StructLayout({"value": self.value.shape(), "last": 1})
+        rows, drives, result = self._capacity.width, self.drives, self.result
+        layout = data.StructLayout({"value": drives.value.shape(), "last": 1})
         m.submodules.memory = memory = ram(layout, rows)
         write, read = memory.write_port(), memory.read_port()
 
         stored, fetched = Signal(range(rows + 1)), Signal(range(rows + 1))
-        m.d.comb += [write.addr.eq(stored), write.en.eq(self.valid)]
-        m.d.comb += [write.data.value.eq(self.value), write.data.last.eq(self.last)]
-        with m.If(self.valid):
+        m.d.comb += [write.addr.eq(stored), write.en.eq(drives.valid & self.operation.emit)]
+        m.d.comb += [write.data.value.eq(drives.value), write.data.last.eq(drives.last)]
+        with m.If(write.en):
             m.d.sync += stored.eq(stored + 1)
 
-        # The oldest value waits behind the RAM, and moves on only once the one before has gone.
+        # The oldest result waits behind the RAM until the stream has taken the one before it.
         holding = Signal()
         moves = holding & ~result.tvalid
         oldest, place = delayed(m, read.data), Mux(moves, fetched + 1, fetched)[: len(fetched)]

@@ -1,4 +1,4 @@
-"""The folded core's memories, all read in the same number of cycles."""
+"""The folded core's memories, which all take the same number of cycles to read."""
 
 from typing import Any
 
@@ -19,9 +19,10 @@ def look_up(
     rows: int,
     address: ValueLike,
     *,
-    lut_ram: bool = False,
+    may_use_luts: bool = False,
 ) -> tuple[WritePort, Any]:
     """Add a memory. Returns its write port, and the row at ``address``, ``block_cycles`` later."""
+    lut_ram = may_use_luts and capacity.in_lut_ram(rows)
     m.submodules[name] = memory = ram(layout, rows, "distributed" if lut_ram else "block")
     read = memory.read_port()
     m.d.comb += read.addr.eq(address)

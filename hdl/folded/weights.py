@@ -1,32 +1,31 @@
-"""The weights and modulations, and the list of inputs that picks among them."""
+"""The memory of weights, and the list of inputs that picks rows from it."""
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.folded.intake import entries
-from spikefold.hdl.folded.sequencer import steps
+from spikefold.hdl.folded import signatures
 from spikefold.hdl.folded.storage import look_up
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.program.folded.capacity import FoldedCapacity, Memory
 
 
 class InputList(wiring.Component):
-    """Keeps a sample's entries, and plays them as they arrive and again for each later tile.
+    """Passes on a sample's entries as they arrive, and stores them to replay for each later tile.
 
-    ``gap`` is the rows of weights to move on by: 1 for a step of taps, and 0 for no step. It comes
-    ``block_cycles`` after the step, and ``code`` comes with the weights. A new entry is played
-    without that first wait.
+    ``gap`` is the number of rows by which to move on in the weights: an entry's gap, 1 for a row of
+    taps, or else 0. It comes ``block_cycles`` after the operation, or at once for an arrival.
+    ``code`` comes together with the weights that the gap selects.
     """
 
     def __init__(self, capacity: FoldedCapacity) -> None:
         self._capacity = capacity
         super().__init__(
             {
-                "arrivals": In(entries(capacity)),
-                "step": In(steps(capacity)),
+                "arrivals": In(signatures.entries(capacity)),
+                "operation": In(signatures.operations(capacity)),
                 "gap": Out(capacity.entry_fields["gap"]),
                 "code": Out(capacity.time_bits),
             }
@@ -34,21 +33,21 @@ class InputList(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        capacity, step, new = self._capacity, self.step, self.arrivals
-        write, kept = look_up(m, capacity, "entries", new.entry.shape(), capacity.inputs, step.row)
-        m.d.comb += [write.addr.eq(step.row), write.data.eq(new.entry), write.en.eq(new.valid)]
+        capacity, operation, new = self._capacity, self.operation, self.arrivals
+        row = operation.row
+        write, kept = look_up(m, capacity, "entries", new.entry.shape(), capacity.inputs, row)
+        m.d.comb += [write.addr.eq(row), write.data.eq(new.entry), write.en.eq(new.valid)]
 
-        code = Signal(capacity.time_bits)
-        replay, tap = (
-            delayed(m, s, capacity.block_cycles, init=0) for s in (step.replay, step.tap)
-        )
+        issued = Stage(m, "flags").put_flags(replay=operation.replay, tap=operation.tap)
+        looked_up, code = issued.after(capacity.block_cycles), Signal(capacity.time_bits)
         with m.If(new.valid):
             m.d.comb += [self.gap.eq(new.entry.gap), code.eq(new.entry.code)]
-        with m.Elif(replay):
+        with m.Elif(looked_up.replay):
             m.d.comb += [self.gap.eq(kept.gap), code.eq(kept.code)]
         with m.Else():
-            m.d.comb += self.gap.eq(tap)
-        m.d.comb += self.code.eq(delayed(m, code, 1 + capacity.block_cycles))
+            m.d.comb += self.gap.eq(looked_up.tap)
+        looked_up.put(code=code)
+        m.d.comb += self.code.eq(issued.after(capacity.operand_latency).code)
         return m
 
 
@@ -80,7 +79,7 @@ class Weights(wiring.Component):
         if capacity.spram:
             word = Mux(load.en, load.addr[:word_bits], word)
 
-        # The sections are chosen among here, so that no logic comes between a RAM and its register.
+        # Each section is one RAM deep, so that no multiplexer comes between a RAM and its register.
         words = []
         for section in range(capacity.sections):
             memory = ram(

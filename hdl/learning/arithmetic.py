@@ -1,4 +1,4 @@
-"""Selecting and adding, spelled so as to take few LUTs."""
+"""Multiplexers and adders, written in the forms that synthesise to the fewest LUTs."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -12,15 +12,16 @@ _CHAIN_BITS = 48
 
 
 def exceeds(a: Value, b: Value) -> Value:
-    """``a > b``. Synthesis gives a comparison a test for equality too, and a difference none."""
+    """``a > b``, as the sign of a difference. For ``>``, Yosys also builds an equality test."""
     return (b - a)[-1]
 
 
 def one_of(m: Module, options: Sequence[Value], chosen: Value, *, lean: bool) -> Value:
-    """The option whose bit of ``chosen`` was set, a cycle later.
+    """A registered multiplexer: the option whose bit of the one-hot ``chosen`` is set.
 
-    With ``lean``, each option has a register, which is cleared unless it is chosen. Then one LUT
-    merges four, where a multiplexer takes up to four. That suits chips whose flip-flops use no LUT.
+    With ``lean``, each option has a register, which is cleared unless it is chosen. One LUT then
+    merges four options, where a plain multiplexer takes up to four LUTs. That suits chips whose
+    flip-flops take no LUT.
     """
     gated = [Mux(bit, option, 0) for option, bit in zip(options, chosen, strict=True)]
     capacity = reduce(operator.or_, options).shape()
@@ -40,7 +41,7 @@ def side_by_side(
 ) -> list[Value]:
     """Several sums or differences of one width, none of which carries or borrows out of it.
 
-    With ``lean`` they share carry chains, since starting and ending one takes as many LUTs as four
+    With ``lean`` they share carry chains, since the two ends of a chain take as many LUTs as four
     of its bits. That suits chips whose carries are quick.
     """
     width = len(a[0])
@@ -56,11 +57,11 @@ def side_by_side(
 def city_block(
     m: Module, a: Sequence[Value], b: Sequence[Value], *, zero: Value, lean: bool
 ) -> Value:
-    """Σ|a − b| of signed values, less one for each a below its b. It takes two cycles, and one for
-    each halving.
+    """Σ|a − b| of signed values, less one for each a that is below its b.
 
-    ``zero`` is a signal that is low whenever the result matters. It parts the terms in a chain,
-    which synthesis would cut up again at a constant.
+    It takes two cycles, and one more for each level of the adder tree. ``zero`` is a signal that is
+    low whenever the result matters. It separates the terms in a shared carry chain, because
+    synthesis would cut the chain at a constant zero.
     """
     # Swapping the signs makes the comparison an unsigned one. The top bit says that a ≥ b.
     gaps = side_by_side(

@@ -1,4 +1,4 @@
-"""The TTFS core and the plastic layer, joined."""
+"""The learning core as a whole: the TTFS core, the plastic layer's parts, and their wiring."""
 
 from typing import TypeVar
 
@@ -22,14 +22,14 @@ Part = TypeVar("Part", bound=wiring.Component)
 
 
 class Core(wiring.Component):
-    """Runs plastic networks within ``capacity``, one sample at a time, and any of its TTFS core's::
+    """Runs a plastic network one sample at a time, or any network that its TTFS core holds::
 
         sample ─▶ gate ─▶ TTFS core ─▶ feed ─▶ synapses ─▶ scores ─▶ result
                    │                            ▲   ▲        │
                    └─▶ teacher ─────────────────┘ walker ◀─ control
 
     Its members are those of :func:`spikefold.hdl.ports.core_ports`. The program survives a reset,
-    but one in mid-update leaves the plastic weights half changed.
+    but a reset during an update leaves the plastic weights half changed.
     """
 
     def __init__(self, capacity: LearningCapacity) -> None:
@@ -45,9 +45,13 @@ class Core(wiring.Component):
         m.submodules.counters = counters = Counters()
         counters.watch(m, self)
         m.d.comb += counters.abandon.eq(loader.busy)
-        # Neither loader ever stalls, and each passes over the other's packets.
+        # Neither loader ever stalls, and each ignores the other's packets.
         wiring.connect(m, wiring.flipped(self.program), loader.program)
-        _join(m, self.program, inner.program, "tdata", "tlast", "tvalid")
+        m.d.comb += [
+            inner.program.tdata.eq(self.program.tdata),
+            inner.program.tlast.eq(self.program.tlast),
+            inner.program.tvalid.eq(self.program.tvalid),
+        ]
 
         settings = Signal(data.StructLayout(capacity.setting_fields), reset_less=True)
         with m.If(loader.write(Memory.SETTINGS).en):
@@ -61,48 +65,34 @@ class Core(wiring.Component):
         teacher, feed = add("teacher", Teacher(capacity)), add("feed", Feed(capacity))
         walker, synapses = add("walker", Walker(capacity)), add("synapses", Synapses(capacity))
         scores = add("scores", Scores(capacity))
-        for part in (feed, walker, synapses, scores):
-            m.d.comb += [part.settings.eq(settings), part.command.eq(gate.command)]
-            m.d.comb += part.updating.eq(control.updating)
-        wiring.connect(m, wiring.flipped(self.sample), gate.sample)
-        wiring.connect(m, gate.inner, inner.sample)
-        wiring.connect(m, gate.teacher, teacher.given)
-        wiring.connect(m, feed.signs, teacher.signs)
-        wiring.connect(m, loader.write(Memory.SYNAPSES), synapses.write)
-        _join(m, gate, control, "command", "begin", "stale", "taken")
-        _join(m, gate, teacher, "command", "begin")
-        _join(m, gate, feed, "begin")
-        _join(m, gate, scores, "begin")
-        _join(m, control, gate, "count")
-        _join(m, control, walker, "start", "single", "prototype")
-        _join(m, control, synapses, "writing", "away")
-        _join(m, control, scores, "count", "judging", "reply")
-        _join(m, feed, walker, "full", "final")
-        _join(m, feed, synapses, "signals", "towards", "against")
-        _join(m, walker, feed, "take")
-        _join(m, walker, synapses, "step")
-        _join(m, walker, scores, "step")
-        _join(m, walker.step, teacher, "prototype")
-        _join(m, teacher, synapses, "post")
-        _join(m, teacher, scores, "right")
-        _join(m, synapses, scores, "distance", "weight", "opens_class")
-        _join(m, scores, control, "settled", "winner", "rival", "rose", "fell", "close")
+        datapath = (feed, walker, synapses, scores)
+        for source, *sinks in (
+            (wiring.flipped(self.sample), gate.sample),
+            (loader.write(Memory.SYNAPSES), synapses.write),
+            (gate.inner, inner.sample),
+            (gate.teacher, teacher.given),
+            (gate.progress, *(part.progress for part in (control, teacher, *datapath))),
+            (control.orders, *(part.orders for part in (gate, *datapath))),
+            (feed.signs, teacher.signs),
+            (feed.handover, walker.feed),
+            (feed.operands, synapses.operands),
+            (walker.visit, teacher.visit, synapses.visit, scores.visit),
+            (teacher.teaching, synapses.teaching, scores.teaching),
+            (synapses.found, scores.found),
+            (scores.ranking, control.ranking),
+        ):
+            wiring.connect(m, source, *sinks)
 
         ours, theirs = scores.result, inner.result
         m.d.comb += [
-            gate.settings.eq(settings),
+            *(part.settings.eq(settings) for part in (gate, *datapath)),
             gate.answered.eq(delayed(m, ours.tvalid & ours.tready & ours.tlast)),
-            feed.start.eq(control.feed),
             feed.inputs.valid.eq(gate.inputs.valid | theirs.tvalid & settings.plastic),
             feed.inputs.value.eq(Mux(settings.direct, gate.inputs.value, theirs.tdata)),
             ours.tready.eq(self.result.tready),
             theirs.tready.eq(self.result.tready | settings.plastic),
+            self.result.tdata.eq(Mux(settings.plastic, ours.tdata, theirs.tdata)),
+            self.result.tlast.eq(Mux(settings.plastic, ours.tlast, theirs.tlast)),
+            self.result.tvalid.eq(Mux(settings.plastic, ours.tvalid, theirs.tvalid)),
         ]
-        for name in ("tdata", "tlast", "tvalid"):
-            chosen = Mux(settings.plastic, getattr(ours, name), getattr(theirs, name))
-            m.d.comb += getattr(self.result, name).eq(chosen)
         return m
-
-
-def _join(m: Module, source: object, sink: object, *names: str) -> None:
-    m.d.comb += [getattr(sink, name).eq(getattr(source, name)) for name in names]

@@ -1,44 +1,41 @@
-"""The layer's inputs, from their arrival to the registers that the lanes read."""
+"""The layer's inputs, from their arrival to the registers that the synapses read."""
 
 from amaranth import Cat, Module, Mux, Signal, signed
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.learning import signatures
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.network.plastic import GUARD_BITS
 from spikefold.program.learning.capacity import UPDATE_LANES, LearningCapacity
 from spikefold.program.widths import address_bits
 
 
 class Feed(wiring.Component):
-    """Holds a sample's spike times, and the last sample's. ``begin`` empties it for a new one.
+    """Holds the spike times of this sample and of the last one, and hands them to the synapses.
 
-    After ``start`` it reads them in turn, as they arrive, until it is ``full``: of a chunk, or
-    while ``updating`` of a slice. ``final`` says that there is no more. ``take`` begins the next
-    one, and four cycles later the full one shows in ``signals``, or as targets in ``towards`` and
-    ``against``. ``signs`` gives the sign of each signal as it passes.
+    In each pass it reads the times in order, as soon as they have arrived, until it has gathered a
+    chunk, or a slice for an update. Four cycles after the walker takes that, it shows in
+    ``operands``. ``signs`` gives the sign of each signal as it is read.
     """
 
     def __init__(self, capacity: LearningCapacity) -> None:
         self._capacity = capacity
-        targets = data.ArrayLayout(signatures.target_shape(capacity), UPDATE_LANES)
         super().__init__(
             signatures.context(capacity)
-            | dict.fromkeys(("begin", "start", "take"), In(1))
-            | dict.fromkeys(("full", "final"), Out(1))
-            | dict.fromkeys(("towards", "against"), Out(targets))
             | {
                 "inputs": In(signatures.values(capacity.signal_bits)),
-                "signals": Out(data.ArrayLayout(signed(capacity.signal_bits + 1), capacity.chunk)),
+                "handover": Out(signatures.HANDOVER),
+                "operands": Out(signatures.operands(capacity)),
                 "signs": Out(signatures.values(2)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        capacity, settings, command = self._capacity, self.settings, self.command
+        capacity, settings, command = self._capacity, self.settings, self.progress.command
+        orders, handover, operands = self.orders, self.handover, self.operands
         m.submodules.now = now = ram(capacity.signal_bits, capacity.plastic_inputs, style=None)
         m.submodules.before = before = ram(
             capacity.signal_bits, capacity.plastic_inputs, style=None
@@ -54,63 +51,69 @@ class Feed(wiring.Component):
         ]
         with m.If(store.en):
             m.d.sync += [arrived.eq(arrived + 1), complete.eq(arrived == settings.last_input)]
-        with m.If(self.begin):
+        with m.If(self.progress.begin):
             m.d.sync += [arrived.eq(0), complete.eq(0)]
 
         index = Signal(range(max(capacity.plastic_inputs, capacity.chunk)), reset_less=True)
         filling = Signal()
         reads = filling & (complete | (index != arrived))
         ends_slice = index[: address_bits(UPDATE_LANES)].all()
-        ends = Mux(self.updating, ends_slice, index[: address_bits(capacity.chunk)].all())
+        ends = Mux(orders.updating, ends_slice, index[: address_bits(capacity.chunk)].all())
         with m.If(reads):
             m.d.sync += [index.eq(index + 1), filling.eq(~ends)]
             with m.If(index == settings.last_input):
-                m.d.sync += self.final.eq(1)
-        with m.If(delayed(m, reads & ends, 2, init=0)):
-            m.d.sync += self.full.eq(1)
-        with m.If(self.take):
-            m.d.sync += [self.full.eq(0), filling.eq(~self.final)]
-        with m.If(self.start):
-            m.d.sync += [index.eq(0), self.final.eq(0), filling.eq(1)]
+                m.d.sync += handover.final.eq(1)
+        # The rest of the last chunk is padding, and only the real inputs count.
+        reading = Stage(m, "pipeline").put(index=index)
+        reading.put_flags(valid=reads, ends=reads & ends, real=reads & ~handover.final)
+        with m.If(reading.after(2).ends):
+            m.d.sync += handover.full.eq(1)
+        with m.If(handover.take):
+            m.d.sync += [handover.full.eq(0), filling.eq(~handover.final)]
+        with m.If(orders.start & ~command.read):
+            m.d.sync += [index.eq(0), handover.final.eq(0), filling.eq(1)]
 
-        real = delayed(m, reads & ~self.final, init=0)  # The rest of the last chunk is padding.
+        fetched = reading.after()
         m.d.comb += [
             read.addr.eq(index),
             recall.addr.eq(index),
-            remember.addr.eq(delayed(m, index)),
+            remember.addr.eq(fetched.index),
             remember.data.eq(read.data),
-            remember.en.eq(real & self.updating),
+            remember.en.eq(fetched.real & orders.updating),
         ]
 
         # One subtraction gives a change, a bipolar signal or a plain one, each in half ticks.
         changes = delayed(m, command.differential & ~command.competes)
-        origin = delayed(
-            m, Mux(changes, recall.data << 1, Mux(settings.bipolar, settings.window, 0))
-        )
+        origin = Mux(changes, recall.data << 1, Mux(settings.bipolar, settings.window, 0))
+        held = fetched.put(time=read.data, origin=origin).after()
         halves = Signal(signed(capacity.signal_bits + 2), reset_less=True)
-        m.d.sync += halves.eq(Mux(delayed(m, real), (delayed(m, read.data) << 1) - origin, 0))
-        signal = Mux(settings.bipolar, halves, halves >> 1)
-        valid = delayed(m, reads, 3, init=0)
+        m.d.sync += halves.eq(Mux(held.real, (held.time << 1) - held.origin, 0))
+        subtracted, signal = held.after(), Mux(settings.bipolar, halves, halves >> 1)
         m.d.sync += [
-            self.signs.valid.eq(delayed(m, real, 2, init=0) & ~self.updating),
+            self.signs.valid.eq(subtracted.real & ~orders.updating),
             self.signs.value.eq(Cat(halves.any(), halves[-1])),
         ]
 
-        # The dither's high bits join the targets here, once for all the lanes.
-        amplified = Signal(signed(len(self.towards[0]) - 1), reset_less=True)
+        # The dither's high bits are added to the targets here, once for all the lanes.
+        amplified = Signal(signed(len(operands.towards[0]) - 1), reset_less=True)
         m.d.sync += amplified.eq(signal << command.gain)
-        dither, taken = command.dither[GUARD_BITS:], delayed(m, self.take, 3)
-        later = delayed(m, valid, 2)
-        for held, value, shifts in (
-            (self.signals, signal, valid),
-            (self.towards, delayed(m, dither + amplified), later),
-            (self.against, delayed(m, dither - amplified), later),
+        dither = command.dither[GUARD_BITS:]
+        aimed = (
+            subtracted.after().put(towards=dither + amplified, against=dither - amplified).after()
+        )
+
+        # Each operand is gathered in a shift register, and copied out when the walker takes it.
+        taken = delayed(m, handover.take, 3)
+        for operand, value, shifts in (
+            (operands.signals, signal, subtracted.valid),
+            (operands.towards, aimed.towards, aimed.valid),
+            (operands.against, aimed.against, aimed.valid),
         ):
-            width = len(held[0])
-            line, copy = (Signal(len(held.as_value()), reset_less=True) for _ in range(2))
+            width = len(operand[0])
+            line, copy = (Signal(len(operand.as_value()), reset_less=True) for _ in range(2))
             with m.If(shifts):
                 m.d.sync += line.eq(Cat(line[width:], value))
             with m.If(taken):
                 m.d.sync += copy.eq(line)
-            m.d.comb += held.eq(copy)
+            m.d.comb += operand.eq(copy)
         return m

@@ -8,99 +8,103 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.learning import signatures
 from spikefold.hdl.learning.arithmetic import exceeds
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ports import AxiStream
 from spikefold.network.laws import MARGIN_SHIFT
 from spikefold.program.capacity import OUTPUT_BITS
 from spikefold.program.learning.capacity import LearningCapacity
-from spikefold.program.learning.commands import LEARN
 
 
 class Scores(wiring.Component):
-    """Sums each prototype's chunks in a memory, and ranks the sums in the last chunk.
+    """Adds up each prototype's distances into its score, and ranks the scores in the last chunk.
 
-    The memory's halves take turns with ``count``, so the other has the last update's scores.
-    Inference leaves each class's best at its start, and a read the weights. ``settled`` pulses when
-    a pass has left the pipelines. Four cycles of ``judging`` then give ``rose`` and ``fell``, of
-    the winner's score, and ``close``, of the rival's. ``reply`` sends the result.
+    The scores are kept in a memory. Its two halves take turns, so the other half still holds the
+    scores of the last sample that was learned. The result is sent from the first rows of the
+    memory: inference leaves each class's best score there, and a read command leaves the weights.
     """
 
     def __init__(self, capacity: LearningCapacity) -> None:
         self._capacity = capacity
         super().__init__(
             signatures.context(capacity)
-            | dict.fromkeys(("begin", "opens_class", "right", "judging", "reply"), In(1))
-            | dict.fromkeys(("settled", "rose", "fell", "close"), Out(1))
-            | dict.fromkeys(("winner", "rival"), Out(range(capacity.prototypes)))
             | {
-                "count": In(LEARN["step"]),
-                "step": In(signatures.step(capacity)),
-                "distance": In(range(capacity.chunk << (capacity.signal_bits + 1))),
-                "weight": In(signed(capacity.synapse_bits)),
+                "visit": In(signatures.visits(capacity)),
+                "teaching": In(signatures.TEACHING),
+                "found": In(signatures.findings(capacity)),
+                "ranking": Out(signatures.ranking(capacity)),
                 "result": Out(AxiStream(OUTPUT_BITS)),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
-        m, capacity, command = Module(), self._capacity, self.command
+        m, capacity, command = Module(), self._capacity, self.progress.command
+        visit, orders, ranking = self.visit, self.orders, self.ranking
         score = signed(capacity.score_bits)
         m.submodules.memory = memory = ram(score, 2 * capacity.prototypes)
         write, read = memory.write_port(), memory.read_port()
 
-        # Cycle 0 is that of the step's distance. `right` comes two cycles after the step.
-        fetching = delayed(m, self.step, capacity.distance_cycles - 2)
-        ranking = delayed(m, fetching, 3)
-        valid = delayed(m, self.step.valid & ~self.updating, capacity.distance_cycles + 1, init=0)
-        m.d.comb += self.settled.eq(
-            delayed(m, self.step.ends, capacity.distance_cycles + 2, init=0)
-        )
+        visited = Stage(m, "pipeline").put(prototype=visit.prototype)
+        visited.put(first_chunk=visit.first_chunk, last_chunk=visit.last_chunk)
+        visited.put_flags(valid=visit.valid & ~orders.updating, ends=visit.ends)
+        visited.after(2).put(right=self.teaching.right)
+        # The partial score takes two cycles to fetch, and must meet the chunk's distance.
+        fetching = visited.after(capacity.distance_cycles - 2)
+        measured = fetching.put(from_zero=fetching.first_chunk & ~orders.judging).after(2)
         total, best, second = (Signal(score, reset_less=True) for _ in range(3))
         stored = delayed(m, read.data, enable=read.en)
-        partial = Mux(delayed(m, fetching.first_chunk & ~self.judging, 2), 0, stored)
-        m.d.sync += total.eq(partial - self.distance)
+        m.d.sync += total.eq(Mux(measured.from_zero, 0, stored) - self.found.distance)
 
         infers = delayed(m, ~command.learn & ~command.read)
-        restarts = delayed(m, self.opens_class & infers)
-        ranks = valid & ranking.last_chunk
-        right = delayed(m, self.right, capacity.distance_cycles - 1)
-        label, rivalled = Signal.like(self.winner, reset_less=True), Signal(reset_less=True)
-        with m.If(ranks & right & (restarts | exceeds(total, best))):
-            m.d.sync += [best.eq(total), self.winner.eq(ranking.prototype)]
-        with m.If(ranks & ~right & exceeds(total, second)):
-            m.d.sync += [second.eq(total), self.rival.eq(ranking.prototype), rivalled.eq(1)]
-        with m.If(ranks & restarts):
+        measured.put(weight=self.found.weight, new_class=self.found.opens_class & infers)
+        summed = measured.after()
+        ranks = summed.valid & summed.last_chunk
+        label, rivalled = Signal.like(ranking.winner, reset_less=True), Signal(reset_less=True)
+        with m.If(ranks & summed.right & (summed.new_class | exceeds(total, best))):
+            m.d.sync += [best.eq(total), ranking.winner.eq(summed.prototype)]
+        with m.If(ranks & ~summed.right & exceeds(total, second)):
+            m.d.sync += [second.eq(total), ranking.rival.eq(summed.prototype), rivalled.eq(1)]
+        with m.If(ranks & summed.new_class):
             m.d.sync += label.eq(label + 1)
         least = -1 << (capacity.score_bits - 1)
-        with m.If(self.begin):
+        with m.If(self.progress.begin):
             m.d.sync += [best.eq(least), second.eq(least), label.eq(-1), rivalled.eq(0)]
 
-        classes = delayed(m, ranks & infers)
-        kept = delayed(m, Mux(command.read, delayed(m, self.weight), total))
+        summed.put(by_class=ranks & infers, value=Mux(command.read, summed.weight, total))
+        ranked = summed.after()
         m.d.comb += [
-            write.addr.eq(Cat(Mux(classes, label, delayed(m, ranking.prototype)), self.count[0])),
-            write.data.eq(Mux(classes, best, kept)),
-            write.en.eq(delayed(m, valid, init=0)),
+            write.addr.eq(Cat(Mux(ranked.by_class, label, ranked.prototype), orders.count[0])),
+            write.data.eq(Mux(ranked.by_class, best, ranked.value)),
+            write.en.eq(ranked.valid),
+            ranking.settled.eq(ranked.ends),
         ]
 
         margin = delayed(m, best + (best >> MARGIN_SHIFT))
         m.d.sync += [
-            self.rose.eq(exceeds(best, stored)),
-            self.fell.eq(exceeds(stored, best)),
-            self.close.eq(exceeds(second, margin) & rivalled),
+            ranking.rose.eq(exceeds(best, stored)),
+            ranking.fell.eq(exceeds(stored, best)),
+            ranking.close.eq(exceeds(second, margin) & rivalled),
         ]
         index, sending = self._send(m, read, stored)
-        place = Mux(sending, index, Mux(self.judging, self.winner, fetching.prototype))
-        m.d.comb += read.addr.eq(Cat(place, self.count[0] ^ self.judging))
+        place = Mux(sending, index, Mux(orders.judging, ranking.winner, fetching.prototype))
+        m.d.comb += read.addr.eq(Cat(place, orders.count[0] ^ orders.judging))
         return m
 
     def _send(self, m: Module, read: ReadPort, stored: Value) -> tuple[Signal, Signal]:
-        """After learning, the result is the count. Otherwise it is the memory's first rows."""
-        command, settings, result = self.command, self.settings, self.result
-        index, sending, holding, last = Signal.like(self.winner), Signal(), Signal(), Signal()
+        """Send the count after learning, or else the memory's first rows.
+
+        Returns the row to read, and whether the sender needs the read port.
+        """
+        command, settings, result = self.progress.command, self.settings, self.result
+        index, sending, holding, last = (
+            Signal.like(self.ranking.winner),
+            Signal(),
+            Signal(),
+            Signal(),
+        )
         end = delayed(m, Mux(command.read, settings.last_prototype, settings.last_class))
         final = command.learn | (index == end)
         moves = ~result.tvalid | result.tready
-        value = Mux(result.tvalid, Mux(command.learn, self.count, stored), 0)
+        value = Mux(result.tvalid, Mux(command.learn, self.orders.count, stored), 0)
         m.d.comb += [read.en.eq(moves), result.tdata.eq(value)]
         with m.If(moves):
             m.d.sync += [
@@ -111,6 +115,6 @@ class Scores(wiring.Component):
             ]
             with m.If(sending):
                 m.d.sync += [index.eq(Mux(final, 0, index + 1)), sending.eq(~final)]
-        with m.If(self.reply):
+        with m.If(self.orders.reply):
             m.d.sync += sending.eq(1)
         return index, sending

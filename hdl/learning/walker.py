@@ -1,4 +1,4 @@
-"""The order in which the rows of synapses are visited."""
+"""The order in which the rows of weights are visited."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -11,48 +11,44 @@ from spikefold.program.learning.commands import READ
 
 
 class Walker(wiring.Component):
-    """``start`` begins a pass. Whenever the feed is ``full`` it sweeps that chunk or slice, a row a
-    cycle, from ``prototype`` to the last one, or for that one alone if ``single``.
+    """Makes one sweep over the prototypes each time that the feed is full.
 
-    A sweep's first ``step`` shows two cycles after ``take``. A read is one sweep, with no feed.
+    A sweep's first visit shows two cycles after ``take``. A read command is a pass of one sweep,
+    which does not wait for the feed.
     """
 
     def __init__(self, capacity: LearningCapacity) -> None:
-        self._capacity = capacity
-        super().__init__(
-            signatures.context(capacity)
-            | dict.fromkeys(("start", "single", "full", "final"), In(1))
-            | {
-                "prototype": In(range(capacity.prototypes)),
-                "take": Out(1),
-                "step": Out(signatures.step(capacity)),
-            }
-        )
+        members = {"feed": In(signatures.HANDOVER), "visit": Out(signatures.visits(capacity))}
+        super().__init__(signatures.context(capacity) | members)
 
     def elaborate(self, platform: None) -> Module:
-        m, step, last_prototype = Module(), self.step, self.settings.last_prototype
-        reading = data.StructLayout(READ)(self.command)
-        base, bank, prototype = (
-            Signal.like(field, reset_less=True) for field in (step.row, step.bank, step.prototype)
-        )
-        walking, first_chunk, last_chunk = Signal(), Signal(), Signal()
-        at_last = self.single | (prototype == last_prototype)
-        swept = delayed(m, walking & at_last, init=0)
+        m, visit, orders, feed = Module(), self.visit, self.orders, self.feed
+        last_prototype = self.settings.last_prototype
+        reading = data.StructLayout(READ)(self.progress.command)
+        base = Signal.like(visit.row, reset_less=True)  # The row of the sweep's prototype 0.
+        bank = Signal.like(visit.bank, reset_less=True)
+        prototype = Signal.like(visit.prototype, reset_less=True)
+        first_chunk, last_chunk = Signal(), Signal()
+        at_last = orders.single | (prototype == last_prototype)
 
-        m.d.comb += self.take.eq(self.full & ~walking)
-        m.d.sync += prototype.eq(Mux(walking, prototype + 1, self.prototype))
-        with m.If(~walking):
-            m.d.sync += [
-                walking.eq(self.full | self.start & reading.read),
-                last_chunk.eq(self.final | reading.read),
-            ]
-        with m.Elif(at_last):
-            m.d.sync += walking.eq(0)
-        with m.If(swept):  # In the idle cycle between two sweeps.
+        with m.FSM() as fsm:
+            with m.State("wait"):
+                m.d.comb += feed.take.eq(feed.full)
+                m.d.sync += prototype.eq(orders.prototype)
+                m.d.sync += last_chunk.eq(feed.final | reading.read)
+                with m.If(feed.full | orders.start & reading.read):
+                    m.next = "sweep"
+            with m.State("sweep"):
+                m.d.sync += prototype.eq(prototype + 1)
+                with m.If(at_last):
+                    m.next = "wait"
+        sweeping = fsm.ongoing("sweep")
+
+        with m.If(delayed(m, sweeping & at_last, init=0)):  # In the idle cycle between two sweeps.
             m.d.sync += [first_chunk.eq(0), bank.eq(bank + 1)]
-            with m.If(~self.updating | bank.all()):
+            with m.If(~orders.updating | bank.all()):
                 m.d.sync += base.eq(base + last_prototype + 1)
-        with m.If(self.start):
+        with m.If(orders.start):
             m.d.sync += [
                 first_chunk.eq(1),
                 base.eq(Mux(reading.read, reading.row, 0)),
@@ -60,12 +56,12 @@ class Walker(wiring.Component):
             ]
 
         m.d.sync += [
-            step.valid.eq(walking),
-            step.ends.eq(walking & at_last & last_chunk),
-            step.first_chunk.eq(first_chunk),
-            step.last_chunk.eq(last_chunk),
-            step.row.eq(base + prototype),
-            step.bank.eq(bank),
-            step.prototype.eq(prototype),
+            visit.valid.eq(sweeping),
+            visit.ends.eq(sweeping & at_last & last_chunk),
+            visit.first_chunk.eq(first_chunk),
+            visit.last_chunk.eq(last_chunk),
+            visit.row.eq(base + prototype),
+            visit.bank.eq(bank),
+            visit.prototype.eq(prototype),
         ]
         return m

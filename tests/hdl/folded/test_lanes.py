@@ -12,10 +12,18 @@ def tapped(values):
 
 
 async def check(dut, shape, cycles, totals):
-    idle = {"code": 0, "ends_node": 0, "flush": 0} | tapped([0] * shape.lanes)
-    flush = [idle | {"flush": 1}] * 6
-    (seen,) = await play(dut, [*flush, *(idle | c for c in cycles), *[idle] * 10], "total")
-    ends = [6 + n + shape.sum_latency for n, cycle in enumerate(cycles) if cycle.get("ends_node")]
+    """The operations come before their operands, which ``cycles`` describes."""
+    idle = {"code": 0, "flush": 0} | tapped([0] * shape.lanes)
+    timeline = [*[idle | {"flush": 1}] * 6, *(idle | c for c in cycles), *[idle] * 10]
+    ends = [6 + n for n, cycle in enumerate(cycles) if cycle.get("ends_node")]
+    timeline = [
+        inputs | {"operation_ends_node": n + shape.operand_latency in ends}
+        for n, inputs in enumerate(timeline)
+    ]
+    due, valid, seen = await play(dut, timeline, "sums_due", "sums_valid", "sums_total")
+    ends = [n + shape.sum_latency for n in ends]
+    assert np.flatnonzero(valid).tolist() == ends
+    assert np.flatnonzero(due).tolist() == [n - shape.block_cycles for n in ends]
     assert [seen[n] for n in ends] == [packed([total], shape.sum_bits) for total in totals]
 
 
@@ -27,7 +35,7 @@ async def sums_each_lane_alone_in_the_first_layer(dut):
     for _ in range(3):
         weights, codes = rng.integers(-128, 128, (7, shape.lanes)), rng.integers(0, 256, 7)
         for row, code in zip(weights, codes, strict=True):
-            cycles.append({"first_layer": 1, "weights": packed(row, 8), "code": code})
+            cycles.append({"operation_first_layer": 1, "weights": packed(row, 8), "code": code})
         cycles[-1]["ends_node"] = 1
         cycles += [{}, {"ends_node": 1}] * (shape.lanes - 1)
         totals += list(codes @ weights)

@@ -18,10 +18,10 @@ async def scales_each_total(dut):
     biases = [-(2**16), 2**16 - 1, 0, 7, *rng.integers(-(2**16), 2**16, 40)]
     rows = zip(gains, biases, strict=True)
     await load(dut, "write", [packed(row, shape.node_fields.values()) for row in rows])
-    cycles = [{"due": n < 88 and n % 2 == 0, "total": 12345} for n in range(100)]
+    cycles = [{"sums_due": n < 88 and n % 2 == 0, "sums_total": 12345} for n in range(100)]
     for n, total in enumerate(totals):
-        cycles[2 * n + shape.block_cycles]["total"] = total
-    (drives,) = await play(dut, cycles, "drive")
+        cycles[2 * n + shape.block_cycles]["sums_total"] = total
+    (drives,) = await play(dut, cycles, "drives_value")
     wanted = np.array(totals) * gains // 2**14 + biases
     seen = drives[shape.block_cycles + shape.drive_latency :: 2][:44]
     assert seen == [packed([drive], shape.drive_bits) for drive in wanted]
@@ -39,12 +39,18 @@ async def runs_the_coupled_map(dut):
         cycles, state, states = [], 0, []
         for drive in [-1, 0, 15, 16, 8191, 8192, 2**16, -(2**16), *rng.integers(-999, 9999, 60)]:
             page = rng.integers(2)
-            cycles.append({"drive": drive, "valid": 1, "first_layer": not page})
-            cycles += [{"drive": 77, "valid": 0, "first_layer": page}] * rng.integers(1, 3)
+            cycles.append(
+                {"drives_value": drive, "drives_valid": 1, "operation_first_layer": not page}
+            )
+            cycles += [
+                {"drives_value": 77, "drives_valid": 0, "operation_first_layer": page}
+            ] * rng.integers(1, 3)
             state = state * decay // 2**15 + table[512 * page + min(max(drive // 16, 0), 511)]
             states.append(packed([state], shape.state_bits))
-        valid, seen = await play(dut, cycles + [{}] * 5, "state_valid", "state")
-        when = [n + 2 + shape.block_cycles for n, cycle in enumerate(cycles) if cycle["valid"]]
+        valid, seen = await play(dut, cycles + [{}] * 5, "states_valid", "states_value")
+        when = [
+            n + 2 + shape.block_cycles for n, cycle in enumerate(cycles) if cycle["drives_valid"]
+        ]
         assert np.flatnonzero(valid).tolist() == when and [seen[n] for n in when] == states
 
 

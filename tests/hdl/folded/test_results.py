@@ -19,7 +19,8 @@ async def holds_a_whole_sample(dut):
         values = [-top, top - 1, *rng.integers(-top, top, count - 2)]
         receiving = cocotb.start_soon(sink.receive(count))
         for n, value in enumerate(values, 1):
-            await play(dut, [{"value": value, "valid": 1, "last": n == count}, {"valid": 0}])
+            drive = {"drives_value": value, "drives_valid": 1, "drives_last": n == count}
+            await play(dut, [drive | {"operation_emit": 1}, {"drives_valid": 0}])
         packet = await receiving
         assert packet.beats == [value % 2**32 for value in values]
         await sink.expect_silence(10)

@@ -6,7 +6,14 @@ from spikefold.hdl.folded.sequencer import Sequencer
 from tests.hdl.bench import reset, start
 from tests.hdl.folded.timeline import given_shape, load, packed, play, run_on_shape
 
-WATCHED = ("admit", "step_row", "step_replay", "step_tap", "step_ends_node", "step_ends_layer")
+WATCHED = (
+    "admit",
+    "operation_row",
+    "operation_replay",
+    "operation_tap",
+    "operation_ends_node",
+    "operation_ends_layer",
+)
 
 
 async def watch(dut, cycles):
@@ -22,22 +29,27 @@ async def steps_through_three_layers(dut):
     await reset(dut)
     assert (await watch(dut, [{}] * 8))["admit"].sum() == 1
 
-    arrivals = [{"arrived": 1}, {"arrived": 0}, {"arrived": 1}, {"arrived_last": 1}]
-    seen = await watch(dut, [*arrivals, {"arrived": 0, "arrived_last": 0}, *[{}] * 30])
+    arrivals = [
+        {"arrivals_valid": 1},
+        {"arrivals_valid": 0},
+        {"arrivals_valid": 1},
+        {"arrivals_last": 1},
+    ]
+    seen = await watch(dut, [*arrivals, {"arrivals_valid": 0, "arrivals_last": 0}, *[{}] * 30])
     tiles = -(-5 // shape.lanes)
-    assert seen["step_row"][[0, 2, 3]].tolist() == [0, 1, 2]
-    assert seen["step_row"][seen["step_replay"] == 1].tolist() == [0, 1, 2] * (tiles - 1)
-    ends = np.flatnonzero(seen["step_ends_node"])
+    assert seen["operation_row"][[0, 2, 3]].tolist() == [0, 1, 2]
+    assert seen["operation_row"][seen["operation_replay"] == 1].tolist() == [0, 1, 2] * (tiles - 1)
+    ends = np.flatnonzero(seen["operation_ends_node"])
     assert np.diff(ends).tolist() == [2 if node % shape.lanes else 3 for node in range(1, 5)]
-    assert np.flatnonzero(seen["step_ends_layer"]).tolist() == [ends[-1]]
-    assert not seen["step_tap"].any()
+    assert np.flatnonzero(seen["operation_ends_layer"]).tolist() == [ends[-1]]
+    assert not seen["operation_tap"].any()
 
     for rows, nodes in (([0, 1, 2, 3], 3), ([4, 5], 2), ([], 0)):
-        seen = await watch(dut, [{"drained": 1}, {"drained": 0}, *[{}] * 30])
-        assert seen["step_row"][seen["step_tap"] == 1].tolist() == rows * nodes
-        assert seen["step_row"][seen["step_ends_node"] == 1].tolist() == rows[-1:] * nodes
-        assert seen["step_ends_layer"].sum() == bool(nodes)
-        assert not seen["step_replay"].any() and not seen["admit"].any()
+        seen = await watch(dut, [{"drives_last": 1}, {"drives_last": 0}, *[{}] * 30])
+        assert seen["operation_row"][seen["operation_tap"] == 1].tolist() == rows * nodes
+        assert seen["operation_row"][seen["operation_ends_node"] == 1].tolist() == rows[-1:] * nodes
+        assert seen["operation_ends_layer"].sum() == bool(nodes)
+        assert not seen["operation_replay"].any() and not seen["admit"].any()
 
 
 @pytest.mark.parametrize("changes", [{}, {"lanes": 2, "block_cycles": 2, "lut_ram": 1}], ids=str)

@@ -14,10 +14,13 @@ async def replays_what_arrived(dut):
     entries, wait = [(1, 200), (9, 1), (63, 255)], shape.block_cycles
     words = [packed(entry, shape.entry_fields.values()) for entry in entries]
     cycles = [
-        *({"arrivals_valid": 1, "arrivals_entry": w, "step_row": n} for n, w in enumerate(words)),
-        *({"arrivals_valid": 0, "step_replay": 1, "step_row": n} for n in range(3)),
-        {"step_replay": 0, "step_tap": 1, "step_row": 40},
-        *[{"step_tap": 0}] * 6,
+        *(
+            {"arrivals_valid": 1, "arrivals_entry": w, "operation_row": n}
+            for n, w in enumerate(words)
+        ),
+        *({"arrivals_valid": 0, "operation_replay": 1, "operation_row": n} for n in range(3)),
+        {"operation_replay": 0, "operation_tap": 1, "operation_row": 40},
+        *[{"operation_tap": 0}] * 6,
     ]
     gaps, codes = await play(dut, cycles, "gap", "code")
     assert gaps == [1, 9, 63, *[0] * wait, 1, 9, 63, 1, *[0] * (6 - wait)]
