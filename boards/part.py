@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 from spikefold.boards.pll import Pll
 from spikefold.boards.timing import Cell
 from spikefold.network.errors import OptionError
-from spikefold.program.chip import Family, Resources
+from spikefold.program.chip import Resources
+from spikefold.program.families import Family
 
 TOP = "spikefold_top"
 NETLIST, ROUTED = "netlist.json", "routed.json"
@@ -24,7 +25,8 @@ Command = tuple[str, ...]
 class Part(ABC):
     """A subclass describes a family and its open tools, and an instance is one chip of it.
 
-    To add a family, write a module in ``families/`` with a subclass, its PLL and a ``PARTS`` table.
+    To add a family, write a module in ``families/`` with its ``Family`` record, its PLL, a
+    subclass of this and a ``PARTS`` table.
     """
 
     family: ClassVar[Family]

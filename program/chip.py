@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from spikefold.program.families import ECP5, GOWIN, ICE40, Family
-
-__all__ = ["ECP5", "GOWIN", "ICE40", "Chip", "Family", "Resources"]
+from spikefold.program.families import Family
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,43 @@ from amaranth import Const, Instance, Value
 from spikefold.boards.part import ROUTED, TOP, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.boards.timing import Cell
-from spikefold.program.chip import GOWIN, Resources
+from spikefold.program.chip import Resources
+from spikefold.program.families import Family, FoldedParts, TtfsParts
+
+GOWIN = Family(
+    name="gowin",
+    ram_shapes=((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)),
+    has_lut_ram=True,
+    # Only six LUTs in eight have a flip-flop, and the cores take more flip-flops than LUTs.
+    usable_luts=0.6,
+    link_luts=(565, 575),
+    # The pickers and rotators were not measured on this family, and have the ECP5's numbers.
+    ttfs_luts=TtfsParts(
+        control=390,
+        port=0.95,
+        weight_registers=0.0,
+        adder_trees=1.4,
+        accumulators=1.05,
+        shifters=0.93,
+        ram_multiplexers=0.95,
+        list_heads=3.04,
+        dividers=2.65,
+        output_buffer=1.59,
+        gather_control=393,
+        pickers=2.98,
+        rotators=1.35,
+        pools=1.13,
+        membranes=300,
+    ),
+    folded_luts=FoldedParts(
+        control=360,
+        scaler=0.0,
+        lanes=3.8,
+        input_scanner=0.0,
+        weight_multiplexer=0.95,
+        second_tap_ram=4.7,
+    ),
+)
 
 _DIE = "GW1N-9C"
 _OUTPUTS = {1: "CLKOUT", 3: "CLKOUTD3"}

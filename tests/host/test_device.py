@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from spikefold.boards.families.ice40 import ICE40
 from spikefold.host import Device
 from spikefold.network import Output
 from spikefold.network.errors import (
@@ -18,7 +19,6 @@ from spikefold.network.errors import (
     VerificationError,
 )
 from spikefold.program.capacity import core_for
-from spikefold.program.chip import ICE40
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.link import LinkCapacity
 from spikefold.program.manifest import Manifest

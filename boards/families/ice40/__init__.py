@@ -15,7 +15,43 @@ from spikefold.boards.families.ice40.registers import register_products
 from spikefold.boards.part import OSCILLATOR, Command, Part, yosys_library
 from spikefold.boards.pll import Pll, Range
 from spikefold.boards.timing import Cell
-from spikefold.program.chip import ICE40, Resources
+from spikefold.program.chip import Resources
+from spikefold.program.families import Family, FoldedParts, TtfsParts
+
+ICE40 = Family(
+    name="ice40",
+    ram_shapes=((256, 16), (512, 8), (1024, 4), (2048, 2)),
+    has_lut_ram=False,
+    block_cycles=1,
+    least_dsp_bits=11,
+    link_luts=(590, 625),
+    plastic_luts_factor=2.1,  # Each flip-flop of its long pipelines takes a logic cell too.
+    ttfs_luts=TtfsParts(
+        control=397,
+        port=0.68,
+        weight_registers=1.01,
+        adder_trees=0.75,
+        accumulators=1.17,
+        shifters=1.02,
+        ram_multiplexers=1.02,
+        list_heads=4.11,
+        dividers=7.32,
+        output_buffer=2.02,
+        gather_control=371,
+        pickers=5.97,
+        rotators=4.3,
+        pools=1.02,
+        membranes=700,
+    ),
+    folded_luts=FoldedParts(
+        control=330,
+        scaler=7.2,
+        lanes=5.5,
+        input_scanner=2.5,
+        weight_multiplexer=0.8,
+        second_tap_ram=0.0,
+    ),
+)
 
 _PLL_PAD = "35"  # The PLL takes over this pin's input, so a clock there cannot go by the fabric.
 _FILTER_STEPS_MHZ = (17, 26, 44, 66, 101)
