@@ -42,7 +42,7 @@ def make_capacity(case):
     capacity = LearningCapacity.holding(
         networks, lanes=8, banks=banks, plastic_banks=plastic_banks, port_bits=port_bits
     )
-    return replace(capacity, lut_ram=int(port_bits == 64))
+    return replace(capacity, ttfs=replace(capacity.ttfs, lut_ram=int(port_bits == 64)))
 
 
 class Board:
