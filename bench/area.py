@@ -1,4 +1,4 @@
-"""Fit the area model's LUT counts, in boards/families/, to designs that were really built.
+"""Fit the area model's LUT counts, in each family's record, to designs that were really built.
 
     python -m bench.area                        # fit to bench/built-designs.json
     python -m bench.area --build BOARD --count 8  # first build more designs, and add them to it

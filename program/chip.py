@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from spikefold.program.families import Family
+from spikefold.program.families import ECP5, Family
+
+__all__ = ["ECP5", "Chip", "Resources"]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The record of what the planner and the area models need to know about a family of FPGAs.
 
-Each family fills it in, in ``boards/families/``. ``python -m bench.area`` fits its LUT counts.
+Each family fills it in, in ``boards/families/``. The ECP5's is here, because a core for an unknown
+chip is planned as if for an ECP5. ``python -m bench.area`` fits the LUT counts.
 """
 
 from dataclasses import dataclass
@@ -82,3 +83,36 @@ class Family:
 @lru_cache(maxsize=4096)
 def _rams(ram_shapes: tuple[tuple[int, int], ...], rows: int, bits: int) -> int:
     return min(-(-rows // depth) * -(-bits // width) for depth, width in ram_shapes)
+
+
+ECP5 = Family(
+    name="ecp5",
+    ram_shapes=((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)),
+    has_lut_ram=True,
+    link_luts=(635, 640),
+    ttfs_luts=TtfsParts(
+        control=420,
+        port=0.93,
+        weight_registers=0.0,
+        adder_trees=1.3,
+        accumulators=1.07,
+        shifters=0.9,
+        ram_multiplexers=1.05,
+        list_heads=3.0,
+        dividers=2.51,
+        output_buffer=1.53,
+        gather_control=382,
+        pickers=2.98,
+        rotators=1.35,
+        pools=1.12,
+        membranes=307,
+    ),
+    folded_luts=FoldedParts(
+        control=470,
+        scaler=0.0,
+        lanes=3.8,
+        input_scanner=0.0,
+        weight_multiplexer=0.95,
+        second_tap_ram=4.7,
+    ),
+)

@@ -9,14 +9,13 @@ from typing import Any, ClassVar, Self
 import yaml
 
 from spikefold.boards.export.interface import interface_page, network_files
-from spikefold.boards.families.ecp5 import ECP5
 from spikefold.boards.links import HostLink, link_kind
 from spikefold.boards.rtl import linked_core
 from spikefold.hdl.verilog import to_verilog
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
 from spikefold.program.capacity import Capacity
-from spikefold.program.chip import Chip, Resources
+from spikefold.program.chip import ECP5, Chip, Resources
 from spikefold.program.link import LinkCapacity
 from spikefold.program.manifest import DEFAULT_LINK, GENERIC, PREFIX, PREFIX_PATTERN
 

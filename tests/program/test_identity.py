@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spikefold.boards.families.ecp5 import ECP5
 from spikefold.network.errors import LinkError
 from spikefold.program import identity as handshake
+from spikefold.program.chip import ECP5
 from spikefold.program.folded import FoldedCapacity
 from spikefold.program.identity import CAPACITY_FIELDS, LINK_FIELDS, Field, Identity
 from spikefold.program.learning import LearningCapacity

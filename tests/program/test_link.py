@@ -1,8 +1,8 @@
 import pytest
 
-from spikefold.boards.families.ecp5 import ECP5
 from spikefold.boards.families.ice40 import ICE40
 from spikefold.network.errors import OptionError
+from spikefold.program.chip import ECP5
 from spikefold.program.link import MOST_SAMPLES, LinkCapacity
 from spikefold.program.ttfs import TtfsCapacity
 from tests.networks import random_network

@@ -13,40 +13,7 @@ from spikefold.boards.families.ecp5.registers import absorb_registers, use_faste
 from spikefold.boards.part import OSCILLATOR, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.boards.timing import Cell
-from spikefold.program.chip import Resources
-from spikefold.program.families import Family, FoldedParts, TtfsParts
-
-ECP5 = Family(
-    name="ecp5",
-    ram_shapes=((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)),
-    has_lut_ram=True,
-    link_luts=(635, 640),
-    ttfs_luts=TtfsParts(
-        control=420,
-        port=0.93,
-        weight_registers=0.0,
-        adder_trees=1.3,
-        accumulators=1.07,
-        shifters=0.9,
-        ram_multiplexers=1.05,
-        list_heads=3.0,
-        dividers=2.51,
-        output_buffer=1.53,
-        gather_control=382,
-        pickers=2.98,
-        rotators=1.35,
-        pools=1.12,
-        membranes=307,
-    ),
-    folded_luts=FoldedParts(
-        control=470,
-        scaler=0.0,
-        lanes=3.8,
-        input_scanner=0.0,
-        weight_multiplexer=0.95,
-        second_tap_ram=4.7,
-    ),
-)
+from spikefold.program.chip import ECP5, Resources
 
 
 @dataclass(frozen=True, kw_only=True)
