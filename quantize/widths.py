@@ -1,4 +1,4 @@
-"""The widths that the user asks for, and the search for the cheapest that are good enough."""
+"""The bit widths that the user asks for, and the search for the cheapest good enough widths."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,17 +17,18 @@ class Widths(NamedTuple):
 
 
 EachLayer = int | Mapping[str, int] | None
-"""One value for all layers, or values for some by name."""
+"""One value for all layers, or a mapping from the names of some layers to their values."""
 
 
 @dataclass(frozen=True)
 class LayerWidths:
-    """The layers that are narrower than the rest. The input's window goes by the name "input"."""
+    """Narrower windows and weights for chosen layers. The input's window is named "input"."""
 
     windows: EachLayer = None
     weight_bits: EachLayer = None
 
     def check(self, widths: Widths, spiking: Sequence[str], weighted: Sequence[str]) -> None:
+        """Refuse unknown layer names, and values that ``widths`` does not allow."""
         for option, given, names, least, most, limit in (
             ("--windows", self.windows, spiking, 1, 2**widths.time_bits - 1, "--time-bits"),
             ("--layer-bits", self.weight_bits, weighted, 2, widths.weight_bits, "--weight-bits"),
@@ -43,16 +44,17 @@ class LayerWidths:
                     )
 
     def chosen_window(self, name: str) -> int | None:
-        return _chosen(self.windows, name)
+        """Return the window that the user set for a layer, or None."""
+        return _value_for(self.windows, name)
 
     def window(self, name: str, widths: Widths) -> int:
         return self.chosen_window(name) or (1 << widths.time_bits) - 1
 
     def bits(self, name: str, widths: Widths) -> int:
-        return _chosen(self.weight_bits, name) or widths.weight_bits
+        return _value_for(self.weight_bits, name) or widths.weight_bits
 
 
-def _chosen(given: EachLayer, name: str) -> int | None:
+def _value_for(given: EachLayer, name: str) -> int | None:
     value = given.get(name) if isinstance(given, Mapping) else given
     return None if value is None else int(value)
 
@@ -60,13 +62,14 @@ def _chosen(given: EachLayer, name: str) -> int | None:
 UNIFORM = LayerWidths()
 WIDEST = Widths(WEIGHT_BITS[-1], TIME_BITS[-1])
 
-_AS_GOOD = 1.1
+_NEAR_BEST = 1.1
+"""If no widths meet the aim, accept a shortfall of up to this multiple of the least one."""
 
 
 def allowed_widths(
     weight_bits: int | None, time_bits: int | None, default: Widths
 ) -> tuple[Widths, Widths]:
-    """The narrowest and the widest widths to try. One that the user set is never changed."""
+    """Return the narrowest and the widest widths to try. A width that the user set is fixed."""
     for name, bits, legal in (("weight", weight_bits, WEIGHT_BITS), ("time", time_bits, TIME_BITS)):
         if bits is not None and bits not in legal:
             raise OptionError(f"{name} bits must be from {legal[0]} to {legal[-1]}, not {bits!r}.")
@@ -80,21 +83,24 @@ def allowed_widths(
 def cheapest_widths(
     shortfall: Callable[[Widths], float], narrowest: Widths, widest: Widths
 ) -> Widths:
-    """The cheapest widths whose shortfall is at most 1 or, failing that, near the least found.
+    """Return the cheapest widths that meet the aim or, if none do, that come near the best.
 
-    Each time bit doubles a window's ticks, and a weight bit only adds memory, so times are raised
-    only when no width of weights is enough. ``shortfall`` should remember its answers.
+    ``shortfall`` is at most 1 for widths that meet the aim. It is called repeatedly with the same
+    widths, so it should cache its answers.
+
+    Each time bit doubles a window's ticks, while a weight bit only adds memory. Time bits are
+    therefore added only when even the widest weights are not enough.
     """
     if shortfall(narrowest) <= 1:
         return narrowest
     weight_range = range(narrowest.weight_bits, widest.weight_bits + 1)
     time_range = range(narrowest.time_bits, widest.time_bits + 1)
 
-    def at_best(time_bits: int) -> float:
+    def with_widest_weights(time_bits: int) -> float:
         return shortfall(Widths(widest.weight_bits, time_bits))
 
-    reachable = any(at_best(bits) <= 1 for bits in time_range)
-    enough = 1 if reachable else _AS_GOOD * min(map(at_best, time_range))
-    time_bits = next(bits for bits in time_range if at_best(bits) <= enough)
+    reachable = any(with_widest_weights(bits) <= 1 for bits in time_range)
+    enough = 1 if reachable else _NEAR_BEST * min(map(with_widest_weights, time_range))
+    time_bits = next(bits for bits in time_range if with_widest_weights(bits) <= enough)
     candidates = (Widths(weight_bits, time_bits) for weight_bits in weight_range)
     return next(widths for widths in candidates if shortfall(widths) <= enough)

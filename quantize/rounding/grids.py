@@ -1,4 +1,8 @@
-"""Choosing the evenly spaced values that spike times stand for."""
+"""Chooses the *grid* of each layer: the evenly spaced real values that its spike times stand for.
+
+Many functions here take ``gains``, the size of the next layer's weights on each value. An error in
+a value with a larger gain does more harm.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,28 +14,31 @@ from torch.nn import functional
 
 from spikefold.network import Encoding
 from spikefold.quantize.graph.float_graph import Reals, chunks
-from spikefold.quantize.rounding.weights import Inputs
+from spikefold.quantize.rounding.weights import LayerInputs
 
-_CLIPS = np.geomspace(1, 0.2, 16)
+_CLIP_FRACTIONS = np.geomspace(1, 0.2, 16)
+"""The ranges to try, as fractions of the range that clips no value."""
 _SEARCHED_VALUES = 1 << 17
 _CHANNEL_VALUES = 1 << 13
 _LAYER_VALUES = 1 << 19
 _BACKGROUND_SHARE = 0.1
-_HEADROOM = 0.4  # At 255 ticks.
-_TAIL = 0.5  # In standard deviations.
+_HEADROOM = 0.4  # A window of 255 ticks widens its range by this share, and a shorter one by less.
+_TAIL = 0.5  # Values beyond the peak seen are assumed to decay over this many standard deviations.
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The code q, from 0 to ``window``, stands for ``low + q · step``: one of each, or one for
-    each column."""
+    """The code q, from 0 to ``window``, stands for the real value ``low + q · step``.
+
+    ``low`` and ``step`` each hold one value, or one for each column.
+    """
 
     low: Reals
     step: Reals
     window: int
 
     def errors(self, values: Reals) -> Reals:
-        """Each column's mean squared error from rounding and clipping."""
+        """Return each column's mean squared error from rounding and clipping."""
         codes = np.clip(np.rint((values - self.low) / self.step), 0, self.window)
         return np.mean((codes * self.step + self.low - values) ** 2, axis=0)
 
@@ -41,7 +48,10 @@ class Grid:
 
 
 def by_channel(values: Reals, channels: int) -> Reals:
-    """``[samples, size]`` as a column for each channel, with a seeded draw of its positions."""
+    """Rearrange ``[samples, size]`` values as one column for each channel.
+
+    A row is one position of one sample. If there are too many, a seeded random draw is kept.
+    """
     maps = values.reshape(len(values), channels, -1)
     grid = (len(values), maps.shape[2])
     count = max(len(values), min(_CHANNEL_VALUES, _LAYER_VALUES // channels))
@@ -53,11 +63,8 @@ def by_channel(values: Reals, channels: int) -> Reals:
 
 
 def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
-    """One grid for all inputs, as suits an image, unless one for each is far better.
-
-    ``gains`` is the size of the weights on each input.
-    """
-    if exact := _lattice(x, window):
+    """Choose one grid for all inputs, as suits an image, unless one for each is far better."""
+    if exact := _exact_grid(x, window):
         return exact
     pooled = x.reshape(-1, 1)
     if len(pooled) > _SEARCHED_VALUES:
@@ -66,46 +73,52 @@ def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
     shared = _fit_range(pooled, window, np.ones(1))
     separate = _fit_range(x, window, gains)
     shared_error, separate_error = (gains**2 @ grid.errors(x) for grid in (shared, separate))
-    # Separate grids fit the samples in hand better than later ones, so they must win clearly.
+    # Separate grids overfit the calibration samples, so they must win clearly.
     return shared if shared_error <= 2 * separate_error else separate
 
 
 def activation_range(potentials: Reals, gains: Reals) -> tuple[Reals, Reals]:
-    """The low end and the width of each neuron's ReLU output. ``gains`` is the size of the
-    weights on it."""
+    """Return the low end and the width of the range of each neuron's ReLU output."""
     least, greatest = potentials.min(axis=0), potentials.max(axis=0)
     # A neuron that is always far above zero would spend its window on a constant.
     low = np.maximum(least - (greatest - least) / 2, 0)
-    return low, _with_stand_ins(np.maximum(greatest - low, potentials.std(axis=0)), gains)
+    return low, _fill_zero_widths(np.maximum(greatest - low, potentials.std(axis=0)), gains)
 
 
 def signed_range(values: Reals, window: int, gains: Reals) -> tuple[Reals, Reals]:
-    """The same for neurons with no ReLU, whose silence stands for a value below zero."""
+    """Return the low end and the width of the range of each neuron that has no ReLU.
+
+    Silence stands for the low end, which may be below zero.
+    """
     grid = _fit_range(values, window, gains)
     return grid.low, grid.step * window
 
 
-def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals) -> Inputs:
-    """The ReLU of ``potentials``, with the noise that each of several ``steps`` would add."""
+def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals) -> LayerInputs:
+    """Return the ReLU of ``potentials``, with the error that each candidate step would add."""
     values = np.maximum(potentials, 0)
     tops, peaks = steps * window, values.max(axis=0)
     noises = np.hstack(
-        [_noises(values[:, part], steps[:, part], window) for part in chunks(*values.shape[::-1])]
+        [
+            _coding_errors(values[:, part], steps[:, part], window)
+            for part in chunks(*values.shape[::-1])
+        ]
     )
-    # One later sample in as many as were seen passes the peak: give those an exponential tail.
+    # After n samples, about one new sample in n exceeds the peak. Add the error of clipping those
+    # samples, assuming an exponential tail.
     tails = _TAIL * np.maximum(potentials.std(axis=0), 0.01 * tops[0])
     noises += 2 * tails**2 / len(values) * np.exp(np.minimum(peaks - tops, 0) / tails)
     best = steps[noises.argmin(axis=0), np.arange(len(peaks))]
-    # A neuron that matters little is better off coarser: its weights then survive rounding.
-    usual = np.maximum(best, np.sqrt(best * _typical_width(best, gains)))
-    return Inputs(values, steps, noises, np.minimum(usual, steps[-1]))
+    # A neuron with small outgoing weights gets a coarser step, so that they survive rounding.
+    default_step = np.maximum(best, np.sqrt(best * _typical_width(best, gains)))
+    return LayerInputs(values, steps, noises, np.minimum(default_step, steps[-1]))
 
 
-def _noises(values: Reals, steps: Reals, window: int) -> Reals:
-    """``[steps, columns]``: the mean squared error from rounding and clipping values of 0 and up.
+def _coding_errors(values: Reals, steps: Reals, window: int) -> Reals:
+    """Return the ``[steps, columns]`` mean squared error of coding values that are 0 or more.
 
-    A value adds step²/12, or its own square if that is less, and the square of what is clipped.
-    With each column sorted, running sums give that for every step at once.
+    Rounding a value adds step²/12, or the value's square if that is less. Clipping adds the square
+    of the excess. Running sums over each sorted column give these for all steps at once.
     """
     ordered = torch.from_numpy(np.sort(np.ascontiguousarray(values.T), axis=1))
     count, step = len(values), torch.from_numpy(np.ascontiguousarray(steps.T))
@@ -117,8 +130,11 @@ def _noises(values: Reals, steps: Reals, window: int) -> Reals:
     return ((rounding + clipping.clamp(min=0)) / count).T.numpy()
 
 
-def _lattice(x: Reals, window: int) -> Grid | None:
-    """The exact grid of data with few levels, such as bits, which may need a shorter window."""
+def _exact_grid(x: Reals, window: int) -> Grid | None:
+    """Return the exact grid of data with a few evenly spaced levels, such as bits, or None.
+
+    That grid may have a shorter window than was allowed.
+    """
     levels = np.unique(x)
     if not 2 <= len(levels) <= min(window + 1, x.size // 64):
         return None
@@ -129,23 +145,26 @@ def _lattice(x: Reals, window: int) -> Grid | None:
 
 
 def _fit_range(values: Reals, window: int, gains: Reals) -> Grid:
+    """Find the grid with the least error for each column, by clipping its top and then its
+    bottom."""
     least, greatest = values.min(axis=0), values.max(axis=0)
-    # An end that many values share is a background, or a hard limit. A background stays silent.
-    floored = np.mean(values == least, axis=0) >= _BACKGROUND_SHARE
-    capped = np.count_nonzero(values == greatest, axis=0) > 1
-    clips = _CLIPS[:, None]
-    width = _with_stand_ins(greatest - least, gains)
+    # If many values equal the least, it is a background, which must stay silent. If several equal
+    # the greatest, it is a hard limit, which needs no room above it.
+    has_background = np.mean(values == least, axis=0) >= _BACKGROUND_SHARE
+    has_ceiling = np.count_nonzero(values == greatest, axis=0) > 1
+    clips = _CLIP_FRACTIONS[:, None]
+    width = _fill_zero_widths(greatest - least, gains)
     low, width = _least_error(values, np.tile(least, clips.shape), width * clips, window)
-    widths = width * np.where(floored, 1, clips)
+    widths = width * np.where(has_background, 1, clips)
     low, width = _least_error(values, low + (width - widths), widths, window)
     # A long window can afford room for values beyond those seen.
     margin = width * _HEADROOM / 2 * window / 255
-    below, above = margin * ~floored, margin * ~capped
+    below, above = margin * ~has_background, margin * ~has_ceiling
     return Grid(low - below, (width + below + above) / window, window)
 
 
 def _least_error(values: Reals, lows: Reals, widths: Reals, window: int) -> tuple[Reals, Reals]:
-    """For each column, the best of several ranges, given as ``[ranges, columns]``."""
+    """Pick each column's best range. ``lows`` and ``widths`` are shaped ``[ranges, columns]``."""
     grids = (Grid(low, width / window, window) for low, width in zip(lows, widths, strict=True))
     best: NDArray[np.intp] = np.argmin([grid.errors(values) for grid in grids], axis=0)
     columns = np.arange(values.shape[1])
@@ -153,13 +172,13 @@ def _least_error(values: Reals, lows: Reals, widths: Reals, window: int) -> tupl
 
 
 def _typical_width(widths: Reals, gains: Reals) -> Reals:
-    """For each column, the width at which it would weigh as much as the average one."""
+    """Return the width at which each column would affect the next layer as much as the average."""
     effects = (widths * gains)[widths * gains > 0]
     if not effects.size:
         return np.ones_like(widths)
     return np.divide(np.sqrt(np.mean(effects**2)), gains, out=widths + 1, where=gains > 0)
 
 
-def _with_stand_ins(widths: Reals, gains: Reals) -> Reals:
-    """Give a range to the columns that never varied, since they may do so later."""
+def _fill_zero_widths(widths: Reals, gains: Reals) -> Reals:
+    """Give a typical width to the columns that never varied, because they may vary on new data."""
     return np.where(widths > 0, widths, _typical_width(widths, gains))

@@ -1,4 +1,4 @@
-"""Rounding the layers of a multi-step network: neurons with membranes, and sums of their spikes."""
+"""Rounds the layers of a multi-step network: neurons with membranes, and sums of their spikes."""
 
 import math
 from dataclasses import replace
@@ -12,16 +12,16 @@ from spikefold.network.neurons import LeakyIntegrator, Lif, Ramp
 from spikefold.network.widths import DECAY_BITS, FRACTION_BITS, MEMBRANE_BITS, slope_bits
 from spikefold.quantize.graph.float_graph import FloatLayer, Reals, chunks
 from spikefold.quantize.graph.neurons import Membranes
-from spikefold.quantize.rounding.first_phase import Coded, FirstPhase
+from spikefold.quantize.rounding.charges import ChargeFit, CodedValues
 
 _HEADROOM = 4
-"""A leaky readout's membrane has room for this many times the highest seen in calibration."""
+"""A leaky readout's membrane can hold this many times the highest value seen in calibration."""
 
 
-class SpikeCounts(Coded):
-    """A layer that gives binary spikes, or exact sums of them. A code counts whole ``unit``s."""
+class SpikeCounts(CodedValues):
+    """A layer that gives binary spikes, or exact sums of spikes. One code is worth ``unit``."""
 
-    def __init__(self, node: Layer, unit: float, sources: list[Coded]) -> None:
+    def __init__(self, node: Layer, unit: float, sources: list[CodedValues]) -> None:
         self.node, self.name, self.window = node, node.name, node.window
         steps = node.time_steps or 1
         samples = len(sources[0].codes) // steps
@@ -30,19 +30,20 @@ class SpikeCounts(Coded):
         parts = (rows[part].ravel() for part in chunks(samples, size))
         self.codes = np.concatenate([node.evaluate(*(s.codes[r] for s in sources)) for r in parts])
         self.low, self.step = (np.full(self.codes.shape[1], value) for value in (0.0, unit))
-        # Later layers aim at what float weights make of these very spikes. Aimed at the float
-        # model's, they would shrink to make up for spikes that are only a step early or late.
+        # Fit later layers to these integer spikes, and not to the float model's. A fit to the float
+        # model's spikes would shrink the weights to make up for spikes that are only one step early
+        # or late.
         self.exact = np.multiply(self.codes, unit, dtype=np.float64)
 
 
-def lif_layer(op: FloatLayer, membranes: Membranes, sources: list[Coded], bits: int) -> Layer:
-    """A layer of neurons that fire. Each channel's threshold becomes a whole number of units."""
-    phase = FirstPhase(replace(op, pool=None), sources, bits)  # The pool follows the neurons.
-    wanted, low = membranes.dynamics.threshold, np.zeros(len(op.biases))
-    assert wanted is not None
-    units = np.maximum(phase.fit.units(shared=False), phase.least_units(low))
-    thresholds = np.clip(np.rint(wanted / units), 1, (1 << slope_bits(bits)) - 1)
-    phase.connect(phase.fit.round(wanted / thresholds), low)
+def lif_layer(op: FloatLayer, membranes: Membranes, sources: list[CodedValues], bits: int) -> Layer:
+    """Round a layer of IF or LIF neurons, in units that make each threshold a whole number."""
+    charge = ChargeFit(replace(op, pool=None), sources, bits)  # The pool follows the neurons.
+    real_thresholds, low = membranes.dynamics.threshold, np.zeros(len(op.biases))
+    assert real_thresholds is not None
+    units = np.maximum(charge.weight_fit.units(shared=False), charge.smallest_units(low))
+    thresholds = np.clip(np.rint(real_thresholds / units), 1, (1 << slope_bits(bits)) - 1)
+    charge.fix_weights(charge.weight_fit.round(real_thresholds / thresholds), low)
     neuron = Lif(
         steps=membranes.steps,
         decays=_decays(membranes, len(low)),
@@ -50,13 +51,13 @@ def lif_layer(op: FloatLayer, membranes: Membranes, sources: list[Coded], bits: 
         reset=membranes.dynamics.reset,
         strict=membranes.dynamics.strict,
     )
-    return replace(phase.layer(_best_biases(neuron, phase, membranes), neuron), pool=op.pool)
+    return replace(charge.layer(_best_biases(neuron, charge, membranes), neuron), pool=op.pool)
 
 
 def leaky_readout(
-    op: FloatLayer, membranes: Membranes, sources: list[Coded], bits: int, *, shared: bool
+    op: FloatLayer, membranes: Membranes, sources: list[CodedValues], bits: int, *, shared: bool
 ) -> tuple[Layer, Reals]:
-    """A last layer that gives its membranes, and what one unit of each is worth.
+    """Round a last layer that outputs its membranes, and return it with each membrane's unit.
 
     The core's leaky readout is dense, so a convolution is written out as a matrix.
     """
@@ -65,30 +66,30 @@ def leaky_readout(
             f"layer {op.name!r} gives its membrane and sums several layers, and the core's leaky "
             "readout reads only one. Put a layer of neurons between them."
         )
-    phase = FirstPhase(op.as_dense(), sources, bits)
-    highest = np.abs(membranes.respond(phase.targets)).max()
+    charge = ChargeFit(op.as_dense(), sources, bits)
+    highest = np.abs(membranes.respond(charge.targets)).max()
     finest = _HEADROOM * highest / (1 << (MEMBRANE_BITS - 1 - FRACTION_BITS))
-    units = phase.connect_outputs(finest, shared=shared)
+    units = charge.fix_output_weights(finest, shared=shared)
     neuron = LeakyIntegrator(steps=membranes.steps, decays=_decays(membranes, len(units)))
-    return phase.layer(phase.biases, neuron), units / (1 << FRACTION_BITS)
+    return charge.layer(charge.biases, neuron), units / (1 << FRACTION_BITS)
 
 
-def _best_biases(neuron: Lif, phase: FirstPhase, membranes: Membranes) -> Reals:
-    """Round each bias in the direction that moves fewer spikes.
+def _best_biases(neuron: Lif, charge: ChargeFit, membranes: Membranes) -> Reals:
+    """Round each bias up or down, whichever changes fewer of the float model's spikes.
 
-    A neuron with no input integrates its bias alone, so the nearer integer can make a whole
-    background fire.
+    A neuron with no input integrates only its bias, so rounding to the nearest integer can make an
+    image's whole background fire.
     """
-    part = next(chunks(len(phase.targets), phase.targets.shape[1] * neuron.steps))
+    part = next(chunks(len(charge.targets), charge.targets.shape[1] * neuron.steps))
     rows = slice(part.stop * neuron.steps)
-    fired = membranes.respond(phase.targets[rows])
-    wanted, potentials = (
-        phase.maps(each).transpose(1, 2, 0) for each in (fired, phase.potentials[rows])
+    fired = membranes.respond(charge.targets[rows])
+    float_spikes, potentials = (
+        charge.maps(each).transpose(1, 2, 0) for each in (fired, charge.potentials[rows])
     )
-    nearer = np.rint(phase.biases)
-    farther = nearer + np.sign(phase.biases - nearer)
+    nearer = np.rint(charge.biases)
+    farther = nearer + np.sign(charge.biases - nearer)
     near, far = (
-        (neuron.respond(potentials + biases[:, None, None]) != wanted).sum(axis=(1, 2))
+        (neuron.respond(potentials + biases[:, None, None]) != float_spikes).sum(axis=(1, 2))
         for biases in (nearer, farther)
     )
     return np.where(far < near, farther, nearer)
@@ -99,8 +100,11 @@ def _decays(membranes: Membranes, channels: int) -> NDArray[np.int32]:
     return np.rint(decays.repeat(channels // len(decays)) * (1 << DECAY_BITS)).astype(np.int32)
 
 
-def exact_layer(op: FloatLayer, sources: list[Coded], bits: int) -> SpikeCounts | None:
-    """A ReLU layer with no rounding at all, if it only counts spikes: an ADD, an AND or a pool."""
+def exact_layer(op: FloatLayer, sources: list[CodedValues], bits: int) -> SpikeCounts | None:
+    """Convert a ReLU layer without rounding if it only counts spikes, as an ADD, AND or pool does.
+
+    Return None for any other layer.
+    """
     if not all(isinstance(source, SpikeCounts) for source in sources):
         return None
     pairs = list(zip(op.kernels, sources, strict=True))

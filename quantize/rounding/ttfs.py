@@ -1,4 +1,4 @@
-"""From a float graph to the integers of a network for the TTFS core."""
+"""Rounds a float graph to an integer network for the TTFS core."""
 
 from dataclasses import replace
 
@@ -12,8 +12,8 @@ from spikefold.network.preprocessing import Floats
 from spikefold.network.widths import slope_bits
 from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer, Reals
 from spikefold.quantize.graph.kernels import Kernel
-from spikefold.quantize.rounding.branches import Feed
-from spikefold.quantize.rounding.first_phase import Coded, FirstPhase
+from spikefold.quantize.rounding.branches import BranchInput
+from spikefold.quantize.rounding.charges import ChargeFit, CodedValues
 from spikefold.quantize.rounding.grids import (
     Grid,
     activation_inputs,
@@ -26,10 +26,10 @@ from spikefold.quantize.rounding.membranes import SpikeCounts, exact_layer, leak
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
 _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
-"""What a neuron's window may cover, as multiples of its range in calibration."""
+"""The ranges that a neuron's window may cover, as multiples of its range in calibration."""
 
 
-class _Input(Coded):
+class _Input(CodedValues):
     """The network's input, whose steps are fixed."""
 
     def __init__(self, encoding: Encoding, x: Floats) -> None:
@@ -41,54 +41,61 @@ class _Input(Coded):
         )
 
 
-class _Ramps(Coded):
+class _Ramps(CodedValues):
     """A layer of time-to-first-spike neurons.
 
-    Its weights are rounded at once. Its slopes set the value of a tick, and the best value is one
-    at which the next layer's weights round well. So a dense reader is offered several slopes for
-    each neuron, and the node is made only when it has chosen.
+    Its weights are rounded at once, but its slopes are chosen later. A slope sets the real value of
+    a tick, and the best value is one at which the next layer's weights round well. If the next
+    layer is dense, it is offered several slopes for each neuron, and :meth:`choose_steps` makes the
+    node after it has chosen.
     """
 
     def __init__(
-        self, phase: FirstPhase, readers: list[Kernel], window: int, rectified: bool
+        self, charge: ChargeFit, readers: list[Kernel], window: int, rectified: bool
     ) -> None:
-        self.name, self.window = phase.op.name, window
-        channels = len(phase.op.biases)
+        self.name, self.window = charge.op.name, window
+        channels = len(charge.op.biases)
         gains = np.sqrt(np.mean(_gains(readers).reshape(channels, -1) ** 2, axis=1))
-        targets = by_channel(phase.targets, channels)
+        targets = by_channel(charge.targets, channels)
         if rectified:
-            if not phase.dense:  # A dead channel's gain is no guide to what the others weigh.
+            # Cap the gain of a dead channel, which would distort the others' ranges.
+            if not charge.dense:
                 gains = np.where(targets.max(axis=0) > 0, gains, gains.clip(0, np.median(gains)))
             low, width = activation_range(targets, gains)
-            if any(kernel.pads for kernel in readers):  # Padding would need its own biases.
+            if any(kernel.pads for kernel in readers):  # Padding stands for 0, so silence must too.
                 low, width = np.zeros(channels), low + width
         else:
             low, width = signed_range(targets, self.window, gains)
-        tick, steepest = width / self.window, (1 << slope_bits(phase.bits)) - 1
+        tick, steepest = width / self.window, (1 << slope_bits(charge.bits)) - 1
         self._units = np.maximum.reduce(
-            [phase.fit.units(shared=False), phase.least_units(low), 1.5 * tick / steepest]
+            [
+                charge.weight_fit.units(shared=False),
+                charge.smallest_units(low),
+                1.5 * tick / steepest,
+            ]
         )
-        charges = phase.connect(phase.fit.round(self._units), low)
-        # A tick is worth exactly B units, so only whole slopes are on offer.
+        charges = charge.fix_weights(charge.weight_fit.round(self._units), low)
+        # A tick is worth as many units as the slope, and slopes are integers.
         self._slopes = np.clip(np.rint(_WINDOW_SPANS[:, None] * tick / self._units), 1, steepest)
         steps = self._slopes * self._units
-        self._offer = activation_inputs(charges * self._units, steps, self.window, gains)
-        self._phase: FirstPhase | None = phase  # Until the slopes are settled.
-        self.exact = np.maximum(phase.targets, 0) if rectified else phase.targets
+        self._candidates = activation_inputs(charges * self._units, steps, self.window, gains)
+        self._charge: ChargeFit | None = charge  # None once the slopes are chosen.
+        self.exact = np.maximum(charge.targets, 0) if rectified else charge.targets
         self.low = low.repeat(self.exact.shape[1] // channels)
 
-    def feed(self, *, may_choose: bool) -> Feed:
-        if self._phase and may_choose and self._offer.values.shape == self.exact.shape:
-            return Feed(self.exact, self._offer)
-        self.settle(np.abs(self._offer.steps - self._offer.usual).argmin(axis=0))
-        return super().feed(may_choose=may_choose)
+    def as_branch_input(self, *, may_choose: bool) -> BranchInput:
+        if self._charge and may_choose and self._candidates.values.shape == self.exact.shape:
+            return BranchInput(self.exact, self._candidates)
+        gaps = np.abs(self._candidates.steps - self._candidates.default_step)
+        self.choose_steps(gaps.argmin(axis=0))
+        return super().as_branch_input(may_choose=may_choose)
 
-    def settle(self, choices: NDArray[np.intp]) -> None:
-        if self._phase:
+    def choose_steps(self, choices: NDArray[np.intp]) -> None:
+        if self._charge:
             slopes = self._slopes[choices, np.arange(len(choices))]
-            self.node, self.codes = self._phase.spiking(slopes, self.window)
+            self.node, self.codes = self._charge.spiking(slopes, self.window)
             self.step = (slopes * self._units).repeat(len(self.low) // len(slopes))
-            self._phase = None
+            self._charge = None
 
 
 def quantize_ttfs(
@@ -99,7 +106,7 @@ def quantize_ttfs(
     *,
     own_scales: bool = False,
 ) -> Network:
-    """Fit each layer in turn to the float model's values, from the spikes that really reach it.
+    """Fit each layer in turn to the float model's values, given the rounded layers before it.
 
     ``x`` holds the model's inputs. With ``own_scales``, each output has a scale of its own.
     """
@@ -108,7 +115,7 @@ def quantize_ttfs(
     layers.check(widths, windowed, [op.name for op in graph.layers])
     frames = graph.frames(x)
     encoding = _input_grid(graph, frames, layers.window(INPUT, widths)).encoding(graph.input_shape)
-    coded: dict[str, Coded] = {INPUT: _Input(encoding, frames)}
+    coded: dict[str, CodedValues] = {INPUT: _Input(encoding, frames)}
     last_readers = {name: op for op in graph.layers for name in op.inputs}
     nodes = {}
     for op in progress.track(graph.layers):
@@ -136,8 +143,12 @@ def quantize_ttfs(
 
 
 def _hidden_layer(
-    graph: FloatGraph, op: FloatLayer, sources: list[Coded], widths: Widths, layers: LayerWidths
-) -> Coded:
+    graph: FloatGraph,
+    op: FloatLayer,
+    sources: list[CodedValues],
+    widths: Widths,
+    layers: LayerWidths,
+) -> CodedValues:
     bits = layers.bits(op.name, widths)
     if op.membranes:
         return SpikeCounts(lif_layer(op, op.membranes, sources, bits), 1.0, sources)
@@ -146,31 +157,34 @@ def _hidden_layer(
         if exact and (most_ticks is None or exact.window <= most_ticks):
             return exact
     readers, window = graph.kernels_reading(op.name), layers.window(op.name, widths)
-    return _Ramps(FirstPhase(op, sources, bits), readers, window, op.never_negative)
+    return _Ramps(ChargeFit(op, sources, bits), readers, window, op.never_negative)
 
 
 def _last_layer(
-    graph: FloatGraph, sources: list[Coded], bits: int, *, shared: bool
+    graph: FloatGraph, sources: list[CodedValues], bits: int, *, shared: bool
 ) -> tuple[Layer, Reals]:
-    """The last layer, and the scale of each channel of its outputs."""
+    """Round the last layer, and return it with the scale of each of its channels."""
     op = graph.layers[-1]
     if op.membranes and op.membranes.dynamics.fires:
         return lif_layer(op, op.membranes, sources, bits), np.array([graph.scale])
     if op.membranes:
         layer, units = leaky_readout(op, op.membranes, sources, bits, shared=shared)
         return layer, graph.scale * units
-    phase = FirstPhase(_centred(op) if graph.function.endswith("softmax") else op, sources, bits)
-    units = phase.connect_outputs(shared=shared)
-    return phase.layer(phase.biases, Integrator()), units
+    charge = ChargeFit(_centred(op) if graph.function.endswith("softmax") else op, sources, bits)
+    units = charge.fix_output_weights(shared=shared)
+    return charge.layer(charge.biases, Integrator()), units
 
 
 def _gains(readers: list[Kernel]) -> Reals:
-    """The size of the weights on each of the values that these kernels read."""
+    """Return the size of the weights that these kernels put on each value that they read."""
     return np.sqrt(np.sum([kernel.energies() for kernel in readers], axis=0))
 
 
 def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
-    """A convolution has the same weights at every position, so a channel's inputs share a step."""
+    """Choose the input's grid.
+
+    A convolution has the same weights at every position, so all inputs of a channel share a step.
+    """
     readers = graph.kernels_reading(INPUT)
     gains = _gains(readers)
     values = x.reshape(len(x), -1).astype(np.float64)
@@ -187,7 +201,7 @@ def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
 
 
 def _centred(op: FloatLayer) -> FloatLayer:
-    """A softmax ignores what all outputs share, so no bits need go on that."""
+    """Subtract the mean over the outputs, which a softmax ignores, so that it takes no bits."""
     if op.unpooled_shape[1:] != (1, 1) or any(kernel.groups > 1 for kernel in op.kernels):
         return op
     kernels = tuple(replace(k, weights=k.weights - k.weights.mean(axis=0)) for k in op.kernels)

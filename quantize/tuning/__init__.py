@@ -1,4 +1,7 @@
-"""Fine-tuning an integer network, through a twin in torch that computes just what the core does."""
+"""Fine-tunes an integer network by training its *twin*.
+
+The twin is a torch module that computes exactly what the core does, but has gradients.
+"""
 
 from spikefold.quantize.tuning.lessons import Lessons
 from spikefold.quantize.tuning.options import Tuning, chosen_tuning

@@ -1,4 +1,4 @@
-"""A run's state after each epoch, kept in the user's cache until the run ends."""
+"""Saves the state of training after each epoch in the user's cache, until the run ends."""
 
 import hashlib
 import logging
@@ -15,7 +15,11 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """It is named by all that decides the run, so only the very same run can find it."""
+    """The saved state of one run.
+
+    Its file is named by a digest of ``identity``, which must hold everything that affects the run,
+    so only an identical run resumes from it.
+    """
 
     def __init__(
         self, module: nn.Module, optimizer: torch.optim.Optimizer, identity: Iterable[bytes]
@@ -44,7 +48,7 @@ class Checkpoint:
             )
 
     def restore(self) -> int:
-        """The epochs that are already done."""
+        """Load the saved state if there is one, and return the number of epochs that are done."""
         if (path := self._entry.find()) is None:
             return 0
         tensors = safetensors.torch.load(path.read_bytes())

@@ -8,35 +8,35 @@ from torch import Tensor, nn
 
 from spikefold.network import Encoding
 from spikefold.quantize.tuning.gradients import fire
-from spikefold.quantize.tuning.layers import PACE, Response
-from spikefold.quantize.tuning.synapses import exported
+from spikefold.quantize.tuning.layers import NEURON_RATE_SHARE, Response
+from spikefold.quantize.tuning.synapses import to_numpy
 
 
 class Encoder(nn.Module):
-    """Learns the level under which an input stays silent, and the step above it.
+    """Learns the input's grid: the level below which an input is silent, and the step.
 
-    The level only rises, so a silent background stays silent. With ``each``, every input learns
-    its own. It computes in float32, as :class:`Encoding` does.
+    The level can only rise, so a silent background stays silent. With ``per_input``, every input
+    learns its own grid. The arithmetic is float32, as in :class:`Encoding`.
     """
 
     low: Tensor
     step: Tensor
 
-    def __init__(self, encoding: Encoding, *, each: bool) -> None:
+    def __init__(self, encoding: Encoding, *, per_input: bool) -> None:
         super().__init__()
         self._encoding = encoding
         self.register_buffer("low", torch.tensor(encoding.low), persistent=False)
         self.register_buffer("step", torch.tensor(encoding.step), persistent=False)
-        # One input's gradient is mostly noise, so the levels also rise together.
+        # One input's gradient is mostly noise, so a common term also raises all levels together.
         self.common = nn.Parameter(torch.zeros(1))
-        self.rise = nn.Parameter(torch.zeros(encoding.size if each else 1))
-        self.growth = nn.Parameter(torch.zeros(encoding.size if each else 1))
+        self.rise = nn.Parameter(torch.zeros(encoding.size if per_input else 1))
+        self.growth = nn.Parameter(torch.zeros(encoding.size if per_input else 1))
 
     def grid(self) -> tuple[Tensor, Tensor]:
         rise = self.common + self.rise
         low = torch.addcmul(self.low, self.step, rise, value=self._encoding.window)
-        # The step shrinks as the level rises, so that the greatest inputs keep about their codes.
-        return low, self.step * (PACE * self.growth - rise).exp()
+        # Shrink the step as the level rises, so that the largest inputs keep about the same codes.
+        return low, self.step * (NEURON_RATE_SHARE * self.growth - rise).exp()
 
     def forward(self, x: Tensor) -> Response:
         low, step = self.grid()
@@ -46,5 +46,5 @@ class Encoder(nn.Module):
         self.rise.detach().clamp_(min=-self.common.detach())
 
     def export(self) -> Encoding:
-        low, step = (exported(values, np.float32) for values in self.grid())
+        low, step = (to_numpy(values, np.float32) for values in self.grid())
         return replace(self._encoding, low=low, step=step)

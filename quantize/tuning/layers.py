@@ -13,26 +13,26 @@ from spikefold.network.layer import Layer
 from spikefold.network.neurons import Ramp
 from spikefold.network.node import Span
 from spikefold.network.widths import slope_bits
-from spikefold.quantize.tuning.gradients import fire, whole
-from spikefold.quantize.tuning.synapses import Charges, exported
+from spikefold.quantize.tuning.gradients import fire, round_through
+from spikefold.quantize.tuning.synapses import Charges, to_numpy
 
-PACE = 0.25
-"""A bias, slope or level moves a whole neuron, so it learns at this share of a weight's rate."""
+NEURON_RATE_SHARE = 0.25
+"""A bias, slope or input level affects a whole neuron, so it learns at this share of the rate."""
 
 
 class Response(NamedTuple):
-    """A layer's result for a batch. The counts are means over its rows, and have gradients."""
+    """A layer's result for a batch. The counts are means over the rows, and have gradients."""
 
     values: Tensor
-    """``[samples · steps, size]``: the golden model's integers."""
+    """The golden model's integers, shaped ``[samples · steps, size]``."""
     sent: Tensor | None = None
-    """The spikes in ``values``."""
+    """The number of spikes in ``values``, which is after pooling."""
     fired: Tensor | None = None
-    """The spikes before pooling."""
+    """The number of spikes before pooling."""
 
 
 class LayerTwin(nn.Module):
-    """A node whose integers can be trained. Calling it on its inputs gives a :class:`Response`."""
+    """A layer whose integers can be trained. Calling it on its inputs gives a :class:`Response`."""
 
     charges: Charges
 
@@ -50,7 +50,7 @@ class LayerTwin(nn.Module):
 
 
 def readout_bias_range(node: Layer, inputs: Sequence[Span]) -> np.ndarray:
-    """A readout's bias moves as a weight would on an input that always fires first."""
+    """Let a readout's bias learn as fast as a weight whose input always fires at the first tick."""
     return np.array(max(source.high for source in inputs) << (node.weight_bits - 1))
 
 
@@ -70,13 +70,15 @@ class RampTwin(LayerTwin):
         super().__init__(node, inputs)
         assert isinstance(node.neuron, Ramp)
         self._window, self._steepest = node.window, (1 << slope_bits(node.weight_bits)) - 1
-        self.charges = Charges(node, inputs, PACE * node.neuron.slopes * node.window)
+        self.charges = Charges(node, inputs, NEURON_RATE_SHARE * node.neuron.slopes * node.window)
         slopes = torch.tensor(node.neuron.slopes.astype(float)).reshape(self.charges.channel_shape)
         self.register_buffer("start", slopes, persistent=False)
         self.growth = nn.Parameter(torch.zeros_like(slopes), requires_grad=self.charges.trained)
 
     def slopes(self) -> Tensor:
-        return whole(self.start * (PACE * self.growth).exp(), 1, self._steepest)
+        return round_through(
+            self.start * (NEURON_RATE_SHARE * self.growth).exp(), 1, self._steepest
+        )
 
     def forward(self, *inputs: Tensor) -> Response:
         charges, slopes = self.charges(*inputs), self.slopes()
@@ -86,5 +88,5 @@ class RampTwin(LayerTwin):
         return Response(times.flatten(1), sent, fired)
 
     def export(self) -> Layer:
-        neuron = Ramp(slopes=exported(self.slopes(), np.int32).ravel(), window=self._window)
+        neuron = Ramp(slopes=to_numpy(self.slopes(), np.int32).ravel(), window=self._window)
         return replace(self.charges.export(), neuron=neuron)

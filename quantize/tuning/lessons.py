@@ -13,7 +13,7 @@ from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration.samples import checked_samples, labelled_samples
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.tuning.tasks import Classes, Indices, choose_task
+from spikefold.quantize.tuning.tasks import Classification, Indices, choose_task
 
 Teacher = Callable[[Floats], NDArray[Any]]
 """The float model: from its inputs to ``[samples, size]`` outputs."""
@@ -44,7 +44,7 @@ class Lessons:
         theirs = self._answers(self.held_out) if answers is None else answers[self.held_out]
         self.float_error = self.task.error(theirs, self.held_out)
         self._expected, self._labels = theirs, None if y is None else y[self.held_out]
-        learnt = standard.after_learning(classes=isinstance(self.task, Classes))
+        learnt = standard.after_learning(classes=isinstance(self.task, Classification))
         self.standard = standard if y is None else learnt
         """What the fine-tuned network is held to."""
 

@@ -1,4 +1,4 @@
-"""Trainable twins of the nodes that keep a membrane. Thresholds and decays stay as they are."""
+"""The trainable twins of layers that keep a membrane. Thresholds and decays are not trained."""
 
 from collections.abc import Sequence
 
@@ -12,21 +12,26 @@ from spikefold.network.node import Span
 from spikefold.network.widths import DECAY_BITS, FRACTION_BITS
 from spikefold.nn.dynamics import Lif
 from spikefold.nn.neurons import Surrogate, spike
-from spikefold.quantize.tuning.gradients import through
-from spikefold.quantize.tuning.layers import PACE, LayerTwin, Response, readout_bias_range
+from spikefold.quantize.tuning.gradients import straight_through
+from spikefold.quantize.tuning.layers import (
+    NEURON_RATE_SHARE,
+    LayerTwin,
+    Response,
+    readout_bias_range,
+)
 from spikefold.quantize.tuning.synapses import Charges
 
 
 class _FixedPoint(Surrogate):
-    """The golden model's integers going forward, and surrogate gradients going back."""
+    """Gives the golden model's integers in the forward pass, and surrogate gradients backward."""
 
     def fire(self, membrane: Tensor, threshold: Tensor, strict: bool) -> Tensor:
-        # An integer passes the threshold when it reaches the next integer.
+        # For integers, membrane > threshold is the same as membrane ≥ threshold + 1.
         return spike((membrane - threshold - float(strict)) / threshold)
 
     def leak(self, membrane: Tensor, decay: Tensor) -> Tensor:
         kept = membrane * decay
-        return through(kept, (kept.detach() + 0.5).floor_())
+        return straight_through(kept, (kept.detach() + 0.5).floor_())
 
     def saturate(self, membrane: Tensor) -> Tensor:
         return membrane.clamp(-neurons.MEMBRANE_CEILING, neurons.MEMBRANE_CEILING - 1)
@@ -43,12 +48,12 @@ class LeakyTwin(LayerTwin):
         assert isinstance(node.neuron, neurons.LeakyIntegrator)
         self.neuron = node.neuron
         self.charges = Charges(node, inputs, self._bias_range(inputs))
-        self._keep_by_channel("decays", self.neuron.decays / (1 << DECAY_BITS))
+        self._register_per_channel("decays", self.neuron.decays / (1 << DECAY_BITS))
 
     def _bias_range(self, inputs: Sequence[Span]) -> np.ndarray:
         return readout_bias_range(self.node, inputs)
 
-    def _keep_by_channel(self, name: str, values: np.ndarray) -> None:
+    def _register_per_channel(self, name: str, values: np.ndarray) -> None:
         shaped = torch.tensor(values, dtype=torch.float64).reshape(self.charges.channel_shape)
         self.register_buffer(name, shaped, persistent=False)
 
@@ -73,10 +78,10 @@ class LifTwin(LeakyTwin):
 
     def __init__(self, node: Layer, inputs: Sequence[Span]) -> None:
         super().__init__(node, inputs)
-        self._keep_by_channel("thresholds", self.neuron.thresholds << FRACTION_BITS)
+        self._register_per_channel("thresholds", self.neuron.thresholds << FRACTION_BITS)
 
     def _bias_range(self, inputs: Sequence[Span]) -> np.ndarray:
-        return PACE * self.neuron.thresholds
+        return NEURON_RATE_SHARE * self.neuron.thresholds
 
     def forward(self, *inputs: Tensor) -> Response:
         spikes = self._respond(self.charges(*inputs))

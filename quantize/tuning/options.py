@@ -1,4 +1,4 @@
-"""What a user can ask of fine-tuning."""
+"""The options of fine-tuning."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -27,25 +27,25 @@ _RANGES = {
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     spikes: float = 0.3
-    """The most spikes a hidden neuron, on average and before pooling."""
+    """The limit on the mean number of spikes per hidden neuron, before pooling."""
     work: float | None = None
-    """The share to keep of the cycles that spikes cost after plain conversion, the input's among
-    them. Unset, it is 0.6, for as long as that costs little accuracy."""
+    """The limit on the cycles that spikes cost, the input's included, as a share of those after
+    plain conversion. None aims at 0.6, but gives way if that costs much accuracy."""
     jitter: float = 0.0
     """The standard deviation, in ticks, of the noise on each spike time in training."""
     distill: float = 0.5
-    """The share of the loss that goes to matching the float model, where there are labels."""
+    """The share of the loss that goes to matching the float model, if there are labels."""
     epochs: int = 10
     batch: int = 128
     rate: float = 0.01
     """Adam's peak learning rate, as a share of the largest weight."""
     seed: int = 0
     max_loss: float = 0.3
-    """The points that a network with less work may lose against plain conversion, and be kept."""
+    """The percentage points that a faster tuned network may lose to the plain one and be kept."""
     device: str | None = None
-    """``"cpu"`` or a CUDA device. Unset, it is a GPU if there is one."""
+    """``"cpu"`` or a CUDA device. None picks a GPU if there is one."""
     augment: Callable[[Tensor], Tensor] | None = None
-    """Changes a batch of the model's inputs at random, with torch's own generator."""
+    """Changes a batch of the model's inputs at random. It must use torch's global generator."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -73,7 +73,10 @@ class Tuning:
 
 
 def chosen_tuning(options: Mapping[str, Any], *, training: bool) -> Tuning | None:
-    """From keyword arguments, among which None leaves the default."""
+    """Make the options from keyword arguments, where None leaves a default.
+
+    Without ``training``, return None and refuse any option that was given.
+    """
     known = [field.name for field in fields(Tuning)]
     if unknown := options.keys() - known:
         raise OptionError(

@@ -1,6 +1,6 @@
-"""A layer's first phase in torch: real weights and biases that round to the node's integers.
+"""A layer's weights and biases in torch, as real parameters that round to the layer's integers.
 
-Every parameter here and in the layers is scaled so that one learning rate suits them all.
+All of the twin's parameters are scaled so that one learning rate suits them.
 """
 
 import math
@@ -18,15 +18,15 @@ from spikefold.network.conv import Branch, Pair, Stencil
 from spikefold.network.layer import Layer
 from spikefold.network.node import Span
 from spikefold.network.widths import bias_bits
-from spikefold.quantize.tuning.gradients import through, whole
+from spikefold.quantize.tuning.gradients import round_through, straight_through
 
 
-def exported(values: Tensor, dtype: type) -> NDArray[Any]:
+def to_numpy(values: Tensor, dtype: type) -> NDArray[Any]:
     return values.detach().cpu().numpy().astype(dtype)
 
 
 class Weights(nn.Module):
-    """Real weights from −1 to 1, which training moves. Calling the module rounds them."""
+    """Trainable real weights from −1 to 1. Calling the module returns them as integers."""
 
     def __init__(self, weights: NDArray[np.int8], bits: int, *, trained: bool = True) -> None:
         super().__init__()
@@ -34,19 +34,23 @@ class Weights(nn.Module):
         self.latent = nn.Parameter(torch.tensor(weights / self.top), requires_grad=trained)
 
     def forward(self) -> Tensor:
-        return through(self.latent, (self.latent.detach() * self.top).round_())
+        return straight_through(self.latent, (self.latent.detach() * self.top).round_())
 
     def constrain(self, pull: float) -> None:
-        """A weight between two integers would flip to the end, so it is drawn to the nearer."""
+        """Clamp the weights, and pull each towards its nearest integer.
+
+        Without the pull, a weight halfway between two integers would flip until training ends.
+        """
         latent = self.latent.detach().clamp_(-1 - 0.49 / self.top, 1 - 0.51 / self.top)
         if pull:
             latent.lerp_((latent * self.top).round_().div_(self.top), min(pull * self.top, 1))
 
 
 class Charges(nn.Module):
-    """Maps ``[samples, size]`` inputs to V + D before the pool, with channels on the second axis.
+    """Maps ``[samples, size]`` inputs to charges before the pool, with channels on axis 1.
 
-    ``bias_range`` is a large change of each channel's bias, which sets how fast it learns.
+    ``bias_range`` is what counts as a large change of each channel's bias. It sets how fast the
+    bias learns.
     """
 
     start: Tensor
@@ -75,14 +79,14 @@ class Charges(nn.Module):
 
     def biases(self) -> Tensor:
         biases = torch.addcmul(self.start, self.bias_range, self.offsets)
-        return whole(biases, -self._bias_top, self._bias_top - 1)
+        return round_through(biases, -self._bias_top, self._bias_top - 1)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         if self._node.is_dense:  # torch multiplies matrices much faster than it convolves.
             return functional.linear(inputs[0], self.weights[0]().flatten(1), self.biases())
         first, *others = map(self._potentials, self._node.branches, self.weights, inputs)
         total = sum(others, first + self.biases())
-        if total.is_cuda:  # cuDNN may transform a convolution, and then its sums are not whole.
+        if total.is_cuda:  # cuDNN may convolve through a transform, which is not exact.
             total.detach().round_()
         return total
 
@@ -92,10 +96,10 @@ class Charges(nn.Module):
             maps = values.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
         else:
             maps = values.reshape(-1, channels, rows, columns)
-        maps = _framed(maps, branch, self._node.size, 0)
+        maps = _pad_and_crop(maps, branch, self._node.size, 0)
         weights = latent() * (1 << branch.shift) if branch.shift else latent()
         weights = weights.expand(-1, -1, *branch.kernel)
-        # TF32 holds these integers exactly, but not what a transform would make of them.
+        # TF32 holds these integers exactly, but would round them after such a transform.
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             return functional.conv2d(
                 maps, weights, None, branch.stride, 0, branch.dilation, branch.groups
@@ -104,28 +108,28 @@ class Charges(nn.Module):
     def pooled(self, values: Tensor) -> Tensor:
         if not (pool := self._node.pool):
             return values
-        maps = _framed(values, pool, pool.size, -math.inf)
+        maps = _pad_and_crop(values, pool, pool.size, -math.inf)
         return functional.max_pool2d(maps, pool.kernel, pool.stride, 0, pool.dilation)
 
     def export(self) -> Layer:
-        """The layer with its weights and biases as they now round."""
+        """Return the layer with the current weights and biases, rounded."""
         pairs = zip(self._node.branches, self.weights, strict=True)
-        branches = tuple(replace(b, weights=exported(latent(), np.int8)) for b, latent in pairs)
-        return replace(self._node, branches=branches, biases=exported(self.biases(), np.int32))
+        branches = tuple(replace(b, weights=to_numpy(latent(), np.int8)) for b, latent in pairs)
+        return replace(self._node, branches=branches, biases=to_numpy(self.biases(), np.int32))
 
     def synapses(self) -> list[int]:
-        """The number of synapses from each input."""
+        """Count the synapses from each of the layer's inputs."""
         neurons = self._node.channels * math.prod(self._node.size)
         return [neurons * branch.fan_in for branch in self._node.branches]
 
 
 def _only_routes(branch: Branch) -> bool:
-    """Whether it is a shortcut, a pool or a part of a join: one weight for each channel."""
+    """Whether a branch has one weight per channel, like a shortcut, a pool or a concatenation."""
     return bool(np.count_nonzero(branch.weights, axis=(1, 2, 3)).max() <= 1)
 
 
-def _framed(maps: Tensor, stencil: Stencil, size: Pair, fill: float) -> Tensor:
-    """Padded and cropped to just what the stencil reads, to give ``size`` outputs."""
+def _pad_and_crop(maps: Tensor, stencil: Stencil, size: Pair, fill: float) -> Tensor:
+    """Pad and crop the maps to exactly what the stencil reads for ``size`` outputs."""
     pads, kept = [], []
     for axis in (1, 0):
         reads = stencil.positions(axis, np.array([0, size[axis] - 1]))

@@ -1,4 +1,4 @@
-"""What a network should learn: classes or values, from labels and from the float model."""
+"""The losses of fine-tuning, for classes or for values, from labels and from the float model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -21,7 +21,9 @@ from spikefold.quantize.judging.standard import Standard
 
 Indices = NDArray[np.intp]
 
-_TEMPERATURE = 4  # A model is sure of its own training data. Softened, its odds still teach.
+# A model is nearly certain on its own training data. Dividing its logits by this makes the
+# probabilities of the other classes large enough to learn from.
+_TEMPERATURE = 4
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda values: values,
@@ -37,33 +39,34 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task(ABC):
     goals: tuple[NDArray[Any], ...]
-    """Each has a row for each sample, and is an argument of :meth:`loss`."""
+    """The arrays that :meth:`loss` compares the outputs with. Each has one row for each sample."""
     function: str
     measure: str
-    """What :meth:`error` is, in words."""
+    """The name of what :meth:`error` measures, for reports."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
-        """For a twin's outputs."""
+        """Return the loss of a twin's outputs, given the batch's rows of each goal."""
 
     @abstractmethod
     def error(self, results: NDArray[Any], chosen: Indices) -> float:
-        """For the final results of the chosen samples."""
+        """Return the error of the final results of the ``chosen`` samples."""
 
     @abstractmethod
     def strata(self) -> NDArray[np.int64]:
-        """Each sample's group. Some of every group are held out."""
+        """Return each sample's group, such as its class. A share of every group is held out."""
 
     def results(self, outputs: Tensor) -> Tensor:
         return _FUNCTIONS[self.function](outputs).mean(dim=1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Classes(Task):
-    """The goals are the labels and, if any share is distilled, the float model's softened odds."""
+class Classification(Task):
+    """Classification. The goals are the labels and, to distil, the softened float probabilities."""
 
     distill: float
     level: float
+    """The value above which a model with one output predicts class 1."""
 
     def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
         logits = outputs.squeeze(1) if outputs.shape[1] == 1 else outputs.mean(dim=1)
@@ -85,9 +88,12 @@ class Classes(Task):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PresumedClasses(Classes):
-    """For outputs that only look like logits. They may yet be quantities, which learning their odds
-    alone would ruin, so a third goal holds them to the float model's values."""
+class PresumedClassification(Classification):
+    """Classification of outputs that look like logits, but might be quantities.
+
+    Learning only their probabilities would ruin quantities, so a third goal keeps the outputs near
+    the float model's values.
+    """
 
     spreads: Floats
 
@@ -97,12 +103,12 @@ class PresumedClasses(Classes):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Values(Task):
-    """The goal is a blend of the targets and the float model's answers."""
+class Regression(Task):
+    """Regression. The goal is a blend of the targets and the float model's outputs."""
 
     targets: NDArray[Any]
     spreads: Floats
-    """The unit in which each output's error counts."""
+    """Each output's error is divided by its spread."""
 
     def loss(self, outputs: Tensor, *goals: Tensor) -> Tensor:
         return _squared_error(self.results(outputs), goals[0], self.spreads)
@@ -122,7 +128,11 @@ def choose_task(
     answers: NDArray[Any] | None,
     distill: float,
 ) -> Task:
-    """``answers`` are the float model's. They may be None if there are labels and no distilling."""
+    """Choose the task that suits the labels ``y`` and the network's outputs.
+
+    ``answers`` are the float model's outputs. They may be None if there are labels and ``distill``
+    is 0.
+    """
     function, size = network.output.function, network.outputs // network.steps
     softmax = function.endswith("softmax")
     if y is None:
@@ -134,23 +144,31 @@ def choose_task(
         raise DataError("the training labels hold NaN or infinite values. Remove those samples.")
     if answers is not None and standard.each_class:
         check_counted_from_zero(standard.reading.classes(answers), y, size)
-    labels, fits = class_labels(y, size), rows.shape[1] == size
-    odds = fits and standard.task not in ("regression", "autoencoder") and _are_probabilities(rows)
-    # A lone output is a logit only if its classes part at 0.
+    labels, one_per_output = class_labels(y, size), rows.shape[1] == size
+    are_probabilities = (
+        one_per_output
+        and standard.task not in ("regression", "autoencoder")
+        and _are_probabilities(rows)
+    )
+    # A single output is a logit only if the boundary between its classes is 0.
     logits = (
         size > 1 or function == "sigmoid" or (function == "identity" and not standard.reading.level)
     )
-    if fits and not softmax and not ((labels is not None or odds) and logits):
+    if (
+        one_per_output
+        and not softmax
+        and not ((labels is not None or are_probabilities) and logits)
+    ):
         blend = rows if answers is None else rows + distill * (answers - rows)
-        return _values(rows, blend, function, standard)
-    if labels is None and not odds:
+        return _regression(rows, blend, function, standard)
+    if labels is None and not are_probabilities:
         raise DataError(
             f"the training labels are neither class numbers from 0 to {max(size, 2) - 1} nor "
             f"targets for the model's {size} outputs. Mend them, or give the samples alone."
         )
-    taught = () if answers is None else (_softened(answers, function),)
-    return Classes(
-        goals=(rows.astype(np.float32) if labels is None else labels, *taught),
+    soft_goals = () if answers is None else (_softened(answers, function),)
+    return Classification(
+        goals=(rows.astype(np.float32) if labels is None else labels, *soft_goals),
         distill=distill,
         measure="error rate",
         function=function,
@@ -159,11 +177,11 @@ def choose_task(
 
 
 def _imitation(answers: NDArray[Any], function: str, standard: Standard) -> Task:
-    """With no labels, the network learns the float model's answers."""
+    """Make the task for data with no labels, which is to imitate the float model."""
     presumed = standard.task == "presumed classifier"
     certain = function.endswith("softmax") or standard.task == "classifier"
     if answers.shape[1] == 1 or not (presumed or certain):
-        return _values(answers, answers, function, standard)
+        return _regression(answers, answers, function, standard)
     goals = answers.argmax(axis=1), _softened(answers, function)
     fields: dict[str, Any] = {
         "function": function,
@@ -172,9 +190,11 @@ def _imitation(answers: NDArray[Any], function: str, standard: Standard) -> Task
         "measure": "disagreement",
     }
     if certain:
-        return Classes(goals=goals, **fields)
+        return Classification(goals=goals, **fields)
     spreads = _spreads(answers, standard)
-    return PresumedClasses(goals=(*goals, answers.astype(np.float32)), spreads=spreads, **fields)
+    return PresumedClassification(
+        goals=(*goals, answers.astype(np.float32)), spreads=spreads, **fields
+    )
 
 
 def _softened(answers: NDArray[Any], function: str) -> Floats:
@@ -186,8 +206,10 @@ def _are_probabilities(rows: NDArray[Any]) -> bool:
     return rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
 
 
-def _values(targets: NDArray[Any], goal: NDArray[Any], function: str, standard: Standard) -> Values:
-    return Values(
+def _regression(
+    targets: NDArray[Any], goal: NDArray[Any], function: str, standard: Standard
+) -> Regression:
+    return Regression(
         goals=(goal.astype(np.float32),),
         targets=targets,
         spreads=_spreads(targets, standard),

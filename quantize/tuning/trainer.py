@@ -23,14 +23,16 @@ from spikefold.quantize.tuning.twin import Twin
 
 logger = logging.getLogger(__name__)
 
-_USUAL_WORK, _USUAL_PRICE = 0.6, 5.0
+# Without --work, training aims at this share of the work, and caps the price it pays for that.
+_DEFAULT_WORK, _DEFAULT_MAX_PRICE = 0.6, 5.0
 _WARM_UP = 0.05
 _PULL = 0.3
-"""At the end of a run, as a share of the learning rate. It grows from 0 in the second half."""
+"""How hard weights are pulled to their integers at the end of a run, as a share of the learning
+rate. The pull grows from 0 over the second half of the run."""
 
 
 class Score(NamedTuple):
-    """Of the samples that are held out."""
+    """What a twin achieves on the held-out samples."""
 
     error: float
     loss: float
@@ -39,7 +41,7 @@ class Score(NamedTuple):
 
 
 class Trainer:
-    """Fine-tunes a twin of ``network``. Each epoch's randomness follows from the seed alone."""
+    """Fine-tunes a twin of ``network``. Each epoch's randomness depends only on the seed."""
 
     def __init__(self, network: Network, lessons: Lessons, tuning: Tuning) -> None:
         self._network, self._lessons, self._tuning = network, lessons, tuning
@@ -50,16 +52,17 @@ class Trainer:
         budget = partial(Budget, steps=self._steps * tuning.epochs, unit=max(self.plain.loss, 1e-6))
         self._spikes = budget(start=self.plain.spikes, target=tuning.spikes)
         if tuning.work is None:
-            budget = partial(budget, dearest=_USUAL_PRICE)
+            budget = partial(budget, max_price=_DEFAULT_MAX_PRICE)
         work = self.plain.work
-        self._work = budget(start=work, target=(tuning.work or _USUAL_WORK) * work)
+        self._work = budget(start=work, target=(tuning.work or _DEFAULT_WORK) * work)
         self._state = nn.ModuleList([self.twin, self._spikes, self._work]).to(self._device)
         trained = [each for each in self.twin.parameters() if each.requires_grad]
-        # Gradients are in the units of integers that may be in the thousands, so eps is tiny.
+        # Gradients are per integer, and the integers reach thousands, so eps must be tiny.
         self._optimizer = torch.optim.Adam(trained, betas=(0.9, 0.99), eps=1e-12, fused=True)
 
     def run(self) -> Score | None:
-        """Train, from where an interrupted run stopped. None if it diverges."""
+        """Train, resuming an interrupted run. Return the last score, or None if training
+        diverges."""
         tuning, task = self._tuning, self._lessons.task
         checkpoint = Checkpoint(self._state, self._optimizer, self._identity())
         logger.info(
@@ -72,8 +75,8 @@ class Trainer:
         for epoch in range(checkpoint.restore(), tuning.epochs):
             self.epoch(epoch)
             score = self.score()
-            numbers = (each.isfinite().all() for each in self.twin.parameters())
-            if not (math.isfinite(score.loss) and all(numbers)):
+            finite = (each.isfinite().all() for each in self.twin.parameters())
+            if not (math.isfinite(score.loss) and all(finite)):
                 score = None
                 break
             if epoch + 1 < tuning.epochs:
@@ -110,7 +113,7 @@ class Trainer:
                 self.twin.constrain(_PULL * tuning.rate * pace * max(2 * progress - 1, 0))
 
     def score(self) -> Score:
-        """Under the jitter that is trained for, the same each time."""
+        """Score the twin on the held-out samples, with the same random jitter each time."""
         task, held_out = self._lessons.task, self._lessons.held_out
         results, sums = [], []
         with self._seeded(self._tuning.epochs), torch.no_grad():
@@ -137,7 +140,7 @@ class Trainer:
 
     @contextmanager
     def _seeded(self, epoch: int) -> Iterator[np.random.Generator]:
-        """The caller's own random numbers are left as they were."""
+        """Seed torch and NumPy for one epoch, and restore the caller's random state afterwards."""
         generator = np.random.default_rng([self._tuning.seed, epoch])
         with (
             torch.random.fork_rng(range(torch.cuda.device_count())),
@@ -148,20 +151,22 @@ class Trainer:
             yield generator
 
     def _identity(self) -> Iterator[bytes]:
+        """Yield everything that affects the run, to name its checkpoint."""
         lessons = self._lessons
         yield serialize(self._network)
         yield repr(replace(self._tuning, augment=None, device=None)).encode()
         yield from (goal.tobytes() for goal in lessons.task.goals)
         yield from (lessons.raw[block].tobytes() for block in lessons.blocks(lessons.trained))
-        with self._seeded(0):  # A function is known by what it does.
+        with self._seeded(0):  # A function cannot be hashed, so hash a batch that it augmented.
             x, *_ = next(self._batches(lessons.trained[: self._tuning.batch], augmented=True))
         yield x.cpu().numpy().tobytes()
 
 
 @contextmanager
 def _no_denormals() -> Iterator[None]:
-    """Adam's moments for a silent neuron decay to denormal numbers, which slow a CPU."""
-    flushing = not torch.tensor(1e-20).square()  # torch has no getter for it.
+    """Flush denormal numbers, which slow a CPU. Adam's moments for a silent neuron decay to
+    them."""
+    flushing = not torch.tensor(1e-20).square()  # torch cannot report this setting, so test it.
     torch.set_flush_denormal(True)
     try:
         yield

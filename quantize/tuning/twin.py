@@ -1,4 +1,4 @@
-"""An integer network as a torch module, whose forward pass is the golden model's exactly."""
+"""An integer network as a torch module, whose forward pass equals the golden model exactly."""
 
 import math
 from dataclasses import replace
@@ -25,20 +25,23 @@ _TWINS: dict[type[Neuron], type[LayerTwin]] = {
     LeakyIntegrator: LeakyTwin,
     Lif: LifTwin,
 }
-_USUAL_LANES = 64
+_TYPICAL_LANES = 64
 
 
-class Outcome(NamedTuple):
+class TwinResult(NamedTuple):
     outputs: Tensor
-    """``[samples, steps, size]``, in the model's units, before its final function."""
+    """Shaped ``[samples, steps, size]``, in the model's units, before its final function."""
     spikes: Tensor
     """The share of the hidden neurons that fire, before pooling."""
     work: Tensor
-    """The cycles that a sample's spikes cost, on a core of a usual size with one bank."""
+    """The cycles that a sample's spikes cost, on a typical core with one bank."""
 
 
 class Twin(nn.Module):
-    """Takes the model's inputs, after any preprocessing. Unchanged, it exports ``network``."""
+    """The trainable copy of ``network``. It takes the model's inputs, after any preprocessing.
+
+    Before any training, :meth:`export` returns a network equal to ``network``.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -56,25 +59,28 @@ class Twin(nn.Module):
             bound = max(bound, node.charge_bound(inputs))
         self._dtype = torch.float32 if exact_type(bound) is np.float32 else torch.float64
         self.layers = nn.ModuleList(self._layers).to(self._dtype)
-        # A convolution treats all positions alike, and so should its input's level.
+        # A convolution treats all positions alike, so its inputs share one level.
         readers = (layer.node for layer in self._layers if INPUT in layer.node.inputs)
         dense = all(node.is_dense for node in readers)
-        self.encoder = Encoder(network.encoding, each=dense and not network.sequence)
+        self.encoder = Encoder(network.encoding, per_input=dense and not network.sequence)
         self.gain = nn.Parameter(torch.zeros(()))
         self._weights = [module for module in self.modules() if isinstance(module, Weights)]
 
-        # A spike takes a cycle to be put in order, and one more for each tile that it reaches.
+        # A spike costs one cycle to sort, and one more for each tile that it reaches.
         self._costs = dict.fromkeys(spans, 1.0)
         for layer in self._layers:
             for name, count in zip(layer.node.inputs, layer.charges.synapses(), strict=True):
-                self._costs[name] += count / spans[name].size / _USUAL_LANES
+                self._costs[name] += count / spans[name].size / _TYPICAL_LANES
         self._neurons = sum(layer.neurons for layer in self._layers if layer.node.spiking)
 
     def trace(self, x: Tensor, jitter: float = 0.0) -> dict[str, Response]:
-        """The input's and each layer's response. ``jitter`` is a standard deviation in ticks."""
+        """Return the response of the input and of each layer, by name.
+
+        ``jitter`` is the standard deviation of the noise on each spike time, in ticks.
+        """
         network = self._network
 
-        def sent(name: str, response: Response) -> Response:
+        def with_jitter(name: str, response: Response) -> Response:
             if not jitter or response.sent is None:
                 return response
             times = jittered(response.values, jitter, network.spans[name].high)
@@ -85,18 +91,17 @@ class Twin(nn.Module):
             codes, count = codes.reshape(len(x) * network.steps, -1), count / network.steps
         elif network.steps > 1:
             codes = codes.repeat_interleave(network.steps, dim=0)
-        responses = {INPUT: sent(INPUT, Response(codes.to(self._dtype), count))}
+        responses = {INPUT: with_jitter(INPUT, Response(codes.to(self._dtype), count))}
         for layer in self._layers:
             inputs = (responses[name].values for name in layer.node.inputs)
-            responses[layer.node.name] = sent(layer.node.name, layer(*inputs))
+            responses[layer.node.name] = with_jitter(layer.node.name, layer(*inputs))
         return responses
 
-    def forward(self, x: Tensor, jitter: float = 0.0) -> Outcome:
+    def forward(self, x: Tensor, jitter: float = 0.0) -> TwinResult:
         responses = self.trace(x, jitter)
         integers = responses[self._layers[-1].node.name].values
-        scale, offset = map(
-            integers.new_tensor, self._network.output.scales_and_offsets(integers.shape[1])
-        )
+        scaling = self._network.output.scales_and_offsets(integers.shape[1])
+        scale, offset = map(integers.new_tensor, scaling)
         outputs = integers * (self.gain.exp() * scale) + offset
         fired = [each.fired for each in responses.values() if each.fired is not None]
         work = [
@@ -104,16 +109,16 @@ class Twin(nn.Module):
             for name, each in responses.items()
             if each.sent is not None
         ]
-        return Outcome(
+        return TwinResult(
             outputs.reshape(len(x), self._network.steps, -1),
             sum(fired[1:], fired[0]) / self._neurons if fired else outputs.new_zeros(()),
             sum(work[1:], work[0]),
         )
 
     def constrain(self, pull: float = 0.0) -> None:
-        """Bring the parameters back into their ranges. Call it after each step of training.
+        """Bring the parameters back into their ranges. Call this after each step of training.
 
-        Each weight moves towards its integer, by ``pull`` for each unit that it is away.
+        ``pull`` sets how far each weight then moves towards its nearest integer.
         """
         self.encoder.constrain()
         for weights in self._weights:

@@ -1,7 +1,4 @@
-"""Rounding a layer's weights and biases, whatever kind of neuron follows them.
-
-A neuron's *first phase* is the time in which it only integrates its inputs.
-"""
+"""Rounds a layer's weights and biases, which is the same work for every kind of neuron."""
 
 import math
 from collections.abc import Sequence
@@ -16,18 +13,19 @@ from spikefold.network.node import Integers
 from spikefold.network.widths import bias_bits
 from spikefold.quantize.graph.float_graph import FloatLayer, Reals, chunks
 from spikefold.quantize.graph.simplify import narrow_biases
-from spikefold.quantize.rounding.branches import Feed, LayerFit, RoundedLayer
+from spikefold.quantize.rounding.branches import BranchInput, RoundedLayer, WeightFit
 from spikefold.quantize.rounding.grids import by_channel
-from spikefold.quantize.rounding.weights import Inputs
+from spikefold.quantize.rounding.weights import LayerInputs
 
 _OUTPUT_UNITS = np.geomspace(1.2, 0.4, 7)
-"""The output scales to try, as multiples of the best one for plain rounding."""
+"""The last layer's units to try, as multiples of the best unit for round-to-nearest weights."""
 
 
-class Coded:
-    """The input's or a layer's integers on the calibration samples, as ``[samples, size]``.
+class CodedValues:
+    """The integers that the input or a rounded layer gives on the calibration samples.
 
-    Each code stands for the real value ``low + step · code``.
+    The arrays of values are shaped ``[samples, size]``. Each code stands for the real value
+    ``low + step · code``.
     """
 
     name: str
@@ -39,46 +37,56 @@ class Coded:
     codes: Integers
     node: Layer
 
-    def feed(self, *, may_choose: bool) -> Feed:
-        """What a reader is fitted to. One that ``may_choose`` can be offered several steps."""
-        return Feed(self.exact, Inputs.fixed(self.codes * self.step + self.low, self.step))
+    def as_branch_input(self, *, may_choose: bool) -> BranchInput:
+        """Return the values that the next layer is fitted to.
 
-    def settle(self, choices: NDArray[np.intp]) -> None:
-        """Take the steps that a reader chose, if it was offered any."""
+        With ``may_choose``, that layer may be offered several steps for each value.
+        """
+        values = self.codes * self.step + self.low
+        return BranchInput(self.exact, LayerInputs.fixed(values, self.step))
+
+    def choose_steps(self, choices: NDArray[np.intp]) -> None:
+        """Adopt the steps that the next layer chose, if it was offered a choice."""
 
 
-class FirstPhase:
-    """Fits the charge V + D of the float layer ``op``, which reads ``sources``.
+class ChargeFit:
+    """Fits the charge (potential plus bias) of the float layer ``op``, which reads ``sources``.
 
-    Call :meth:`connect` or :meth:`connect_outputs` first. That fixes the weights, and sets
-    ``potentials`` and the real ``biases``. Then :meth:`layer` gives the integer layer.
+    First call :meth:`fix_weights` or :meth:`fix_output_weights`, which set ``potentials`` and the
+    unrounded ``biases``. Then :meth:`layer` makes the integer layer.
     """
 
-    def __init__(self, op: FloatLayer, sources: Sequence[Coded], bits: int) -> None:
+    def __init__(self, op: FloatLayer, sources: Sequence[CodedValues], bits: int) -> None:
         self.op, self.dense = op, op.dense
         self._sources, self.bits = sources, bits
-        feeds = [source.feed(may_choose=self.dense) for source in sources]
-        self.fit = LayerFit(self.op, feeds, bits)
+        branch_inputs = [source.as_branch_input(may_choose=self.dense) for source in sources]
+        self.weight_fit = WeightFit(self.op, branch_inputs, bits)
         self.targets = op.potentials(*(source.exact for source in sources))
         window = max(source.window for source in sources)
         self._bias_limit = (1 << (bias_bits(bits, window.bit_length()) - 1)) - 1
 
-    def least_units(self, low: Reals) -> Reals:
-        """The finest unit of potential in which each bias fits, with room to correct it."""
+    def smallest_units(self, low: Reals) -> Reals:
+        """Return each channel's smallest unit at which its bias fits, with room for correction."""
         biases = self._bias_map(self.op.kernels, [source.low for source in self._sources])
         biases = biases + self.op.biases - low[:, None, None]
         return np.abs(biases).max(axis=(1, 2)) / (0.9 * self._bias_limit)
 
-    def connect(self, rounded: RoundedLayer, low: Reals) -> Reals:
-        """Fix the weights, and give V + D for the biases that leave no mean error above ``low``."""
-        self._sources[0].settle(rounded.choices)
+    def fix_weights(self, rounded: RoundedLayer, low: Reals) -> Reals:
+        """Adopt the rounded weights, fit the biases, and return the charges on the samples.
+
+        A charge of 0 stands for the real value ``low``. The biases cancel each channel's mean
+        error.
+        """
+        self._sources[0].choose_steps(rounded.choices)
         self._branches = rounded.branches
-        # Padding is silent where ``low`` is not, so what ``low`` adds differs at the borders.
+        # A silent input stands for ``low``, but padding stands for 0. The bias that makes up for
+        # ``low`` therefore differs at the borders.
         lows = [source.low / source.step for source in self._sources]
         biases = self._bias_map(self._branches, lows)
         biases = biases + self.op.biases / rounded.units[:, None, None]
         _, rows, columns = biases.shape
-        self._map = narrow_biases(np.rint(biases - biases[:, rows // 2, columns // 2, None, None]))
+        centre = biases[:, rows // 2, columns // 2, None, None]
+        self._border_biases = narrow_biases(np.rint(biases - centre))
         node = self.layer(np.zeros(len(low)), Integrator())
         self.potentials = np.empty(self.targets.shape)
         for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
@@ -89,23 +97,26 @@ class FirstPhase:
         self.biases = (wanted - low) / rounded.units - got
         return by_channel(self.potentials, len(low)) + self.biases
 
-    def connect_outputs(self, finest: float = 0.0, *, shared: bool) -> Reals:
-        """Fix the weights at the best unit for each channel, or ``shared`` by all, and give it."""
+    def fix_output_weights(self, finest: float = 0.0, *, shared: bool) -> Reals:
+        """Round a last layer's weights at the best units, adopt them, and return the units.
+
+        Each channel has its own unit unless ``shared``. No unit is smaller than ``finest``.
+        """
         low = np.zeros(len(self.op.biases))
-        least = np.maximum(self.least_units(low), finest)
-        plain = self.fit.units(shared=shared)
+        least = np.maximum(self.smallest_units(low), finest)
+        plain = self.weight_fit.units(shared=shared)
         options = np.maximum(_OUTPUT_UNITS[:, None] * plain, least.max() if shared else least)
-        rounded = self.fit.round_best(options)
-        self.connect(rounded, low)
+        rounded = self.weight_fit.round_best(options)
+        self.fix_weights(rounded, low)
         return rounded.units
 
     def maps(self, values: Reals) -> Reals:
-        """``[samples, channels, positions]``"""
+        """Reshape ``[samples, size]`` values to ``[samples, channels, positions]``."""
         return values.reshape(len(values), len(self.op.biases), -1)
 
     def layer(self, biases: Reals, neuron: Neuron) -> Layer:
-        """The integer layer with the fixed weights, and with these biases rounded."""
-        whole = self._map + np.rint(biases)[:, None, None]
+        """Make the integer layer from the fixed weights and these biases, which it rounds."""
+        whole = self._border_biases + np.rint(biases)[:, None, None]
         return Layer(
             name=self.op.name,
             inputs=tuple(source.name for source in self._sources),
@@ -118,8 +129,9 @@ class FirstPhase:
         )
 
     def spiking(self, slopes: Reals, window: int) -> tuple[Layer, Integers]:
-        """The layer with time-to-first-spike neurons, and its spike times on the samples."""
-        biases = np.rint(self.biases + (slopes - 1) / 2)  # The ramp floors; this rounds.
+        """Make the layer with time-to-first-spike neurons, and return it with its spike times."""
+        # A ramp rounds down, so half a tick in the bias makes it round to the nearest tick.
+        biases = np.rint(self.biases + (slopes - 1) / 2)
         node = self.layer(biases, Ramp(slopes=slopes.astype(np.int32), window=window))
         charges = self.maps(self.potentials) + biases[:, None]
         times = node.neuron.respond(charges.transpose(1, 2, 0)).transpose(2, 0, 1)
