@@ -148,23 +148,24 @@ class Conversion(ModelOptions):
     @cached_property
     def _data(self) -> "tuple[Data, Data | None, Data | None]":
         """The calibration, test and training data."""
-        from spikefold.data import Wanted, is_table, load_data
+        from spikefold.data import DataHints, is_table, load_data
 
         tables = [
             path for path in (self.calibrate, self.test, self.train) if path and is_table(path)
         ]
 
-        def load(path: Path, limit: int | None, wanted: Wanted) -> "Data":
+        def load(path: Path, limit: int | None, hints: DataHints) -> "Data":
             # With no table at all, the reader refuses the option.
             column = self.label_column if path in tables or not tables else None
-            return load_data(path, limit, wanted, label_column=column)
+            return load_data(path, limit, hints, label_column=column)
 
         # Calibration uses only so many samples, so decoding more images would be wasted.
         limit = _CALIBRATION_IMAGES if self.calibrate.is_dir() else None
-        wanted = Wanted(self._takes, unit_range=None if self.scale is None else False)
-        calibration = load(self.calibrate, limit, wanted)
-        test = load(self.test, None, Wanted.like(calibration)) if self.test else None
-        train = load(self.train, None, Wanted.like(calibration)) if self.train else None
+        hints = DataHints(self._takes, divides_by_255=None if self.scale is None else False)
+        calibration = load(self.calibrate, limit, hints)
+        as_calibrated = DataHints.from_calibration(calibration)
+        test = load(self.test, None, as_calibrated) if self.test else None
+        train = load(self.train, None, as_calibrated) if self.train else None
         return calibration, test, train
 
     @cached_property

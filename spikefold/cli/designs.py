@@ -72,14 +72,14 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Compare the Verilog with the golden model, under cocotb."""
-    from spikefold.data import Wanted, load_data
+    from spikefold.data import DataHints, load_data
     from spikefold.design import Design, MismatchError
 
     try:
         with progress():
             design = Design(folder)
-            wanted = Wanted.by(*design.networks.values())
-            samples = load_data(data, limit, wanted, label_column=label_column)
+            hints = DataHints.for_networks(*design.networks.values())
+            samples = load_data(data, limit, hints, label_column=label_column)
             results = design.verify(
                 samples.x, simulator=simulator, netlist=netlist, rewrite=not no_rewrite
             )
@@ -102,14 +102,14 @@ def build(
     as_json: options.AsJson = False,
 ) -> None:
     """Make the bitstream and its report. Fails unless timing is met."""
-    from spikefold.data import Wanted, load_data
+    from spikefold.data import DataHints, load_data
     from spikefold.report import MOST_SAMPLES
 
     with progress():
         design, x = spikefold.Design(folder), None
         if data:
-            wanted = Wanted.by(*design.networks.values())
-            x = load_data(data, MOST_SAMPLES, wanted, label_column=label_column).x
+            hints = DataHints.for_networks(*design.networks.values())
+            x = load_data(data, MOST_SAMPLES, hints, label_column=label_column).x
         elif label_column is not None:
             raise spikefold.OptionError("--label-column is for --data. Give that, or leave it out.")
         built = design.build(seed, x=x, rewrite=not no_rewrite)

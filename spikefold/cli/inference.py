@@ -26,7 +26,7 @@ def infer(
     as_json: options.AsJson = False,
 ) -> None:
     """Run data through a network."""
-    from spikefold.data import Wanted, load_data
+    from spikefold.data import DataHints, load_data
     from spikefold.network import load
     from spikefold.network.errors import OptionError
     from spikefold.running.inference import check_data, on_device, on_golden
@@ -39,7 +39,7 @@ def infer(
             check_array_path(out, reading=data)
         network = load(net)
         network.repeat_warning(net)
-        samples = load_data(data, limit, Wanted.by(network), label_column=label_column)
+        samples = load_data(data, limit, DataHints.for_networks(network), label_column=label_column)
         clamped = check_data(network, samples.x)  # Before a board is compiled or loaded.
         if on.address is None:
             inference = on_golden(network, samples)

@@ -45,7 +45,7 @@ def learn(
     as_json: options.AsJson = False,
 ) -> None:
     """Learn in a plastic last layer, on the golden model or a board."""
-    from spikefold.data import Wanted, load_data
+    from spikefold.data import DataHints, load_data
     from spikefold.network import load
     from spikefold.network.files import check_writable
     from spikefold.network.spk import check_replaceable
@@ -57,7 +57,7 @@ def learn(
         network = load(net)
         learned, figures = learn_from(
             network,
-            load_data(data, limit, Wanted.by(network), label_column=label_column),
+            load_data(data, limit, DataHints.for_networks(network), label_column=label_column),
             address=on.address,
             baud=on.baud,
             unsupervised=unsupervised,

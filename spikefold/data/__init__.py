@@ -1,7 +1,7 @@
-"""Data as users keep it. Nothing is unpickled, and no more is read than is asked for."""
+"""Reads users' data files. Nothing is unpickled, and reading stops at the limit that is given."""
 
 from spikefold.data.loading import is_table, load_data
-from spikefold.data.reading import Data, Wanted, count_classes
+from spikefold.data.reading import Data, DataHints, count_classes
 from spikefold.network.labels import accuracy
 
-__all__ = ["Data", "Wanted", "accuracy", "count_classes", "is_table", "load_data"]
+__all__ = ["Data", "DataHints", "accuracy", "count_classes", "is_table", "load_data"]

@@ -1,4 +1,4 @@
-"""Files of arrays: ``.npz``, ``.npy`` and IDX."""
+"""Reads files of arrays: ``.npz``, ``.npy`` and IDX."""
 
 import gzip
 import math
@@ -19,7 +19,7 @@ from spikefold.network.errors import DataError
 
 _PIECE_BYTES = 1 << 22
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_SAVE = 'Save it with numpy.savez("data.npz", x=samples, y=labels); y is optional.'
+_HOW_TO_SAVE = 'Save it with numpy.savez("data.npz", x=samples, y=labels); y is optional.'
 
 Stream = IO[bytes] | BufferedIOBase
 
@@ -31,7 +31,7 @@ class _Header(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """The leading samples of an array that holds ``total`` of them."""
+    """The first samples of an array, and the ``total`` number of samples in it."""
 
     values: NDArray[Any]
     total: int
@@ -52,11 +52,11 @@ def read_npz(path: Path, limit: int | None) -> Data:
 
         if len(members) == 1:
             return Data(read(*members).values, None)
-        # Any other array may be the labels under another name, which must not go unused quietly.
+        # A second array might be labels under another name, so do not ignore it.
         names = {name.lower(): name for name in members}
         if "x" not in names or "y" not in names:
             held = ", ".join(map(repr, list(members)[:8])) or "no arrays"
-            raise DataError(f"{path} holds {held}, and not 'x' and 'y'. {_SAVE}")
+            raise DataError(f"{path} holds {held}, and not 'x' and 'y'. {_HOW_TO_SAVE}")
         return _paired(path, read(names["x"]), read(names["y"]))
 
 
@@ -80,7 +80,8 @@ def _idx_array(path: Path, limit: int | None) -> _Part:
         zeros, kind, dimensions = struct.unpack(">HBB", stream.read(4).ljust(4))
         if zeros or kind not in _IDX_TYPES:
             raise DataError(
-                f"{path} is not an .npz, .npy, IDX or CSV file, or a folder of images. {_SAVE}"
+                f"{path} is not an .npz, .npy, IDX or CSV file, or a folder of images. "
+                f"{_HOW_TO_SAVE}"
             )
         shape = struct.unpack(f">{dimensions}I", stream.read(4 * dimensions))
         header = _Header(shape, False, np.dtype(_IDX_TYPES[kind]))
@@ -104,11 +105,12 @@ def _read_array(what: str, stream: Stream, header: _Header, limit: int | None) -
     stored = shape if fortran_order else (count, *shape[1:])
     size = math.prod(stored) * dtype.itemsize
     check_size(what, size)
-    content = bytearray()  # Grown piece by piece, so that a damaged header cannot claim memory.
+    # Read in pieces, so that a damaged header cannot cause a huge allocation.
+    content = bytearray()
     while len(content) < size:
         if not (piece := stream.read(min(_PIECE_BYTES, size - len(content)))):
             raise EOFError(f"{what} ends early")
         content += piece
-    stream.read(1)  # Reaching the end is what makes gzip compare its checksum.
+    stream.read(1)  # gzip checks its checksum only on reaching the end.
     values = np.frombuffer(content, dtype).reshape(stored, order="F" if fortran_order else "C")
     return _Part(values[:count].astype(dtype.newbyteorder("="), copy=False), shape[0])

@@ -1,4 +1,4 @@
-"""The rows of a CSV file as people and spreadsheets write it, and the numbers in its cells."""
+"""Splits a CSV file, as people and spreadsheets write it, into rows, cells and numbers."""
 
 import csv
 import gzip
@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from spikefold.network.errors import DataError
 
 MAX_LINE = 1 << 24
-"""Characters."""
+"""The limit on the length of a line, in characters."""
 
-_DELIMITERS = "\t;,| "  # The first wins a tie, as "1,5;2,5" must be two numbers.
+# In a tie the earlier delimiter wins, because "1,5;2,5" must be two numbers.
+_DELIMITERS = "\t;,| "
 _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 2000
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -33,22 +34,25 @@ class Row(NamedTuple):
 
 
 def number(cell: str) -> float | None:
-    """A cell's value, with a point or a comma as its decimal mark, or None if it is text."""
+    """Return a cell's value, or None if it is text. The decimal mark may be a point or a comma."""
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else _TRUTH.get(text.lower())
 
 
 @contextmanager
-def open_rows(path: Path) -> Iterator[tuple[Iterator[Row], "Numbers"]]:
-    """The rows that hold anything, without the empty cells at their ends, and their reader."""
+def open_rows(path: Path) -> Iterator[tuple[Iterator[Row], "NumberReader"]]:
+    """Open a CSV file, and give its rows with a reader for their numbers.
+
+    Empty rows are skipped, and the empty cells at the end of a row are dropped.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    # Text in another code page stands only in names, which need do no more than stay distinct.
+    # Only names can hold bytes of another code page, and escaping them keeps the names distinct.
     with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         lines = _lines(path, file)
         head = list(islice(lines, _SNIFFED_LINES))
         starts = [line[:_SNIFFED_CHARACTERS] for line in head]
         delimiter = max(_DELIMITERS, key=partial(_count_numbers, starts))
-        yield _rows(path, chain(head, lines), delimiter), Numbers(path, delimiter)
+        yield _rows(path, chain(head, lines), delimiter), NumberReader(path, delimiter)
 
 
 def _lines(path: Path, file: IO[str]) -> Iterator[str]:
@@ -78,23 +82,31 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 
 def _count_numbers(lines: Iterable[str], delimiter: str) -> int:
+    """Score a delimiter by the numbers that it gives.
+
+    ``csv.Sniffer`` and CleverCSV score by the rows' shapes, and do worse on titles and decimal
+    commas.
+    """
     rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     split = [cells for cells in rows if len(cells) > 1]
-    if 2 * len(split) < sum(map(bool, rows)):  # Not a delimiter, but a mark in a title.
+    # The character is in few rows, so it belongs to a title.
+    if 2 * len(split) < sum(map(bool, rows)):
         return 0
     return sum(number(cell) is not None for cells in split for cell in cells)
 
 
-class Numbers:
-    """Reads the cells of one file, and sees to it that their decimal mark is not in doubt."""
+class NumberReader:
+    """Reads one file's numbers, and tracks whether a point or comma might mark thousands."""
 
     def __init__(self, path: Path, delimiter: str) -> None:
         self._path = path
-        self._first: dict[str, str] = {}  # Where each mark is first seen.
-        # Semicolons part the cells in the countries where a point marks thousands.
-        self._decimal = set() if delimiter == ";" else {"."}
+        self._first_seen: dict[str, str] = {}  # The first cell with each mark, for messages.
+        # These marks are known to be decimal. A point is not if the delimiter is a semicolon,
+        # because the countries that use semicolons mark thousands with points.
+        self._decimal_marks = set() if delimiter == ";" else {"."}
 
     def read(self, line: int, cells: list[str], columns: list[str]) -> NDArray[np.float64]:
+        """Convert one row's cells to numbers. ``columns`` names the cells in errors."""
         try:
             values = np.array(cells, np.float64)
         except ValueError:
@@ -103,17 +115,18 @@ class Numbers:
             values = np.array([self._cell(line, *at) for at in zip(cells, columns, strict=True)])
         text = "".join(cells)
         for mark in ".,":
-            if mark in text and not (mark in self._first and mark in self._decimal):
+            if mark in text and not (mark in self._first_seen and mark in self._decimal_marks):
                 marked = [cell.strip() for cell in cells if mark in cell]
-                self._first.setdefault(mark, f"{marked[0]!r} on line {line}")
+                self._first_seen.setdefault(mark, f"{marked[0]!r} on line {line}")
                 if not all(map(_THOUSANDS.fullmatch, marked)):
-                    self._decimal.add(mark)
+                    self._decimal_marks.add(mark)
         return values
 
     def check_marks(self) -> None:
-        if len(self._first) > 1 or self._first.keys() - self._decimal:
+        """After the last row, refuse a file that has both marks, or one that may mean thousands."""
+        if len(self._first_seen) > 1 or self._first_seen.keys() - self._decimal_marks:
             raise DataError(
-                f"{self._path}: in {' and '.join(self._first.values())}, a mark may stand for "
+                f"{self._path}: in {' and '.join(self._first_seen.values())}, a mark may stand for "
                 "thousands or for decimals. Save the file with commas between the cells, decimal "
                 "points, and no mark for thousands."
             )

@@ -1,4 +1,4 @@
-"""Which rows of a table are samples, and which of its columns are inputs and the label."""
+"""Finds a table's header, its input columns and its label column."""
 
 import logging
 import math
@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spikefold.data.cells import Row, number
-from spikefold.data.reading import Wanted
+from spikefold.data.reading import DataHints
 from spikefold.network.columns import find_names, listed, name_key
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
 
 IMAGE_PIXELS = 64
-"""Fewer columns than this are not taken for an image."""
+"""A table needs at least this many columns to be read as images."""
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _INDEX_NAMES = re.compile(r"|id|index|unnamed: 0")
@@ -23,28 +23,32 @@ _REMARK_NAMES = re.compile(r"remarks?|comments?|notes")
 _SUMMARIES = {"total", "totals", "grand total", "sum"}
 _JUDGED_CELLS = 16
 _MOST_CLASSES = 128
-_NAME_IT = "Give its name, or its number from 1, with --label-column."
+_ASK_FOR_LABEL = "Give its name, or its number from 1, with --label-column."
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The layout of a table. Columns and rows are counted from 0."""
+
     titles: list[str]
-    """Every column, as a message calls it."""
+    """What messages call each column."""
     inputs: list[int]
     input_names: list[str]
-    """Empty if the file has no header."""
+    """The header's name for each input, or an empty list if the file has no header."""
     label: int | None
     named_classes: bool
     """Whether the labels are text."""
     first_row: int
-    """The rows before it are titles and the header."""
+    """The first row of samples. The rows before it are titles and the header."""
     widths: range
-    """The numbers of cells that a row may fill: remarks at its end may be blank."""
+    """The numbers of cells that a row may have, since it may leave out remarks at its end."""
 
 
-def find_columns(path: Path, head: list[Row], wanted: Wanted, label_column: str | None) -> Columns:
-    """``head`` is the first rows of the file."""
-    names, first_row, width = _header(path, head, [label_column or "", *(wanted.columns or ())])
+def find_columns(
+    path: Path, head: list[Row], hints: DataHints, label_column: str | None
+) -> Columns:
+    """Work out a table's layout from ``head``, which is its first rows."""
+    names, first_row, width = _header(path, head, [label_column or "", *(hints.columns or ())])
     if first_row == len(head):
         raise DataError(f"{path} holds no samples. Write one a line, as numbers.")
     keys = [name.lower() for name in names]
@@ -59,8 +63,8 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted, label_column: str 
         f"column {names[i]!r}" if names and names[i] else f"column {i + 1}" for i in range(width)
     ]
     cells = {i: [row[i] for row in rows] for i in used}
-    named = wanted.columns and any(name and not name.isdigit() for name in names)
-    inputs = find_names(wanted.columns, names, path) if wanted.columns and named else []
+    named = hints.columns and any(name and not name.isdigit() for name in names)
+    inputs = find_names(hints.columns, names, path) if hints.columns and named else []
     if label in inputs:
         raise DataError(f"{path}: {titles[label]} is an input of the network, and not its label.")
     for i, key in enumerate(keys):
@@ -75,12 +79,12 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted, label_column: str 
         for i in others.keys() - {label}:
             logger.warning("%s: %s is no input of the network, and is left out.", path, titles[i])
     else:
-        label = _named_label(path, keys, cells, wanted) if label is None else label
-        if label is None and (label := _unnamed_label(path, titles, cells, wanted)) is not None:
+        label = _named_label(path, keys, cells, hints) if label is None else label
+        if label is None and (label := _unnamed_label(path, titles, cells, hints)) is not None:
             logger.warning("%s: %s is taken as the label.", path, titles[label])
         inputs = [i for i in cells if i != label]
         numberless = [i for i in inputs if _is_text(cells[i]) or not "".join(cells[i]).strip()]
-        if numberless and wanted.takes((len(inputs) - len(numberless),)):
+        if numberless and hints.accepts_shape((len(inputs) - len(numberless),)):
             remarks += numberless
             inputs = [i for i in inputs if i not in numberless]
     for i in remarks:
@@ -93,6 +97,7 @@ def find_columns(path: Path, head: list[Row], wanted: Wanted, label_column: str 
 
 
 def check_row(path: Path, row: Row, widths: range) -> None:
+    """Refuse a row with the wrong number of cells, and a row of totals."""
     if len(row.cells) not in widths:
         raise DataError(
             f"{path}, line {row.line}: the table has {widths[-1]} columns, and this row fills "
@@ -103,7 +108,7 @@ def check_row(path: Path, row: Row, widths: range) -> None:
 
 
 def _header(path: Path, head: list[Row], expected: list[str]) -> tuple[list[str], int, int]:
-    """The columns' names if there are any, the first row of samples, and the table's width.
+    """Return the columns' names if there are any, the first row of samples, and the width.
 
     A row that holds one of the ``expected`` names is the header, whatever else it holds.
     """
@@ -126,7 +131,8 @@ def _header(path: Path, head: list[Row], expected: list[str]) -> tuple[list[str]
     if len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]:
         logger.warning("%s: line %d counts from 0, so it is the header.", path, head[start].line)
     elif 2 * len(worded) <= len(over_numbers) and known.isdisjoint(map(name_key, names)):
-        return [], start, width  # A word or two among numbers is a fault in a sample.
+        # A few words among numbers are errors in a sample, and not a header.
+        return [], start, width
     return names, start + 1, len(names)
 
 
@@ -143,7 +149,7 @@ def _is_text(cells: list[str]) -> bool:
 
 
 def _named_remarks(keys: list[str], rows: list[Row]) -> list[int]:
-    """The columns that are called remarks or the like, and hold no numbers."""
+    """Find the columns that have a name such as "remarks" and hold no numbers."""
 
     def holds_numbers(column: int) -> bool:
         cells = (row.cells[column] for row in rows if column < len(row.cells))
@@ -154,7 +160,7 @@ def _named_remarks(keys: list[str], rows: list[Row]) -> list[int]:
 
 
 def _chosen_label(path: Path, names: list[str], width: int, chosen: str) -> int:
-    """The column that ``--label-column`` names, or else numbers."""
+    """Find the column that ``--label-column`` gives, by its name or else by its number."""
     found = [i for i, name in enumerate(names) if name_key(name) == name_key(chosen)]
     if not found and chosen.strip().isdecimal() and 1 <= int(chosen) <= width:
         return int(chosen) - 1
@@ -170,63 +176,67 @@ def _chosen_label(path: Path, names: list[str], width: int, chosen: str) -> int:
 def _label_among(
     path: Path, keys: list[str], titles: list[str], others: dict[int, list[str]]
 ) -> int | None:
-    """The label among the columns that are known to be no inputs."""
+    """Choose the label from ``others``, the columns that are not inputs of the network."""
     named = [i for i in others if keys[i] in _LABEL_NAMES]
     likely = named or [i for i in others if _is_text(others[i]) or _look_like_classes(others[i])]
     if len(likely) > 1:
         raise DataError(
-            f"{path}: {titles[likely[0]]} or {titles[likely[1]]} may be the label. {_NAME_IT}"
+            f"{path}: {titles[likely[0]]} or {titles[likely[1]]} may be the label. {_ASK_FOR_LABEL}"
         )
     if not likely and len(others) == 1:
-        likely = list(others)  # A regression's targets.
+        likely = list(others)  # The only other column may hold a regression's targets.
     if likely and not named:
         logger.warning("%s: %s is taken as the label.", path, titles[likely[0]])
     return likely[0] if likely else None
 
 
 def _named_label(
-    path: Path, keys: list[str], cells: dict[int, list[str]], wanted: Wanted
+    path: Path, keys: list[str], cells: dict[int, list[str]], hints: DataHints
 ) -> int | None:
+    """Find the column with a name that labels usually have, such as "label" or "y"."""
     named = [i for i, key in enumerate(keys) if key in _LABEL_NAMES]
     if "y" in keys:
-        needed_with_x = "x" in keys and not wanted.takes((len(cells) - 1,))
+        needed_with_x = "x" in keys and not hints.accepts_shape((len(cells) - 1,))
         if len(named) > 1 or "z" in keys or needed_with_x:
-            named.remove(keys.index("y"))  # A coordinate.
+            named.remove(keys.index("y"))  # Here "y" is a coordinate.
     if len(named) > 1:
         found = " and ".join(repr(keys[i]) for i in named)
-        raise DataError(f"{path} has the columns {found}, and either may be the label. {_NAME_IT}")
+        raise DataError(
+            f"{path} has the columns {found}, and either may be the label. {_ASK_FOR_LABEL}"
+        )
     return named[0] if named else None
 
 
 def _unnamed_label(
-    path: Path, titles: list[str], cells: dict[int, list[str]], wanted: Wanted
+    path: Path, titles: list[str], cells: dict[int, list[str]], hints: DataHints
 ) -> int | None:
+    """Guess the label column from its contents and from the size that the network accepts."""
     texts = [i for i in cells if _is_text(cells[i])]
     if len(texts) > 1:
         raise DataError(
             f"{path}: {titles[texts[0]]} and {titles[texts[1]]} both hold text, and only the label "
-            f"may. {_NAME_IT} Save any input as plain numbers."
+            f"may. {_ASK_FOR_LABEL} Save any input as plain numbers."
         )
     count = len(cells)
     if texts or count < 2:
         return texts[0] if texts else None
-    whole, less_one = wanted.takes((count,)), wanted.takes((count - 1,))
-    if not less_one or (whole and _is_image_size(count)):
+    fits_all, fits_without_label = hints.accepts_shape((count,)), hints.accepts_shape((count - 1,))
+    if not fits_without_label or (fits_all and _is_image_size(count)):
         return None
     first, last = min(cells), max(cells)
     likely = [i for i in (first, last) if _look_like_classes(cells[i])]
-    if not whole or _is_image_size(count - 1):
+    if not fits_all or _is_image_size(count - 1):
         if len(likely) == 1:
             return likely[0]
-        if not likely and _is_image_size(count - 1) and _class_numbers(cells[first]):
-            return first  # MNIST's usual layout, with too few rows or classes to tell by.
+        if not likely and _is_image_size(count - 1) and _are_class_numbers(cells[first]):
+            return first  # The rows cannot decide, so assume MNIST's usual layout.
         raise DataError(
             f"{path} has {count} columns for {count - 1} inputs, and it is not clear which one "
-            f"is the label. {_NAME_IT}"
+            f"is the label. {_ASK_FOR_LABEL}"
         )
     if likely:
         raise DataError(
-            f"{path}: {titles[likely[-1]]} may be an input or the label. {_NAME_IT} "
+            f"{path}: {titles[likely[-1]]} may be an input or the label. {_ASK_FOR_LABEL} "
             "If there is no label, save an .npy file."
         )
     return None
@@ -237,13 +247,16 @@ def _is_image_size(count: int) -> bool:
     return count >= IMAGE_PIXELS and count in squares
 
 
-def _class_numbers(cells: list[str]) -> bool:
+def _are_class_numbers(cells: list[str]) -> bool:
     numbers = set(map(number, set(cells))) - {None}  # A stray word is reported when it is read.
     return numbers <= set(range(_MOST_CLASSES))
 
 
 def _look_like_classes(cells: list[str]) -> bool:
-    """Unlike an image's corner, which is mostly one value, and a row's number, which is unique."""
+    """Whether the cells are small whole numbers that both repeat and vary.
+
+    An image's corner pixel hardly varies, and a row number never repeats.
+    """
     commonest = max(Counter(cells).values(), default=0)
     repeats = commonest > 1 or len(cells) <= 10
-    return _class_numbers(cells) and repeats and commonest <= 0.8 * len(cells)
+    return _are_class_numbers(cells) and repeats and commonest <= 0.8 * len(cells)

@@ -1,4 +1,4 @@
-"""A folder of images, with a subfolder for each class or with none."""
+"""Reads a folder of images, with or without a subfolder for each class."""
 
 import logging
 import os
@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from spikefold.data.reading import Data, Wanted, number_classes
+from spikefold.data.reading import Data, DataHints, number_classes
 from spikefold.network.batches import check_size
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 1 << 24
-"""In one image."""
+"""The limit on the pixels in one image."""
 MAX_FILES = 1 << 22
 
-# Pillow reads many more, and starts another program for some.
+# Pillow reads many more formats, but it starts another program for some of them.
 _FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
 _SUFFIXES = {
     ".png",
@@ -35,27 +35,27 @@ _SUFFIXES = {
     ".webp",
     ".gif",
 }
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 Pixels = NDArray[np.uint8]
 
 
-def read_images(folder: Path, limit: int | None, wanted: Wanted) -> Data:
+def read_images(folder: Path, limit: int | None, hints: DataHints) -> Data:
     classes, files = _list_images(folder)
     if limit is not None and limit < len(files):
-        # The files are sorted by class, so even steps take each class in proportion.
+        # The files are sorted by class, so evenly spaced ones keep each class's share.
         files = [files[(2 * i + 1) * len(files) // (2 * limit)] for i in range(limit)]
-    x = _arrange(folder, _Stack(folder, files).read(), wanted)
+    x = _arrange(folder, _ImageStack(folder, files).read(), hints)
     if not classes:
         return Data(x, None)
     labels = [file.relative_to(folder).parts[0] for file in files]
     remedy = "Add a folder for each missing class; it may be empty."
-    return Data(x, number_classes(folder, labels, classes, wanted, remedy))
+    return Data(x, number_classes(folder, labels, classes, hints, remedy))
 
 
 def _list_images(folder: Path) -> tuple[list[str], list[Path]]:
-    """The classes and their images, in the order of torchvision's ImageFolder."""
+    """List the classes and the images, in the order of torchvision's ImageFolder."""
     top, subfolders = _entries(folder)
     classes = [subfolder.name for subfolder in subfolders]
     splits = [name for name in classes if name.lower() in _SPLITS]
@@ -83,46 +83,47 @@ def _list_images(folder: Path) -> tuple[list[str], list[Path]]:
             "Name a folder with a subfolder of them for each class, or one data file."
         )
     if strays:
-        logger.warning("Left out, as not images in a class's folder: %s.", _some(strays))
+        logger.warning("Left out, as not images in a class's folder: %s.", _name_files(strays))
     return classes, files
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files and the subfolders, without what systems and tools leave behind."""
+    """List a folder's files and subfolders, without hidden files and system files."""
     files: list[Path] = []
     folders: list[Path] = []
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
-            if not entry.name.startswith(".") and entry.name.lower() not in _LITTER:
+            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_FILES:
                 (folders if entry.is_dir() else files).append(Path(entry))
     return files, folders
 
 
-def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) not in above:  # A link may lead back up.
+def _walk(folder: Path, parents: set[Path]) -> Iterator[Path]:
+    if (real := folder.resolve()) not in parents:  # A symbolic link may lead back to a parent.
         files, folders = _entries(folder)
         yield from files
         for subfolder in folders:
-            yield from _walk(subfolder, above | {real})
+            yield from _walk(subfolder, parents | {real})
 
 
-def _some(files: list[Path]) -> str:
+def _name_files(files: list[Path]) -> str:
     return f"{files[0]} and {len(files) - 1:,} more" if len(files) > 1 else str(files[0])
 
 
-class _Stack:
-    """Decodes images into one array, and tells the user of whatever it had to change."""
+class _ImageStack:
+    """Decodes images into one array, and tells the user what it had to change."""
 
     def __init__(self, folder: Path, files: list[Path]) -> None:
         self._folder, self._files = folder, files
         self._grey: list[Path] = []
         self._colour: list[Path] = []
         self._transparent: list[Path] = []
-        self._deep: list[Path] = []
-        self._deepest = 0
+        self._sixteen_bit: list[Path] = []
+        self._peak = 0
 
     def read(self) -> Pixels:
-        """``[samples, height, width, channels]``, with one channel if every image is grey."""
+        """Return ``[samples, height, width, channels]``, with one channel if all images are
+        grey."""
         x = np.empty((0, 0, 0, 0), np.uint8)
         for index, file in enumerate(self._files):
             pixels = self._decode(file)
@@ -150,8 +151,8 @@ class _Stack:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 ImageOps.exif_transpose(image, in_place=True)
-                if image.mode[0] in "IF":  # Pillow's modes of more than 8 bits.
-                    return self._reduce(file, np.asarray(image))
+                if image.mode[0] in "IF":  # These are Pillow's modes of more than 8 bits.
+                    return self._to_eight_bits(file, np.asarray(image))
                 rgba = np.asarray(image.convert("RGBA"))
         except DataError:
             raise
@@ -160,7 +161,7 @@ class _Stack:
                 f"{file} has over {MAX_PIXELS:,} pixels, which is the limit. "
                 "Resize the images as they were in training."
             ) from error
-        except Exception as error:  # Pillow's decoders raise many kinds.
+        except Exception as error:  # Pillow's decoders raise many kinds of error.
             reason = getattr(error, "strerror", None) or "it is damaged, or not an image"
             raise DataError(f"cannot read {file}: {reason}. Replace it, or remove it.") from error
         if rgba[..., 3].min() < 255:
@@ -169,46 +170,51 @@ class _Stack:
         (self._grey if grey else self._colour).append(file)
         return rgba[..., : 1 if grey else 3]
 
-    def _reduce(self, file: Path, values: NDArray[np.integer]) -> Pixels:
+    def _to_eight_bits(self, file: Path, values: NDArray[np.integer]) -> Pixels:
         if values.dtype.kind == "f" or values.min() < 0 or values.max() > 0xFFFF:
             raise DataError(
                 f"{file} has 32-bit pixels, whose scale is unknown. "
                 "Save 8-bit images, or the values themselves in an .npz file."
             )
         self._grey.append(file)
-        self._deep.append(file)
-        self._deepest = max(self._deepest, int(values.max()))
+        self._sixteen_bit.append(file)
+        self._peak = max(self._peak, int(values.max()))
         return np.rint(values / 257).astype(np.uint8)[..., np.newaxis]
 
     def _report(self) -> None:
-        if 0 < self._deepest < 1 << 12:
+        if 0 < self._peak < 1 << 12:
             raise DataError(
-                f"the 16-bit images ({_some(self._deep)}) reach only {self._deepest} of 65,535, "
-                "so their scale is in doubt. Save the values themselves in an .npz file."
+                f"the 16-bit images ({_name_files(self._sixteen_bit)}) reach only {self._peak} "
+                "of 65,535, so their scale is in doubt. Save the values themselves in an .npz file."
             )
-        if self._deep:
-            logger.warning("16-bit pixels are reduced to 8 bits in %s.", _some(self._deep))
+        if self._sixteen_bit:
+            logger.warning(
+                "16-bit pixels are reduced to 8 bits in %s.", _name_files(self._sixteen_bit)
+            )
         if self._transparent:
             logger.warning(
                 "Transparency is dropped, leaving the colours beneath it, in %s.",
-                _some(self._transparent),
+                _name_files(self._transparent),
             )
         if self._grey and self._colour:
             mostly_colour = len(self._grey) <= len(self._colour)
             kind, fewer = ("grey", self._grey) if mostly_colour else ("colour", self._colour)
-            logger.warning("Unlike the other images, these are in %s: %s.", kind, _some(fewer))
+            logger.warning(
+                "Unlike the other images, these are in %s: %s.", kind, _name_files(fewer)
+            )
 
 
-def _arrange(folder: Path, x: Pixels, wanted: Wanted) -> Pixels:
-    """Give the images the channels that the network takes, where it takes them."""
+def _arrange(folder: Path, x: Pixels, hints: DataHints) -> Pixels:
+    """Give the images the number of channels that the network takes, on the axis that it
+    expects."""
     count, height, width, stored = x.shape
     other = 3 if stored == 1 else 1
     options = [(channels, first) for channels in (stored, other) for first in (True, False)]
     for channels, first in options:
-        if wanted.takes((channels, height, width) if first else (height, width, channels)):
+        if hints.accepts_shape((channels, height, width) if first else (height, width, channels)):
             break
     else:
-        channels, first = options[0]  # The model or network will say what it takes instead.
+        channels, first = options[0]  # The network will refuse this, and name its shape.
     if channels < stored:
         logger.warning(
             "The colour images in %s are made grey, for a network of one channel.", folder

@@ -1,4 +1,4 @@
-"""Choosing the reader for a path, and turning its failures into one clear error."""
+"""Chooses the reader for a path, and turns the reader's failures into clear errors."""
 
 import gzip
 import struct
@@ -9,12 +9,12 @@ from os import PathLike
 from pathlib import Path
 
 from spikefold.data.arrays import read_idx, read_npy, read_npz
-from spikefold.data.reading import Data, Wanted
+from spikefold.data.reading import Data, DataHints
 from spikefold.data.tables import read_table
 from spikefold.network.errors import DataError, OptionError, SpikefoldError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     EOFError,
     ValueError,
     RuntimeError,
@@ -29,14 +29,15 @@ _DAMAGE = (
 def load_data(
     path: str | PathLike[str],
     limit: int | None = None,
-    wanted: Wanted | None = None,
+    hints: DataHints | None = None,
     *,
     label_column: str | None = None,
 ) -> Data:
     """Read a file or a folder of images, with the labels if there are any.
 
     ``limit`` takes a file's first samples, and spreads a folder's evenly over its classes.
-    ``label_column`` names the column of a CSV file that holds the labels.
+    ``label_column`` names the column of a CSV file that holds the labels. ``hints`` describe the
+    network that the data is for.
     """
     path = Path(path)
     if limit is not None and limit < 1:
@@ -44,8 +45,8 @@ def load_data(
     if label_column is not None and not is_table(path):
         raise OptionError(f"--label-column is for CSV files, and {path} is none. Leave it out.")
     try:
-        return _read(path, limit, wanted or Wanted(), label_column)
-    except _DAMAGE as error:
+        return _read(path, limit, hints or DataHints(), label_column)
+    except _DAMAGED_FILE_ERRORS as error:
         if isinstance(error, SpikefoldError):
             raise
         raise DataError(
@@ -60,15 +61,15 @@ def is_table(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES) and not path.is_dir()
 
 
-def _read(path: Path, limit: int | None, wanted: Wanted, label_column: str | None) -> Data:
+def _read(path: Path, limit: int | None, hints: DataHints, label_column: str | None) -> Data:
     if path.is_dir():
         from spikefold.data.images import read_images  # Only folders need Pillow.
 
-        return read_images(path, limit, wanted)
+        return read_images(path, limit, hints)
     if not path.is_file():
         raise DataError(
             f"there is no file {path}. Name an .npz, .npy, IDX or CSV file, or a folder of images."
         )
     if is_table(path):
-        return read_table(path, limit, wanted, label_column)
+        return read_table(path, limit, hints, label_column)
     return {".npz": read_npz, ".npy": read_npy}.get(path.suffix.lower(), read_idx)(path, limit)

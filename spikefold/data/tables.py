@@ -1,4 +1,4 @@
-"""CSV files: one sample a row, with or without a header and a label."""
+"""Reads CSV files that have one sample in each row, with or without a header and labels."""
 
 import logging
 import unicodedata
@@ -11,27 +11,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.data.cells import Numbers, Row, number, open_rows
+from spikefold.data.cells import NumberReader, Row, number, open_rows
 from spikefold.data.columns import IMAGE_PIXELS, Columns, check_row, find_columns
-from spikefold.data.reading import Data, Wanted, number_classes
+from spikefold.data.reading import Data, DataHints, number_classes
 from spikefold.network.batches import check_size
 from spikefold.network.columns import with_names
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
 
-_HEAD_ROWS = 200  # The columns are judged by these, whatever the limit.
+_HEAD_ROWS = 200  # The layout is worked out from this many rows, whatever the limit.
 _HEAD_CELLS = 1 << 21
 _NO_CLASS = {"", "na", "n/a", "nan", "null", "#n/a", "?", "-"}
 
 
-def read_table(path: Path, limit: int | None, wanted: Wanted, label_column: str | None) -> Data:
+def read_table(path: Path, limit: int | None, hints: DataHints, label_column: str | None) -> Data:
     if limit is None:
         check_size(str(path), path.stat().st_size)
     with open_rows(path) as (rows, numbers):
         head = list(_head(rows))
-        columns = find_columns(path, head, wanted, label_column)
-        samples = _whole_rows(path, chain(head[columns.first_row :], rows), columns)
+        columns = find_columns(path, head, hints, label_column)
+        samples = _checked_rows(path, chain(head[columns.first_row :], rows), columns)
         values = array("f")
         titles = [columns.titles[i] for i in columns.inputs]
         labels: list[tuple[int, str]] = []
@@ -46,16 +46,16 @@ def read_table(path: Path, limit: int | None, wanted: Wanted, label_column: str 
         if (label := columns.label) is None:
             y = None
         elif columns.named_classes:
-            # A class's number depends on all the others, so these are read past the limit.
+            # A class's number depends on all the class names, so read them past the limit.
             rest = ((line, cells[label].strip()) for line, cells in samples)
             names = _class_names(path, chain(labels, rest))
             remedy = "Write the classes' numbers in place of their names."
-            y = number_classes(path, [name for _, name in labels], names, wanted, remedy)
+            y = number_classes(path, [name for _, name in labels], names, hints, remedy)
         else:
             y = _numeric_labels(numbers, labels, columns.titles[label])
     numbers.check_marks()
     x = np.frombuffer(values, np.float32).reshape(-1, len(titles))
-    typed = x.astype(np.uint8) if _are_pixels(path, x, wanted) else x
+    typed = x.astype(np.uint8) if _are_pixels(path, x, hints) else x
     return Data(with_names(typed, columns.input_names), y)
 
 
@@ -68,20 +68,23 @@ def _head(rows: Iterator[Row]) -> Iterator[Row]:
             return
 
 
-def _whole_rows(path: Path, rows: Iterable[Row], columns: Columns) -> Iterator[Row]:
+def _checked_rows(path: Path, rows: Iterable[Row], columns: Columns) -> Iterator[Row]:
     for row in rows:
         check_row(path, row, columns.widths)
         yield row
 
 
-def _numeric_labels(numbers: Numbers, labels: list[tuple[int, str]], title: str) -> NDArray[Any]:
-    """Integers if they are all whole, and otherwise a regression's targets."""
+def _numeric_labels(
+    numbers: NumberReader, labels: list[tuple[int, str]], title: str
+) -> NDArray[Any]:
+    """Read the labels as integers if they are all whole, and otherwise as floats."""
     y = np.concatenate([numbers.read(line, [cell], [title]) for line, cell in labels])
     whole = (y == y.round()).all() and abs(y).max() < 2**53
     return y.astype(np.int64) if whole else y
 
 
 def _class_names(path: Path, labels: Iterable[tuple[int, str]]) -> list[str]:
+    """List the distinct class names. Refuse a missing label, and a class spelt in two ways."""
     spellings: dict[str, str] = {}
     for line, name in labels:
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
@@ -98,16 +101,16 @@ def _class_names(path: Path, labels: Iterable[tuple[int, str]]) -> list[str]:
     return list(spellings.values())
 
 
-def _are_pixels(path: Path, x: NDArray[Any], wanted: Wanted) -> bool:
-    """Text has no type, so whole numbers to 255 may be 8-bit pixels or may mean what they say."""
+def _are_pixels(path: Path, x: NDArray[Any], hints: DataHints) -> bool:
+    """Decide whether whole numbers up to 255 are 8-bit pixels, since CSV does not give a type."""
     greatest = x.max()
     if not 1 < greatest <= 255 or x.min() < 0 or (x != x.astype(np.uint8)).any():
         return False
     wide = x.shape[1] >= IMAGE_PIXELS
-    if wide and (greatest > 127 if wanted.unit_range is None else wanted.unit_range):
+    if wide and (greatest > 127 if hints.divides_by_255 is None else hints.divides_by_255):
         logger.warning("%s holds whole numbers to 255, which are read as uint8 pixels.", path)
         return True
-    if wanted.unit_range is None:
+    if hints.divides_by_255 is None:
         logger.warning(
             "%s holds whole numbers to %d, which are read as they stand. "
             "If they are 8-bit pixels, convert with --scale 1/255.",

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import spikefold as sf
-from spikefold.data import Data, Wanted, load_data
+from spikefold.data import Data, DataHints, load_data
 from spikefold.running.inference import on_golden
 from tests.networks import random_network
 from tests.stepping_networks import stepping
@@ -24,4 +24,5 @@ def test_a_lone_output_changes_class_where_it_did_in_calibration(gain, bias, lab
 def test_a_multi_step_network_has_as_many_classes_as_one_step_has_outputs(tmp_path):
     network = stepping(random_network([2, 6, 3]), 4)
     (tmp_path / "d.csv").write_text("1,2,dog\n3,4,cat\n5,6,emu\n")
-    assert load_data(tmp_path / "d.csv", wanted=Wanted.by(network)).y.tolist() == [1, 0, 2]
+    hints = DataHints.for_networks(network)
+    assert load_data(tmp_path / "d.csv", hints=hints).y.tolist() == [1, 0, 2]

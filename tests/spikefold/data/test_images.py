@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from spikefold.data import Wanted, images, load_data
+from spikefold.data import DataHints, images, load_data
 from spikefold.network import batches
 from spikefold.network.errors import DataError
 
@@ -11,7 +11,7 @@ GREY = RGB[..., 0]
 
 
 def taking(*shape):
-    return Wanted(lambda given: given == shape)
+    return DataHints(lambda given: given == shape)
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_classes_and_files_come_in_the_order_of_image_folder(tmp_path, save, cap
     assert x[:, 0, 0, 0].tolist() == [*range(6)] and y.tolist() == [0, 1, 1, 1, 3, 4]
     assert "0 = '10', 1 = '2', 2 = '3', 3 = 'Zebra', 4 = 'ant'" in caplog.text
     assert "notes.txt and 1 more" in caplog.text
-    assert load_data(tmp_path, wanted=Wanted(classes=10)).y is None
+    assert load_data(tmp_path, hints=DataHints(min_classes=10)).y is None
     assert load_data(tmp_path / "ant").y is None
 
 
@@ -68,15 +68,15 @@ def test_every_way_to_save_a_grey_image_gives_the_same_pixels(tmp_path, save):
 def test_channels_follow_the_network(tmp_path, save, caplog):
     save("colour/a.png", RGB)
     save("grey/a.png")
-    for folder, wanted, expected in [
+    for folder, hints, expected in [
         ("colour", None, RGB.transpose(2, 0, 1)),
         ("colour", taking(4, 6, 3), RGB),
         ("grey", taking(3, 4, 6), [GREY] * 3),
         ("grey", taking(4, 6, 1), GREY[..., None]),
     ]:
-        assert np.array_equal(load_data(tmp_path / folder, wanted=wanted).x, [expected])
+        assert np.array_equal(load_data(tmp_path / folder, hints=hints).x, [expected])
     assert not caplog.text
-    x, _ = load_data(tmp_path / "colour", wanted=taking(1, 4, 6))
+    x, _ = load_data(tmp_path / "colour", hints=taking(1, 4, 6))
     np.testing.assert_allclose(x[0, 0], RGB @ [0.299, 0.587, 0.114], atol=0.51)
     assert "made grey" in caplog.text
 
@@ -85,7 +85,7 @@ def test_odd_images_are_converted_and_named(tmp_path, save, caplog):
     save("a/1.png")
     save("a/2.png", RGB)
     save("a/3.png", np.dstack([RGB, GREY]))
-    x, _ = load_data(tmp_path, wanted=taking(4, 6, 3))
+    x, _ = load_data(tmp_path, hints=taking(4, 6, 3))
     assert np.array_equal(x, [np.dstack([GREY] * 3), RGB, RGB])
     transparency, mode = caplog.messages[:2]
     assert "Transparency" in transparency and "3.png" in transparency

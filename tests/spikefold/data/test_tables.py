@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from spikefold.data import Data, Wanted, cells, load_data
+from spikefold.data import Data, DataHints, cells, load_data
 from spikefold.network import batches
 from spikefold.network.errors import DataError
 
@@ -15,17 +15,17 @@ DIGITS = np.arange(12) % 10
 
 
 def taking(size, **known):
-    return Wanted(lambda shape: shape == (size,), **known)
+    return DataHints(lambda shape: shape == (size,), **known)
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, wanted=None, limit=None, name="d.csv"):
+    def read(content, hints=None, limit=None, name="d.csv"):
         if isinstance(content, np.ndarray):
             np.savetxt(tmp_path / name, content, "%g", ",")
         else:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_data(tmp_path / name, limit, wanted)
+        return load_data(tmp_path / name, limit, hints)
 
     return read
 
@@ -83,22 +83,22 @@ def test_text_labels_are_numbered_by_the_whole_file(read, header, caplog):
     assert read(content).y.tolist() == [1, 2, 1, 0]
     assert read(content, limit=2).y.tolist() == [1, 2]
     assert "0 = 'cat', 1 = 'dog', 2 = 'emu'" in caplog.text
-    assert read(content, Wanted(classes=4)).y is None and "3 of the 4 classes" in caplog.text
+    assert read(content, DataHints(min_classes=4)).y is None and "3 of the 4 classes" in caplog.text
 
 
-@pytest.mark.parametrize("wanted", [None, taking(64)])
+@pytest.mark.parametrize("hints", [None, taking(64)])
 @pytest.mark.parametrize("limit", [None, 1])
-def test_images_in_rows_equal_the_same_data_as_uint8(read, wanted, limit):
+def test_images_in_rows_equal_the_same_data_as_uint8(read, hints, limit):
     for table in (np.c_[DIGITS, PIXELS], np.c_[PIXELS, DIGITS]):
-        x, y = read(table, wanted, limit)
+        x, y = read(table, hints, limit)
         assert x.dtype == np.uint8 and np.array_equal(x, PIXELS[:limit])
         assert np.array_equal(y, DIGITS[:limit])
-    assert read(PIXELS, wanted).y is None
-    assert read(np.c_[DIGITS * 0, PIXELS], wanted).y.tolist() == [0] * 12
+    assert read(PIXELS, hints).y is None
+    assert read(np.c_[DIGITS * 0, PIXELS], hints).y.tolist() == [0] * 12
 
 
 @pytest.mark.parametrize(
-    ("table", "unit_range", "dtype", "note"),
+    ("table", "divides_by_255", "dtype", "note"),
     [
         (PIXELS, None, np.uint8, "read as uint8 pixels"),
         (PIXELS // 16, None, np.float32, "--scale 1/255"),
@@ -110,15 +110,15 @@ def test_images_in_rows_equal_the_same_data_as_uint8(read, wanted, limit):
         (PIXELS + 0.5, True, np.float32, ""),
     ],
 )
-def test_the_scale_of_whole_numbers(read, caplog, table, unit_range, dtype, note):
-    x, _ = read(table, taking(table.shape[1], unit_range=unit_range))
+def test_the_scale_of_whole_numbers(read, caplog, table, divides_by_255, dtype, note):
+    x, _ = read(table, taking(table.shape[1], divides_by_255=divides_by_255))
     assert x.dtype == dtype and np.array_equal(x, table)
     assert note in caplog.text and bool(note) == bool(caplog.text)
 
 
 def test_test_data_is_read_as_the_calibration_data_was(read):
-    assert read(PIXELS // 4, Wanted.like(Data(PIXELS, None))).x.dtype == np.uint8
-    assert read(PIXELS, Wanted.like(Data(PIXELS / 4, None))).x.dtype == np.float32
+    assert read(PIXELS // 4, DataHints.from_calibration(Data(PIXELS, None))).x.dtype == np.uint8
+    assert read(PIXELS, DataHints.from_calibration(Data(PIXELS / 4, None))).x.dtype == np.float32
 
 
 @pytest.mark.parametrize(
