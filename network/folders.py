@@ -13,8 +13,6 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
 from spikefold.network.errors import OutputError
 
 logger = logging.getLogger(__name__)
@@ -44,6 +42,8 @@ def undo_interrupted_change(folder: Path) -> None:
 @contextmanager
 def changing(folder: Path) -> Iterator[None]:
     """Make the folder, and keep other processes out of it. Call :func:`replace_files` inside."""
+    from filelock import FileLock  # A host that only drives a board is installed without it.
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):

@@ -62,7 +62,7 @@ def migrate(folder: Path, origin: Origin) -> tuple[Path, dict[str, Path]]:
         if not changed and origin.settings is not None:
             return folder, {}  # Only the generator's digest in its manifest is out of date.
         copy = _temporary_copy(folder, origin)
-        logger.warning("%s is from another release, and %s Using %s for now.", folder, error, copy)
+        logger.warning("%s So %s, a temporary copy, is brought up to date instead.", error, copy)
         return copy, write_design(copy, files, manifest, leave_edits=True)
     if changed:
         note = f"{folder} was from another release, so it was generated again"

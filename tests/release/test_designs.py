@@ -9,6 +9,7 @@ import pytest
 
 import spikefold as sf
 from spikefold.generation import migration
+from spikefold.generation.version import generator_digest
 from spikefold.program.manifest import Manifest
 from tests.release.stored import RESULTS, unpack_designs
 from tests.spikefold.user import contents, shell
@@ -122,6 +123,13 @@ def test_a_read_only_design_is_used_through_a_copy(monkeypatch, caplog):
     with pytest.raises(sf.OutputError, match="Copy it to a folder that you can write"):
         design.build()
     assert contents(Path("ttfs")) == before and str(design.folder) in caplog.text
+
+
+@pytest.mark.parametrize("source", ["hdl/ttfs/core.py", "hdl/verilog.py", "program/planner.py"])
+def test_any_change_to_the_generating_source_is_noticed(source, monkeypatch):
+    before, read = generator_digest(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(source))
+    assert generator_digest.__wrapped__() != before
 
 
 def test_a_design_of_this_format_is_migrated_from_its_recorded_settings(caplog):
