@@ -20,17 +20,25 @@ MAX_LINE = 1 << 24
 """The limit on the length of a line, in characters."""
 
 # In a tie the earlier delimiter wins, because "1,5;2,5" must be two numbers.
-_DELIMITERS = "\t;,| "
+_DELIMITERS = "\t;|, "
 _SNIFFED_LINES = 20
 _SNIFFED_CHARACTERS = 2000
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?(\d{1,3}([.,'\s]\d{3})+|\d+)([.,]\d+)?\s?[-)%$€£]?")
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    """The cells up to the last one that is not empty."""
+    written: int
+    """The number of cells in the file, with the empty ones at the end."""
+
+    def padded(self, width: int) -> list[str]:
+        """Return the cells, with the file's own empty cells restored up to ``width``."""
+        return self.cells + [""] * (min(width, self.written) - len(self.cells))
 
 
 def number(cell: str) -> float | None:
@@ -39,12 +47,14 @@ def number(cell: str) -> float | None:
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else _TRUTH.get(text.lower())
 
 
+def is_text(cell: str) -> bool:
+    """Whether a cell is neither a plain number nor a formatted one, such as 1,234.5 or 12%."""
+    return number(cell) is None and not _FORMATTED_NUMBER.fullmatch(cell.strip())
+
+
 @contextmanager
 def open_rows(path: Path) -> Iterator[tuple[Iterator[Row], "NumberReader"]]:
-    """Open a CSV file, and give its rows with a reader for their numbers.
-
-    Empty rows are skipped, and the empty cells at the end of a row are dropped.
-    """
+    """Open a CSV file, and give the rows that are not empty, with a reader for their numbers."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     # Only names can hold bytes of another code page, and escaping them keeps the names distinct.
     with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
@@ -71,10 +81,11 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
+            written = len(cells)
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
-                yield Row(reader.line_num, cells)
+                yield Row(reader.line_num, cells, written)
     except csv.Error as error:
         raise DataError(
             f"{path}, line {reader.line_num}: {error}. Look for a stray quotation mark above it."

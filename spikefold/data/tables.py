@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.data.cells import NumberReader, Row, number, open_rows
-from spikefold.data.columns import IMAGE_PIXELS, Columns, check_row, find_columns
+from spikefold.data.columns import IMAGE_PIXELS, checked_cells, find_columns
 from spikefold.data.reading import Data, DataHints, number_classes
 from spikefold.network.batches import check_size
 from spikefold.network.columns import with_names
@@ -31,7 +31,8 @@ def read_table(path: Path, limit: int | None, hints: DataHints, label_column: st
     with open_rows(path) as (rows, numbers):
         head = list(_head(rows))
         columns = find_columns(path, head, hints, label_column)
-        samples = _checked_rows(path, chain(head[columns.first_row :], rows), columns)
+        body = chain(head[columns.first_row :], rows)
+        samples = ((row.line, checked_cells(path, row, columns.widths)) for row in body)
         values = array("f")
         titles = [columns.titles[i] for i in columns.inputs]
         labels: list[tuple[int, str]] = []
@@ -48,9 +49,10 @@ def read_table(path: Path, limit: int | None, hints: DataHints, label_column: st
         elif columns.named_classes:
             # A class's number depends on all the class names, so read them past the limit.
             rest = ((line, cells[label].strip()) for line, cells in samples)
-            names = _class_names(path, chain(labels, rest))
+            classes = _class_names(path, chain(labels, rest))
+            names = [classes[name] for _, name in labels]
             remedy = "Write the classes' numbers in place of their names."
-            y = number_classes(path, [name for _, name in labels], names, hints, remedy)
+            y = number_classes(path, names, list(set(classes.values())), hints, remedy)
         else:
             y = _numeric_labels(numbers, labels, columns.titles[label])
     numbers.check_marks()
@@ -68,12 +70,6 @@ def _head(rows: Iterator[Row]) -> Iterator[Row]:
             return
 
 
-def _checked_rows(path: Path, rows: Iterable[Row], columns: Columns) -> Iterator[Row]:
-    for row in rows:
-        check_row(path, row, columns.widths)
-        yield row
-
-
 def _numeric_labels(
     numbers: NumberReader, labels: list[tuple[int, str]], title: str
 ) -> NDArray[Any]:
@@ -83,22 +79,33 @@ def _numeric_labels(
     return y.astype(np.int64) if whole else y
 
 
-def _class_names(path: Path, labels: Iterable[tuple[int, str]]) -> list[str]:
-    """List the distinct class names. Refuse a missing label, and a class spelt in two ways."""
+def _class_names(path: Path, labels: Iterable[tuple[int, str]]) -> dict[str, str]:
+    """Map each label to its class's name. Refuse a missing label, and a class spelt in two ways.
+
+    Labels that look alike, and differ only in their spaces or the coding of accents, are one class.
+    """
     spellings: dict[str, str] = {}
+    classes: dict[str, str] = {}
     for line, name in labels:
+        if name in classes:
+            continue
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
         if key in _NO_CLASS or number(name) is not None:
             raise DataError(
                 f"{path}, line {line}: the label is {name!r}, which is not the name of a class. "
                 "Label every row with a name, or every row with a plain number."
             )
-        if spellings.setdefault(key, name) != name:
+        classes[name] = spellings.setdefault(key, name)
+        if _appearance(classes[name]) != _appearance(name):
             raise DataError(
                 f"{path}, line {line}: the label {name!r} is spelt {spellings[key]!r} above. "
                 "Spell each class one way."
             )
-    return list(spellings.values())
+    return classes
+
+
+def _appearance(name: str) -> list[str]:
+    return unicodedata.normalize("NFC", name).split()
 
 
 def _are_pixels(path: Path, x: NDArray[Any], hints: DataHints) -> bool:

@@ -139,7 +139,9 @@ def test_test_data_is_read_as_the_calibration_data_was(read):
         ("1,0.5,2.5,0\n0,1.5,3.5,1", "4 columns for 3 inputs, and it is not clear"),
         ("1,2,3,cat\n4,5,6,Cat", "line 2: the label 'Cat' is spelt 'cat' above"),
         ("1,2,3,cat\n4,5,6,cat.", "line 2: the label 'cat.' is spelt 'cat' above"),
-        ("1,2,3,\xe9meu\n4,5,6,e\u0301meu", "line 2: the label .* is spelt"),
+        ('0.5,"1,400.5",3,0\n4.5,"2,100.0",6,1', "line 1: column 2 holds '1,400.5'"),
+        ("0.5,12%,3.5,0\n4.5,15%,6.5,1\n7.5,9%,9.5,1", "line 1: column 2 holds '12%'"),
+        (CLEAN.replace("0.5,0", "0.5,"), "line 3: column 'label' is empty"),
         ("1,2,3,cat\n4,5,6,dog\n7,8,9,NA", "line 3: the label is 'NA'"),
         ("1,2,cat,red\n4,5,dog,blue", "column 3 and column 4 both hold text"),
     ],
@@ -147,6 +149,67 @@ def test_test_data_is_read_as_the_calibration_data_was(read):
 def test_what_is_wrong_or_in_doubt_is_named(read, content, message):
     with pytest.raises(DataError, match=message.replace("?", r"\?")):
         read(content, taking(3))
+
+
+def test_labels_that_look_alike_are_one_class(read):
+    content = "0.5,\xe9meu\n1.5,e\u0301meu\n2.5,a cat\n3.5,a\xa0cat"
+    assert read(content).y.tolist() == [1, 1, 0, 0]
+
+
+def test_bars_with_decimal_commas(read):
+    x, y = read("1,5|dog\n2,25|cat")
+    assert x.tolist() == [[1.5], [2.25]] and y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("columns", [None, ("a", "b", "c")])
+@pytest.mark.parametrize("name", ["label", "y"])
+def test_an_empty_label_column_means_no_labels(read, columns, name):
+    content = "\n".join([f"a,b,c,{name}", *(row[:-1] for row in ROWS)])
+    x, y = read(content, taking(3, columns=columns))
+    assert np.array_equal(x, X) and y is None
+
+
+NAMED = taking(3, columns=("größe", "notes", "a"))
+NAMED_ROWS = [f"{n}.5,{n}.25,-{n}.5" for n in range(12)]
+NAMED_X = [[-n - 0.5, n + 0.25, n + 0.5] for n in range(12)]
+
+
+def named_table(header, ending):
+    """The inputs of NAMED in reverse order. `ending` gives the rest of a row from its number."""
+    return "\n".join([header, *(row + ending(n) for n, row in enumerate(NAMED_ROWS))])
+
+
+@pytest.mark.parametrize(
+    ("header", "ending", "labelled"),
+    [
+        ("Plant 4,line 2,shift B,May\na,notes,größe,fault", lambda n: f",{n % 3}", True),
+        ("2026\nby,jo,at\na,notes,größe,fault", lambda n: f",{n % 3}", True),
+        ("a,notes,größe,", lambda n: f",{n % 3}", True),
+        ("a,notes,größe,fault,time", lambda n: f",{n % 3},May {n}", True),
+        ("a,notes,größe,fault,checked by", lambda n: f",{n % 3},{'' if n else 'jo'}", True),
+        ("a,notes,größe,time", lambda n: f",May {n}", False),
+        ("a,notes,größe,fault", lambda n: ",", False),
+    ],
+    ids=["wide title", "details", "unnamed label", "times", "sparse", "only times", "empty"],
+)
+def test_named_inputs_are_found_among_titles_and_other_columns(read, header, ending, labelled):
+    x, y = read(named_table(header, ending), NAMED)
+    assert x.tolist() == NAMED_X
+    assert y.tolist() == [0, 1, 2] * 4 if labelled else y is None
+
+
+def test_a_title_may_repeat_the_name_of_the_only_input(read):
+    x, y = read("Load\nlabel,load\n1,0.5\n0,1.5", taking(1, columns=("load",)))
+    assert x.tolist() == [[0.5], [1.5]] and y.tolist() == [1, 0]
+
+
+def test_names_that_cannot_be_used_are_not_ignored(read):
+    with pytest.raises(DataError, match="line 2: the table has 3 columns, and this row fills 4"):
+        read(named_table("# a,notes,größe", lambda n: f",{n % 3}"), NAMED)
+    with pytest.raises(DataError, match="is not UTF-8 text, so the names 'gr"):
+        read(named_table("a,notes,größe", lambda n: "").encode("cp1252"), NAMED)
+    with pytest.raises(DataError, match="line 2: column 'notes' is empty"):
+        read("größe,a,notes\n1,2,\n3,4,", NAMED)
 
 
 def test_with_no_network_a_possible_label_is_not_guessed(read):
