@@ -112,7 +112,7 @@ class Branch(Stencil):
         """Whether all taps share one weight, as in an average pool."""
         return self.weights.shape[2:] != self.kernel
 
-    @property
+    @cached_property
     def is_matrix(self) -> bool:
         """Whether the branch is a plain matrix product, with no rows, columns or groups."""
         one_tap = self.view[1:] == self.kernel == (1, 1) and self.padding == (0, 0)

@@ -8,6 +8,7 @@ weight. A 1-D signal has one row, and a dense layer has one row and one column.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -91,7 +92,7 @@ class Layer(Node):
         """The biases as ``[channels, rows or 1, columns or 1]``."""
         return self.biases.reshape(-1, 1, 1) if self.biases.ndim == 1 else self.biases
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         """The channels, rows and columns of the result, after the pool."""
         return (self.channels, *(self.pool.size if self.pool else self.size))
@@ -136,7 +137,7 @@ class Layer(Node):
         """
         pairs = list(zip(self.branches, inputs, strict=True))
         bound = sum(branch.gain * int(values.max(initial=0)) for branch, values in pairs)
-        dtype = exact_type(bound + int(np.abs(self.biases, dtype=np.int64).max()))
+        dtype = exact_type(bound + self._largest_bias)
         potentials = (branch.potentials(values, self.size, dtype) for branch, values in pairs)
         total = next(potentials)
         for more in potentials:
@@ -160,6 +161,10 @@ class Layer(Node):
         weights = sum(branch.weights.size for branch in self.branches)
         window = {"window": self.window} if self.spiking else {}
         return {"weights": weights, "weight_bits": self.weight_bits} | window
+
+    @cached_property
+    def _largest_bias(self) -> int:
+        return int(np.abs(self.biases, dtype=np.int64).max())
 
     def _respond(self, maps: NDArray[Any]) -> NDArray[Any]:
         channels, rows, columns, samples = maps.shape

@@ -10,6 +10,7 @@ To add a kind of neuron, write its class here and list it in ``NEURONS``.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -91,10 +92,16 @@ class Ramp(Neuron):
         return replace(self, slopes=slopes, window=int(self.window))
 
     def respond(self, charges: NDArray[Any]) -> NDArray[np.uint8]:
-        slopes = self.slopes.astype(np.float32).reshape(-1, 1, 1)
+        slopes, ceilings = self._slopes_and_ceilings
         # Clamped charges are below 2²², where float32 division is fast and floors exactly.
-        clamped = np.clip(charges.astype(np.float32, copy=False), 0, slopes * self.window)
+        clamped = charges.astype(np.float32, copy=False).clip(0, ceilings)
         return (clamped / slopes).astype(np.uint8)
+
+    @cached_property
+    def _slopes_and_ceilings(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Each channel's slope, and the charge from which it fires at the first tick."""
+        slopes = self.slopes.astype(np.float32).reshape(-1, 1, 1)
+        return slopes, slopes * self.window
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,7 +25,7 @@ class Span:
     low: int
     high: int
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
