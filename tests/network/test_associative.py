@@ -42,7 +42,7 @@ def test_the_integer_layer_encodes_and_recalls():
     assert (NOISY != X).any(axis=1).all()
     for recalled, stored in zip(recall(memory, NOISY), (X, Y), strict=True):
         assert_array_equal(recalled, stored)
-    # Between ±1 keys and the weights, distance is correlation: so inference is the first half step.
+    # For ±1 keys, distance is correlation, so inference equals the first half step of recall.
     assert_array_equal(np.sign(network.run(7.5 + 7.5 * NOISY) + 64 * 14.5), Y)
 
 

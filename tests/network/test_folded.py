@@ -13,8 +13,8 @@ from tests.folded_networks import random_folded
 
 
 def step_by_step(network, codes):
-    """One state and one history, slot after slot, in Python's integers. It knows no matrix for the
-    loops and no boundary between layers."""
+    """Follow the neuron slot by slot, in Python's integers. Unlike the golden model, this reads
+    the loops from one history of states, with no matrix and no boundary between layers."""
     *hidden, output = network.nodes
     state, history = 0, []
     for layer in hidden:

@@ -1,4 +1,4 @@
-"""The float reference against the laws' closed forms."""
+"""Tests the float reference against the laws' closed forms."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from spikefold.network.errors import OptionError
 from spikefold.network.laws import reference
 
-STEP = 1e-3  # Of time, for each sample.
+STEP = 1e-3  # The time that one sample lasts.
 RATE = 1 - np.exp(-STEP)
 TIMES = np.arange(1, 3001)[:, np.newaxis] * STEP
 ONES = np.ones_like(TIMES)

@@ -1,4 +1,5 @@
-"""The integer laws against the float ones and the closed forms, and how a layer is set up."""
+"""Tests the integer laws against the float laws and closed forms, and a new layer's first
+weights."""
 
 from dataclasses import replace
 

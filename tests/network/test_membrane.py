@@ -1,4 +1,4 @@
-"""The golden model's membranes, against a model of one neuron at a time and the frameworks."""
+"""Tests the golden model's membranes against a model of one neuron, and against the frameworks."""
 
 import math
 from dataclasses import replace
@@ -92,7 +92,8 @@ def jelly(v_reset):
     )
 
 
-@pytest.mark.parametrize(("decay", "steps"), [(1.0, 30), (0.5, 5)])  # Neither is ever rounded.
+# Neither decay causes any rounding.
+@pytest.mark.parametrize(("decay", "steps"), [(1.0, 30), (0.5, 5)])
 @pytest.mark.parametrize(
     ("reset", "strict", "make"),
     [

@@ -1,4 +1,4 @@
-"""The golden model against the neuron that it stands for, run one tick at a time."""
+"""Tests the golden model against the neuron that it stands for, run one tick at a time."""
 
 from dataclasses import replace
 
@@ -38,8 +38,8 @@ def thresholds(node):
 
 
 def simulate(network, codes):
-    """One sample, on one time axis, in Python's own integers. Each layer's window opens as the
-    one before it closes, and no neuron may fire until its own does."""
+    """Run one sample on one time axis, in Python's integers. Each layer's window opens when the
+    previous window closes, and a neuron may fire only in its own layer's window."""
     start, end = 0, network.encoding.window
     times = [end - int(code) for code in codes]
     layers = {}
@@ -120,8 +120,8 @@ def test_lively_networks_equal_their_neurons_tick_by_tick(time_bits):
 
 
 def test_a_potential_that_passes_the_threshold_in_the_first_phase_does_not_fire():
-    # It climbs to 7·7 = 49, far past its threshold of 15, and has fallen to 7·15 − 12·8 = 9 by
-    # the end of the input's window.
+    # The potential climbs to 7·7 = 49, far past the threshold of 15, and falls to
+    # 7·15 − 12·8 = 9 by the end of the input's window.
     network = network_of(15, dense(weights=[[7, -8, -4]]))
     codes = np.array([[15, 8, 8]], np.uint8)
     assert first_phase([7, -8, -4], [0, 7, 7], 0, 7) > thresholds(network.nodes[0])[0]

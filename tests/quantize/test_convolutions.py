@@ -58,7 +58,7 @@ def pre_activation(s, x):
     return x.relu().mean((2, 3))
 
 
-# Each comes with the nodes that it should need, the last Linear layer's included.
+# Each model is listed with the number of nodes that it needs, its last Linear layer included.
 IDIOMS = {
     "view": (2, lambda s, x: s.h(x).view(-1, 256)),
     "channels-last flatten": (2, lambda s, x: s.h(x).permute(0, 2, 3, 1).reshape(len(x), -1)),

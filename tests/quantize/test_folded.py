@@ -16,7 +16,8 @@ def x():
 
 
 def error(model, x, **options):
-    """On samples that conversion has not seen, as a share of the outputs' spread."""
+    """Return the error on samples that conversion has not seen, as a share of the outputs'
+    spread."""
     network = convert(model, x[:400], **options)
     return relative_error(network.run(x[400:]), model(x[400:]).detach().numpy())
 

@@ -62,7 +62,7 @@ def test_a_window_is_either_honoured_or_refused():
 
 @pytest.mark.parametrize("function", ["add", "and", "iand", "plain"])
 def test_each_layer_of_a_resnet_is_close_to_float_on_the_same_spikes(function):
-    """A layer at a time, since in a random network one moved spike moves hundreds."""
+    """Compare one layer at a time, because one moved spike moves hundreds in later layers."""
     model, x = small_resnet(function), pixels(96, 1, 8, 8, seed=1).numpy()
     network = convert(model, x[:64], steps=3, weight_bits=8, time_bits=8)
     floats = imported(model, x[:3], steps=3).evaluate(x[64:])

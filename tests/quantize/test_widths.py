@@ -13,7 +13,7 @@ from spikefold.quantize.widths import Widths, allowed_widths, cheapest_widths
         (lambda w, t: 2 * (w < 7 and t < 5), (3, None), (3, 5)),
         (lambda w, t: 2 * (w < 6), (None, 2), (6, 2)),
         (lambda w, t: 9, (2, 1), (2, 1)),
-        # When nothing is enough, bits that buy next to nothing are not spent.
+        # If no widths meet the aim, bits that hardly help are not added.
         (lambda w, t: 5 + 2 ** (4 - t), (2, None), (2, 5)),
     ],
 )

@@ -26,14 +26,14 @@ CLASSIFIER = Standard(task="classifier", aims=(), reading=Reading())
 
 
 def samples(count, seed=0):
-    """Noisy 6×6 pictures of four patterns, in which many pixels say the same."""
+    """Make noisy 6×6 pictures of four patterns, in which many pixels are redundant."""
     rng = np.random.default_rng(seed)
     patterns, y = np.random.default_rng(9).random((4, 1, 6, 6)), rng.integers(0, 4, count)
     return (patterns[y] + rng.normal(0, 0.6, (count, 1, 6, 6))).clip(0, 1).astype(np.float32), y
 
 
 def quantities(x):
-    """Two of them, centred and in different units."""
+    """Make two regression targets, which are centred and in different units."""
     return np.stack([x[:, 0, 0].sum(1) - 3, 3 * (x[:, 0, 1:3].sum((1, 2)) - 6)], axis=1)
 
 
@@ -72,7 +72,7 @@ def same_integers(a, b):
     return np.array_equal(a.run(TEST[0]), b.run(TEST[0]))
 
 
-def test_it_mends_narrow_widths_that_had_few_samples():
+def test_tuning_mends_narrow_widths_that_had_few_samples():
     networks = (
         sf.convert(model("conv"), X[:8], **NARROW),
         tuned("conv", calibration=X[:8], **NARROW, **FREE),
@@ -82,7 +82,7 @@ def test_it_mends_narrow_widths_that_had_few_samples():
 
 
 @pytest.mark.parametrize("kind", ["dense", "conv"])
-def test_it_sees_the_golden_models_accuracy(kind, capsys):
+def test_tuning_sees_the_golden_models_accuracy(kind, capsys):
     network = tuned(kind, **NARROW, spikes=1, work=0.95, max_loss=20)
     plain, record = sf.convert(model(kind), X[:256], **NARROW), network.report["tuning"]
     assert record["kept"] == "tuned" and "fine-tuned" in capsys.readouterr().err
@@ -94,7 +94,7 @@ def test_it_sees_the_golden_models_accuracy(kind, capsys):
         )
 
 
-def test_it_meets_its_targets_by_silencing_neurons_and_inputs():
+def test_tuning_meets_its_targets_by_silencing_neurons_and_inputs():
     network = tuned(spikes=0.15, work=0.5, epochs=8, max_loss=20)
     before = sf.convert(model(), X[:256], **USUAL).spikes_per_neuron(TEST[0])
     after = network.spikes_per_neuron(TEST[0])
@@ -124,7 +124,7 @@ def test_each_task_is_learnt(kind, data, measure, wanted):
         got = network.run(TEST[0])
         return rms_error(got, wanted) if kind == "regression" else 1 - accuracy(got, wanted, 0)
 
-    dim = X[:256] / 6  # The plain network saturates on all other samples, so there is much to mend.
+    dim = X[:256] / 6  # The plain network saturates on all other samples, which tuning must mend.
     network = tuned(kind, data, dim, **FREE, rate=0.05)
     assert network.report["tuning"]["measure"] == measure
     assert error(network) < 0.7 * error(sf.convert(model(kind), dim, **USUAL))
@@ -144,7 +144,8 @@ def test_jitter_is_trained_against():
 
 def test_an_interrupted_run_resumes_to_the_same_network(cache, monkeypatch, caplog):
     options = {"jitter": 0.5, "augment": lambda x: x + 0.05 * torch.randn_like(x), "max_loss": 50}
-    model()  # Making it draws random numbers, and tuning must not.
+    # Making the model draws random numbers, so do that before checking that tuning draws none.
+    model()
     state = torch.get_rng_state()
     whole = tuned(**options)
     assert torch.equal(torch.get_rng_state(), state) and not list(cache.rglob("*.*"))
@@ -166,7 +167,7 @@ def test_an_interrupted_run_resumes_to_the_same_network(cache, monkeypatch, capl
     assert begun == [0, 1, 2, 0, 1, 2, 3, 2, 3] and "Epoch 4 of 4" in caplog.text
 
 
-def test_it_trains_without_a_cache(cache, caplog):
+def test_tuning_trains_without_a_cache(cache, caplog):
     cache.write_text("a file")
     assert tuned(epochs=1).report["tuning"]["tuned"] and "cannot be resumed" not in caplog.text
     assert tuned(epochs=2).report["tuning"]["tuned"]

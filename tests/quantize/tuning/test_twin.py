@@ -12,7 +12,7 @@ from tests.networks import random_codes, random_network
 
 
 def stirred(network, seed, amount=0.3):
-    """A twin whose parameters have all moved, some of them past their ranges."""
+    """Make a twin whose parameters have all moved, some of them past their ranges."""
     torch.manual_seed(seed)
     twin = Twin(network)
     with torch.no_grad():
@@ -23,7 +23,7 @@ def stirred(network, seed, amount=0.3):
 
 
 def inputs(network, seed):
-    """Halves among them, on which rounding can differ."""
+    """Make inputs that include values halfway between two codes, where rounding can differ."""
     codes = random_codes(network, 16, seed).reshape(-1, *network.encoding.shape)
     noise = np.random.default_rng(seed).choice([0, 0.5, 0.37], codes.shape)
     return (codes + noise * (codes > 0)).astype(np.float32)
