@@ -1,8 +1,12 @@
 """Where a core's results wait, and how a reply is put together."""
 
+from functools import reduce
+from operator import or_
+
 from amaranth import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
 
 from spikefold.hdl.link.framing import MESSAGE
 from spikefold.hdl.link.requests import SERVED
@@ -105,12 +109,12 @@ class Replier(wiring.Component):
                 with m.Else():
                     m.next = "FETCH"
 
-        # These two are zero outside their own parts, which costs a flip-flop's reset and no LUT.
-        identity_byte = _look_up(self._identity, index)
-        counter_byte = self.counters.word_select(index[:3], 8)
-        identity_byte = delayed(m, Mux(part.ongoing("IDENTITY"), identity_byte, 0))
-        counter_byte = delayed(m, Mux(part.ongoing("COUNTERS"), counter_byte, 0))
-        byte = Mux(part.ongoing("RESULTS"), result_byte, 0) | identity_byte | counter_byte
+        identity: list[Value] = [Const(byte, 8) for byte in self._identity]
+        counters = list(data.ArrayLayout(8, len(self.counters) // 8)(self.counters))
+        byte = Mux(part.ongoing("RESULTS"), result_byte, 0)
+        # One LUT4 a bit chooses among 16 constants, or between two signals.
+        byte |= _paged_look_up(m, identity, index, page_size=16, enable=part.ongoing("IDENTITY"))
+        byte |= _paged_look_up(m, counters, index, page_size=2, enable=part.ongoing("COUNTERS"))
         m.d.comb += out.payload.eq(
             Mux(pace.ongoing("OFFER_STATUS"), request.status.as_value(), byte)
         )
@@ -152,10 +156,27 @@ def _reached(counter: Value, limit: int) -> Value:
     return Cat(bit for place, bit in enumerate(counter) if limit >> place & 1).all()
 
 
-def _look_up(table: bytes, index: Value) -> Value:
-    """``table[index]`` in logic. Past the end it repeats earlier bytes, which saves LUTs."""
+def _paged_look_up(
+    m: Module, table: list[Value], index: Value, *, page_size: int, enable: Value
+) -> Value:
+    """``table[index]`` a cycle later, or 0 without ``enable``.
+
+    Each page has a register that is zero unless ``index`` is in that page. That takes only the
+    flip-flops' resets, so an OR can join the pages, in fewer LUTs than a multiplexer.
+    """
+    pages = [table[start : start + page_size] for start in range(0, len(table), page_size)]
+    page_index = index[ceil_log2(page_size) : ceil_log2(len(table))]
+    registers = [
+        delayed(m, Mux(enable & (page_index == number), _look_up(page, index), 0))
+        for number, page in enumerate(pages)
+    ]
+    return reduce(or_, registers)
+
+
+def _look_up(table: list[Value], index: Value) -> Value:
+    """``table[index]`` in logic. Past the end it repeats earlier entries, which saves LUTs."""
     if len(table) == 1:
-        return Const(table[0], 8)
-    top_bit = (len(table) - 1).bit_length() - 1
+        return table[0]
+    top_bit = ceil_log2(len(table)) - 1
     low, high = table[: 1 << top_bit], table[1 << top_bit :]
     return Mux(index[top_bit], _look_up(high, index), _look_up(low, index))
