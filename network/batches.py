@@ -6,6 +6,7 @@ Each form is recognised by its attributes and not by its class, so a host does n
 import logging
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -45,6 +46,9 @@ def as_array(values: Any, what: str = "samples") -> NDArray[Any]:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = (values.float() if values.is_floating_point() else values).numpy()
+    if hasattr(values, "iloc"):  # NumPy makes objects of a frame that holds numbers and flags.
+        with suppress(ValueError, TypeError):
+            values = values.astype(np.float64) if np.asarray(values).dtype == object else values
     try:
         array = np.asarray(values)
     except ValueError as error:

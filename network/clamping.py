@@ -66,6 +66,9 @@ def measure_clamping(network: Network, x: Samples) -> Clamping:
             f"in {far_out[worst] / len(raw):.0%} of the samples, {name} lies far outside its "
             f"calibrated range, which is {low:.4g} to {high:.4g} as the model takes it"
         )
-    elif len(raw) >= _FEWEST_SAMPLES and as_pixels and raw.max() == 1:
-        problem = "the uint8 data holds only 0 and 1, which this network takes for black pixels"
+    elif as_pixels and len(raw) > 1 and raw.max() == 1:
+        problem = (
+            "the uint8 data holds only 0 and 1, which this network takes for black pixels (flags "
+            "need another type here, such as bool)"
+        )
     return Clamping(int(clamped) / max(len(raw) * encoding.size, 1), problem)

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,15 +31,22 @@ class Table(np.ndarray[Any, np.dtype[Any]]):
 
 
 def with_names(values: NDArray[Any], names: Iterable[object]) -> NDArray[Any]:
-    """The values as a :class:`Table`, unless the names cannot tell the columns apart."""
+    """The values as a :class:`Table`, if there is a name for each column."""
     texts = tuple(str(name).strip() for name in names)
-    keys = {name_key(text) for text in texts}
-    # pandas numbers the columns that have no names, and those numbers only repeat the order.
-    if all(map(str.isdigit, keys)) or "" in keys or (len(keys),) != values.shape[1:]:
+    named = (len(texts),) == values.shape[1:] and are_names(texts)
+    if not named:
         return np.asarray(values)
     table = values.view(Table)
     table.columns = texts
     return table
+
+
+def are_names(texts: Sequence[str]) -> bool:
+    """False for blanks, and for the consecutive numbers that pandas gives to unnamed columns."""
+    filled = [text for text in texts if text]
+    numbers = [int(text) for text in filled if text.isdecimal()]
+    counted = len(numbers) == len(filled) and all(b == a + 1 for a, b in pairwise(numbers))
+    return not counted
 
 
 def column_names(values: object) -> tuple[str, ...] | None:
@@ -51,18 +60,36 @@ def name_key(name: str) -> str:
 
 def find_names(wanted: Sequence[str], given: Sequence[str], source: object) -> list[int]:
     """The place of each wanted name among the given ones. ``source`` names the data in errors."""
+    # Names such as "T" and "t" can be told apart only if they are spelt exactly.
+    exact = len(set(map(name_key, wanted))) < len(set(wanted))
+    key = str.strip if exact else name_key
     places: dict[str, list[int]] = {}
     for place, name in enumerate(given):
-        places.setdefault(name_key(name), []).append(place)
-    if missing := [name for name in wanted if name_key(name) not in places]:
+        places.setdefault(key(name), []).append(place)
+    if missing := [name for name in wanted if key(name) not in places]:
         raise DataError(
             f"{source} has no column {listed(missing)}. The network was calibrated on the columns "
             f"{listed(wanted)}, and finds them by name. Rename the columns, or remove all of "
             "their names to have them read in that order."
         )
-    if repeated := [name for name in wanted if len(places[name_key(name)]) > 1]:
-        raise DataError(f"{source} has more than one column {listed(repeated)}. Keep just one.")
-    return [places[name_key(name)][0] for name in wanted]
+    counts = Counter(map(key, wanted))
+    if uneven := [name for name in wanted if len(places[key(name)]) != counts[key(name)]]:
+        raise DataError(
+            f"{source} has {len(places[key(uneven[0])])} columns called {uneven[0]!r}, and the "
+            f"calibration data had {counts[key(uneven[0])]}. Give each column a name of its own."
+        )
+    return [places[key(name)].pop(0) for name in wanted]
+
+
+def selected(frame: Any, wanted: Sequence[str]) -> Any:
+    """The wanted columns of a pandas data frame, or of one of its rows. Other data is unchanged."""
+    if not hasattr(frame, "iloc"):
+        return frame
+    names = [str(name) for name in frame.axes[-1]]
+    one_row = frame.ndim == 1 and all(isinstance(name, str) for name in frame.index)
+    if not (are_names(names) and (frame.ndim == 2 or one_row)):
+        return frame
+    return frame.take(find_names(wanted, names, "the data"), axis=frame.ndim - 1)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network.batches import Samples, gather
-from spikefold.network.columns import column_names, find_names
+from spikefold.network.columns import column_names, find_names, selected
 from spikefold.network.errors import DataError, ModelError
 from spikefold.network.preprocessing import Floats, Preprocessing
 
@@ -71,7 +71,7 @@ class Encoding:
 
     def batch(self, samples: Samples) -> NDArray[Any]:
         """The samples as one array with a leading axis of samples, and its columns in order."""
-        array, _ = gather(samples)
+        array, _ = gather(selected(samples, self.columns) if self.columns else samples)
         names, array = column_names(array), np.asarray(array)
         if self.columns and names and names != self.columns:
             array = array[..., find_names(self.columns, names, "the data")]

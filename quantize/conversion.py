@@ -15,7 +15,7 @@ from spikefold.network.batches import Samples
 from spikefold.network.errors import OptionError
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration.float_run import Calibration
-from spikefold.quantize.calibration.samples import read_calibration
+from spikefold.quantize.calibration.samples import CalibrationData
 from spikefold.quantize.frontends.choice import Model, choose_front_end
 from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.judging.kinds import missing_classes, note_unused_labels
@@ -116,13 +116,13 @@ def convert(
     budgeted = any(tuning.get(name) is not None for name in _BUDGETS)
     widths_set = weight_bits is not None or time_bits is not None or layers != UNIFORM
     misses = Misses(accepted=accept_poor or widths_set or budgeted)
-    samples = read_calibration(calibration, labels)
+    samples = CalibrationData(calibration, labels)
 
     logger.info("Tracing the model.")
-    known = Calibration.of(front_end, *samples, preprocessing)
+    known = Calibration.of(front_end, samples, preprocessing)
     standard = _standard(known, metric, metric_tolerance)
     if metric is None:
-        misses.add(missing_classes(known.expected, standard.reading, known.y))
+        misses.add(missing_classes(known.expected, standard.reading, known.y, known.far_outputs))
     quantize = _quantizer(known, standard, core, layers)
     trials = Trials(quantize, standard, known.x, known.expected, known.y, known.graph.widest)
     widths = trials.settle(narrowest, widest)

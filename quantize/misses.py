@@ -1,5 +1,10 @@
 """What happens when a network misses its aim: an error or a warning, which names the cause."""
 
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from spikefold.network import Network
 from spikefold.network.batches import Samples
 from spikefold.network.clamping import measure_clamping
@@ -67,6 +72,15 @@ def _cause(known: Calibration) -> str:
     )
 
 
+def _scores(outputs: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
+    return np.mean((outputs - x.reshape(outputs.shape)) ** 2, axis=1)
+
+
+def _normal_score(known: Calibration) -> float:
+    """The reconstruction error that 99% of the calibration samples stay under."""
+    return float(np.quantile(_scores(known.expected, known.x), 0.99))
+
+
 class TestSet:
     """The user's test samples. They choose no width, but can show that the network is poor."""
 
@@ -78,7 +92,8 @@ class TestSet:
         if not len(self._raw):
             raise DataError("the test data holds no samples.")
         self._expected = known.run(self._raw)
-        if self._y is not None and standard.each_class:
+        self._normal = _normal_score(known) if standard.task == "autoencoder" else None
+        if self._y is not None and (standard.has_classes or self._expected.shape[1] == 1):
             answers = standard.reading.classes(self._expected)
             check_counted_from_zero(answers, self._y, self._expected.shape[1])
 
@@ -90,7 +105,11 @@ class TestSet:
         self, network: Network, standard: Standard, results: Comparison, held_out: Comparison | None
     ) -> str | None:
         """``held_out`` is the calibration samples that chose the widths, if they still count."""
-        if not standard.misses_beyond_luck(results, held_out):
+        if self._normal is not None and results.x is not None:
+            # An anomaly may well be clamped. It is answered rightly if it stays an anomaly.
+            scores = [_scores(outputs, results.x) for outputs in (results.expected, results.got)]
+            results = results.rows(np.flatnonzero(np.minimum(*scores) <= self._normal))
+        if not len(results) or not standard.misses_beyond_luck(results, held_out):
             return None
         clamping = measure_clamping(network, self._raw)
         cause = clamping.problem or f"{clamping.share:.1%} of the test inputs are clamped"

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import Network, Preprocessing, progress
+from spikefold.network.batches import Labelled
 from spikefold.network.columns import column_names
 from spikefold.network.encoding import squeezed
 from spikefold.network.errors import DataError, ModelError
 from spikefold.network.labels import class_labels
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration.pixels import presumed_scale, settled_scale
-from spikefold.quantize.calibration.samples import draw_order, model_inputs
+from spikefold.quantize.calibration.samples import CalibrationData, draw_order, model_inputs
 from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.graph.float_graph import FloatGraph, Reals, chunks
 from spikefold.quantize.judging.classes import rare_classes, with_rare_samples
@@ -44,15 +45,23 @@ class Calibration:
     """The float model's outputs for them."""
 
     @classmethod
-    def of(
-        cls,
-        front_end: FrontEnd,
-        samples: NDArray[Any],
-        y: NDArray[Any] | None,
-        given: Preprocessing,
-    ) -> Self:
-        """Import the model, and run it on a draw of ``samples`` that holds every class."""
-        columns, samples = column_names(samples), np.asarray(samples)
+    def of(cls, front_end: FrontEnd, data: CalibrationData, given: Preprocessing) -> Self:
+        """Import the model, and run it on a draw of the data that holds every class."""
+        drawn = cls._drawn(front_end, data.first, given)
+        if drawn._short_of_classes() and (more := data.more()):
+            drawn = cls._drawn(front_end, more, given)
+        drawn._check_outputs_vary()
+        if (count := len(drawn.raw)) < ENOUGH_SAMPLES:
+            logger.warning(
+                "%d calibration samples are too few to measure accuracy to a point. "
+                "A few hundred give a better network, often at narrower widths.",
+                count,
+            )
+        return drawn
+
+    @classmethod
+    def _drawn(cls, front_end: FrontEnd, data: Labelled, given: Preprocessing) -> Self:
+        columns, samples, y = column_names(data[0]), np.asarray(data[0]), data[1]
         order, count = draw_order(samples)
         raw, labels = samples[order[:count]], None if y is None else y[order[:count]]
         source = front_end.source(raw.shape)
@@ -66,15 +75,8 @@ class Calibration:
             y=labels,
             x=x,
             expected=_run(graph, x),
-        )._with_rare_classes(samples, y, order)
-        drawn._check_outputs_vary()
-        if count < ENOUGH_SAMPLES:
-            logger.warning(
-                "%d calibration samples are too few to measure accuracy to a point. "
-                "A few hundred give a better network, often at narrower widths.",
-                count,
-            )
-        return drawn
+        )
+        return drawn._with_rare_classes(samples, y, order) if drawn._short_of_classes() else drawn
 
     @property
     def is_spiking(self) -> bool:
@@ -92,6 +94,14 @@ class Calibration:
             return None
         nudged = _run(self.graph.nudged(), self.x).astype(np.float32)
         return standard.compare(self.expected, nudged, self.y, self.x)
+
+    def far_outputs(self) -> Reals:
+        """The float model's outputs on made-up inputs that stray far from the samples."""
+        rng, x = np.random.default_rng(0), self.x
+        start, first, second = (x[rng.integers(len(x), size=min(len(x), 1024))] for _ in range(3))
+        reach = rng.uniform(0, 2, (len(start), *[1] * (x.ndim - 1)))
+        jumps = (rng.random(start.shape) < 0.05) * rng.normal(0, 8, start.shape) * x.std(axis=0)
+        return _run(self.graph, (start + reach * (first - second) + jumps).astype(np.float32))
 
     def taking_raw_data(self, network: Network) -> Network:
         """Give a network that takes the model's inputs all that it must know of the raw data."""
@@ -113,14 +123,18 @@ class Calibration:
     def inputs(self, raw: NDArray[Any]) -> Floats:
         return model_inputs(raw, self.source.shape, self.preprocessing)
 
+    def _short_of_classes(self) -> bool:
+        classes = self.standard().classes(self.expected, self.y)
+        every = max(self.expected.shape[1], 2)
+        return classes is not None and bool(rare_classes(classes) or len(set(classes)) < every)
+
     def _with_rare_classes(
         self, samples: NDArray[Any], y: NDArray[Any] | None, order: NDArray[np.intp]
     ) -> Self:
-        """If the draw is short of some classes, look for more of those among the other samples."""
+        """Look for more of the rare classes among the samples that were not drawn."""
         standard, count, size = self.standard(), len(self.raw), self.expected.shape[1]
         classes = standard.classes(self.expected, self.y)
-        if classes is None or not (rare_classes(classes) or len(np.unique(classes)) < max(size, 2)):
-            return self
+        assert classes is not None
         labels = None if y is None else class_labels(y, size)
         if labels is not None and np.array_equal(labels[order[:count]], classes):
             classes = labels[order]

@@ -1,7 +1,8 @@
 """Checking the user's samples and labels, and drawing a bounded number of them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES
 logger = logging.getLogger(__name__)
 
 MAX_SAMPLES = 4096
+_SEARCHED = 1 << 17
 MAX_VALUES = 1 << 25
 """Large samples are drawn in smaller numbers, to keep to this many values in all."""
 
@@ -51,23 +53,37 @@ def checked_samples(samples: NDArray[Any], network: Network) -> NDArray[Any]:
     return raw
 
 
-def read_calibration(calibration: Samples, labels: ArrayLike | None) -> Labelled:
-    """All the samples of an array, or as many from a stream as conversion can use."""
-    if labels is not None:
-        paired = (calibration, labels)
-        if is_stream(calibration) or is_stream(paired):
+class CalibrationData:
+    """The user's calibration samples, and their labels if they have any."""
+
+    def __init__(self, calibration: Samples, labels: ArrayLike | None) -> None:
+        if labels is not None:
+            paired = (calibration, labels)
+            if is_stream(calibration) or is_stream(paired):
+                raise DataError(
+                    "labels= goes with an array of samples alone. Leave it out, and give (x, y), "
+                    "or a data set or loader that yields such pairs."
+                )
+            calibration = paired
+        self._data = calibration
+        self.first = self._read(MAX_SAMPLES)
+        """All the samples of an array, or as many from a stream as conversion can use."""
+        if len(raw := self.first[0]) < 2 or not raw.size:
             raise DataError(
-                "labels= goes with an array of samples alone. Leave it out, and give (x, y), or a "
-                "data set or loader that yields such pairs."
+                f"the calibration data is shaped {raw.shape}. "
+                "Pass a few hundred real samples, as (samples, ...)."
             )
-        calibration = paired
-    raw, y = labelled_samples(_shuffled(calibration), "calibration", _most_samples)
-    if len(raw) < 2 or not raw.size:
-        raise DataError(
-            f"the calibration data is shaped {raw.shape}. "
-            "Pass a few hundred real samples, as (samples, ...)."
-        )
-    return raw, y
+
+    def more(self) -> Labelled | None:
+        """A larger part of a stream that can be read again, in which to look for rare classes."""
+        raw = self.first[0]
+        was_cut = _most_samples(raw[0].size) <= len(raw) < _most_samples(raw[0].size, _SEARCHED)
+        again = is_stream(self._data) and not isinstance(self._data, Iterator)
+        return self._read(_SEARCHED) if was_cut and again else None
+
+    def _read(self, most: int) -> Labelled:
+        enough = partial(_most_samples, most=most)
+        return labelled_samples(_shuffled(self._data, most), "calibration", enough)
 
 
 def draw_order(raw: NDArray[Any]) -> tuple[NDArray[np.intp], int]:
@@ -77,25 +93,25 @@ def draw_order(raw: NDArray[Any]) -> tuple[NDArray[np.intp], int]:
     return np.concatenate([drawn, rng.permutation(np.delete(np.arange(len(raw)), drawn))]), count
 
 
-def _most_samples(size: int) -> int:
-    return min(MAX_SAMPLES, max(MAX_VALUES // max(size, 1), ENOUGH_SAMPLES))
+def _most_samples(size: int, most: int = MAX_SAMPLES) -> int:
+    return min(most, max(MAX_VALUES // max(size, 1), ENOUGH_SAMPLES))
 
 
-def _shuffled(data: Any) -> Any:
+def _shuffled(data: Any, most: int) -> Any:
     """A stream is left when it has given enough, so what comes first must be a fair sample."""
     if is_stream(data) and is_data_set(data):
-        drawn = _draw(len(data))
+        drawn = _draw(len(data), most)
         # A list may hold batches, where a data set holds samples.
         return [data[i] for i in drawn] if isinstance(data, list | tuple) else Subset(data, drawn)
     in_order = type(data) is DataLoader and type(data.sampler) is SequentialSampler
     if in_order and data.batch_size:  # A custom batch sampler may choose among the samples.
-        drawn = _draw(len(data.dataset))
+        drawn = _draw(len(data.dataset), most)
         return DataLoader(data.dataset, data.batch_size, sampler=drawn, collate_fn=data.collate_fn)
     return data
 
 
-def _draw(count: int) -> list[int]:
-    return np.random.default_rng(0).choice(count, min(count, MAX_SAMPLES), replace=False).tolist()
+def _draw(count: int, most: int) -> list[int]:
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False).tolist()
 
 
 def model_inputs(raw: NDArray[Any], shape: tuple[int, ...], preprocessing: Preprocessing) -> Floats:

@@ -1,5 +1,6 @@
 """The limits that an integer network may be held to. Each measures one kind of loss."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -118,6 +119,7 @@ class Error(Aim):
     """The unit of each channel of outputs, if the worst is judged. Otherwise all count as one."""
     from_targets: bool = False
     """Judge how much further from the targets it is, as it has learnt from those."""
+    strict_limit: float = math.inf
 
     @property
     def wording(self) -> str:
@@ -135,12 +137,12 @@ class Error(Aim):
         named = f"{'channel' if width > 1 else 'output'} {worst}'s"
         whose = named if len(errors) > 1 else "the outputs'"
         outcome = f"has an error of {errors[worst]:.1%} of {whose} standard deviation"
-        return Finding(float(errors[worst]) / self.limit, outcome)
+        error = float(errors[worst])
+        return Finding(error / self.limit, outcome, error / self.strict_limit)
 
     def allowing(self, noise: Comparison) -> Self:
-        return replace(
-            self, limit=min(self.limit + self.errors(noise.got, noise.expected).max(), 0.3)
-        )
+        own = float(self.errors(noise.got, noise.expected).max())
+        return replace(self, limit=min(self.limit + own, 0.3), strict_limit=self.strict_limit + own)
 
     def errors(self, got: NDArray[Any], expected: Reals) -> Reals:
         squares, variances = np.mean((got - expected) ** 2, axis=0), expected.var(axis=0)

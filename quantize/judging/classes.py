@@ -1,6 +1,7 @@
 """Rare classes: finding them, giving them their weight in a fit, and judging each class."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from spikefold.quantize.judging.comparison import Classes, Comparison
 Indices = NDArray[np.intp]
 
 _RARE_SHARE = 0.5  # Of the share that each class would have if all were even.
+_STRICT_LIMIT = 0.05
 _MOST_RARE = 128  # Samples of a rare class that are sought beyond the random draw.
 
 
@@ -100,7 +102,8 @@ class EachClass(Aim):
         )[kind]
         rare = np.isin(np.unique(truth), self.rare)
         losses = ((worse - better)[0] / sizes)[: len(rare)][rare]
-        strict = losses.max(initial=0) / 0.05 if self.strive else 0.0
+        risks = [_risk(results.rows(np.flatnonzero(truth == each)), each) for each in self.rare]
+        strict = max([0, *losses, *risks]) / _STRICT_LIMIT if self.strive else 0.0
         return Finding(float(ratios.max()), outcome if count > 0 else "keeps every class", strict)
 
     def allowing(self, noise: Comparison) -> Self:
@@ -126,3 +129,19 @@ class EachClass(Aim):
         sizes = np.maximum(count(truth, np.ones(len(truth), bool)), 1)
         names = [*(f"class {number}" for number in present), "the rare classes"]
         return names, sizes, np.stack([lost, raised]), np.stack([won, dropped])
+
+
+def _risk(results: Comparison, label: int) -> float:
+    """Estimate the share of a class that may be lost, from its samples' margins over the rest.
+
+    A handful of samples may all keep their answers by luck, but the margins' errors still show.
+    The estimate is the part of a normal distribution of margins that lies within that error of 0.
+    """
+    if len(results) < 3:
+        return 0.0
+    logits = (results.reading.logits(v.astype(float)) for v in (results.expected, results.got))
+    theirs, ours = (each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in logits)
+    if results.reading.function in ("softmax", "sigmoid"):  # Beyond this, float32 saturates.
+        theirs, ours = theirs.clip(-15, 15), ours.clip(-15, 15)
+    error, margins = np.sqrt(np.mean((ours - theirs) ** 2)), NormalDist(theirs.mean(), theirs.std())
+    return margins.cdf(error) - margins.cdf(0) if margins.stdev else 0.0

@@ -1,6 +1,7 @@
 """Telling what kind of model this is, and so which aims its integer network must meet."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -75,9 +76,13 @@ def choose_standard(
         close = close or (Error(_LOGIT_ERROR),)
         return standard(task="presumed classifier", aims=(Agreement(), each, *close))
     offsets = np.abs(outputs.mean(axis=0)).max() > 50 * spreads.max()
+    # A classifier's rare outputs need not be precise, so a probable one only tries for the 5%.
+    labels_each = function == "sigmoid" and _decided(outputs)
+    probable = labels_each or (function == "identity" and _rarely_win(outputs))
+    error = Error(_LOGIT_ERROR if probable else Error.limit, spreads, strict_limit=Error.limit)
     return standard(
         task="classifier or regression",
-        aims=(Agreement(), replace(each, strive=False), Error(spreads=spreads)),
+        aims=(Agreement(), replace(each, strive=False), error),
         spreads=spreads,
         own_scales=bool(spreads.max() > _UNLIKE * spreads.min() or offsets),
     )
@@ -101,21 +106,34 @@ def note_unused_labels(standard: Standard, outputs: Reals, y: NDArray[Any]) -> N
         )
 
 
-def missing_classes(outputs: Reals, reading: Reading, y: NDArray[Any] | None) -> str | None:
-    """A complaint if this is plainly a classifier, and the samples show it too few classes."""
+def missing_classes(
+    outputs: Reals, reading: Reading, y: NDArray[Any] | None, far_outputs: Callable[[], Reals]
+) -> str | None:
+    """A complaint if this is plainly a trained classifier, and a class has no sample.
+
+    The network's ranges then stop short of whatever marks that class, and nothing would show it.
+    Models often have an output or two that they never learnt to choose. Those are told by the
+    model's ``far_outputs``, on inputs far from the samples, and do no harm.
+    """
     size, answers = max(outputs.shape[1], 2), reading.classes(outputs)
     labels = None if y is None else class_labels(y, outputs.shape[1])
     if labels is not None:
-        classifier = np.mean(labels == answers) > 0.8
+        classifier = bool(np.mean(labels == answers) > 0.8)
+    elif reading.function == "sigmoid":
+        classifier = outputs.shape[1] == 1 and _decided(outputs)
     else:
-        classifier = reading.function.endswith("softmax") and _confident(reading.logits(outputs))
-    present = answers if labels is None else np.concatenate([answers, labels])
-    if not (classifier and len(outputs) >= 10 * size and _few_classes(present, size)):
+        classifier = reading.function.endswith("softmax")
+    absent = np.setdiff1d(np.arange(size), answers if labels is None else labels)
+    enough = len(outputs) >= 10 * size
+    if not (len(absent) and enough and classifier and _confident(reading.logits(outputs))):
         return None
+    if 4 * len(absent) <= size and not np.isin(absent, reading.classes(far_outputs())).any():
+        return None
+    named = ", ".join(map(str, absent[:10])) + (" and others" if len(absent) > 10 else "")
     return (
-        f"the calibration samples are of only {len(np.unique(present))} of the model's {size} "
-        "classes, so the network cannot be fitted to the others, or judged on them. Calibrate on "
-        "samples of every class: the start of a file that is sorted by class is not enough."
+        f"the calibration samples are of only {size - len(absent)} of the model's {size} classes, "
+        f"so the network cannot be fitted to class {named}, or judged on it. Calibrate on samples "
+        "of every class: a small draw may miss a rare one, as may the start of a sorted file."
     )
 
 
@@ -175,6 +193,17 @@ def _above_chance(answers: Classes, labels: Classes) -> bool:
 
 def _confident(logits: Reals) -> bool:
     return bool(np.median(FINAL_FUNCTIONS["softmax"](logits).max(axis=1)) > 0.8)
+
+
+def _decided(probabilities: Reals) -> bool:
+    """Whether most of a sigmoid's outputs are a clear yes or no."""
+    return bool(np.median(np.minimum(probabilities, 1 - probabilities)) < 0.02)
+
+
+def _rarely_win(outputs: Reals) -> bool:
+    """Whether the outputs could be the logits of a classifier with one dominant class."""
+    several_win = np.ptp(outputs.argmax(axis=1)) > 0
+    return bool(_confident(outputs) and several_win and outputs.std(axis=0).max() < 50)
 
 
 def _look_like_logits(outputs: Reals) -> bool:

@@ -27,6 +27,10 @@ class Standard:
     """Whether each output gets a scale and an offset of its own. Classes share one scale."""
 
     @property
+    def has_classes(self) -> bool:
+        return self.task not in ("regression", "autoencoder")
+
+    @property
     def each_class(self) -> EachClass | None:
         """The aim for each class, if the outputs may stand for classes."""
         return next((aim for aim in self.aims if isinstance(aim, EachClass)), None)
@@ -39,9 +43,11 @@ class Standard:
 
     def classes(self, expected: Reals, y: NDArray[Any] | None) -> Classes | None:
         """Each sample's class: its label if those are trusted, or else the float model's answer."""
-        if self.task in ("regression", "autoencoder"):
-            return None
         results = self.compare(expected, expected, y, None)
+        if not self.has_classes:
+            # A lone output that seldom changes sides may be the logit of a rare class.
+            one_sided = expected.shape[1] == 1 and abs(results.wanted.mean() - 0.5) > 0.45
+            return results.wanted if one_sided else None
         by_labels = self.each_class is None or self.each_class.by_labels
         return results.labels if by_labels and results.labels is not None else results.wanted
 
@@ -109,7 +115,7 @@ class Standard:
         figures: dict[str, Any] = dict.fromkeys(
             ("float_accuracy", "fixed_accuracy", "agreement", "likely_loss")
         )
-        if self.classes(results.expected, results.y) is not None:
+        if self.has_classes:
             figures["agreement"] = float(np.mean(results.wanted == results.given))
             if results.labels is not None:
                 figures["float_accuracy"] = float(np.mean(results.wanted == results.labels))

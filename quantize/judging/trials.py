@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from spikefold.network import Network, progress
 from spikefold.network.preprocessing import Floats
-from spikefold.quantize.judging.classes import Indices, balanced
+from spikefold.quantize.judging.classes import Indices, balanced, rare_classes
 from spikefold.quantize.judging.comparison import Comparison, Reals
 from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES
 from spikefold.quantize.judging.standard import Standard
@@ -50,10 +50,16 @@ class Trials:
         self._networks: dict[Widths, Network] = {}
         self._fitted = min(_MOST_FITTED, max(_FEWEST_FITTED, _FITTED_VALUES // widest))
         self._everything = np.arange(len(x))
+        judged = self._everything
+        if self._classes is not None and not standard.has_classes:
+            # No aim judges a regression's rare side, so those samples are all fitted to.
+            rare = np.isin(self._classes, rare_classes(self._classes))
+            judged = np.flatnonzero(~rare)
+            self._everything = np.concatenate([np.flatnonzero(rare), judged])
         if 2 * len(x) >= 3 * self._fitted:
             self._folds = [self._everything[self._fitted :]]
         else:
-            self._folds = np.array_split(self._everything, min(_FOLDS, len(x)))
+            self._folds = np.array_split(judged, min(_FOLDS, len(judged)))
 
     def network(self, widths: Widths) -> Network:
         if widths not in self._networks:
@@ -126,7 +132,7 @@ class Trials:
         if len(self._folds) == 1:
             network = self.network(widths)
         else:
-            network = self._fit(np.delete(self._everything, fold), widths)
+            network = self._fit(self._everything[~np.isin(self._everything, fold)], widths)
         outputs.append(network.run(self._x[fold]))
         if len(outputs) == 1 and logger.isEnabledFor(logging.INFO):
             outcome = self.standard.outcome(self._so_far(widths))

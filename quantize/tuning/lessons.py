@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from spikefold.network import Network
 from spikefold.network.batches import Samples
 from spikefold.network.errors import DataError
+from spikefold.network.labels import check_counted_from_zero
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration.samples import checked_samples, labelled_samples
 from spikefold.quantize.judging.comparison import Comparison
@@ -19,6 +20,7 @@ Teacher = Callable[[Floats], NDArray[Any]]
 """The float model: from its inputs to ``[samples, size]`` outputs."""
 
 _FEWEST_SAMPLES = 100
+_CHECKED_LABELS = 1000
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5000
 _BLOCK_VALUES = 1 << 21  # Inputs are made a block at a time, as floats would take far more room.
 
@@ -37,8 +39,15 @@ class Lessons:
                 f"{len(self.raw)} training samples are too few to fine-tune on and to hold some "
                 f"out. Give at least {_FEWEST_SAMPLES}, or leave out --train."
             )
-        answers = self._answers(np.arange(len(self.raw))) if y is None or distill else None
+        everything = np.arange(len(self.raw))
+        answers = self._answers(everything) if y is None or distill else None
+        some = everything[:: -(-len(everything) // _CHECKED_LABELS)]
+        checked = self._answers(some) if answers is None else answers[some]
+        if y is not None and (standard.has_classes or checked.shape[1] == 1):
+            check_counted_from_zero(standard.reading.classes(checked), y[some], checked.shape[1])
         self.task = choose_task(network, standard, y, answers, distill)
+        if y is not None and not isinstance(self.task, Classification):
+            _check_units(checked, y[some].reshape(checked.shape))
         self.held_out = _last_of_each(self.task.strata())
         self.trained = np.delete(np.arange(len(self.raw)), self.held_out)
         theirs = self._answers(self.held_out) if answers is None else answers[self.held_out]
@@ -65,6 +74,25 @@ class Lessons:
 
     def _answers(self, chosen: Indices) -> NDArray[Any]:
         return np.concatenate([self._teacher(self.inputs(part)) for part in self.blocks(chosen)])
+
+
+def _check_units(answers: NDArray[Any], targets: NDArray[Any]) -> None:
+    """Refuse targets that the model's outputs would fit far better after a scale and an offset.
+
+    Training would otherwise drag the outputs to those units, and count that as a gain.
+    """
+    ours, theirs = (values - values.mean(axis=0) for values in (answers, targets))
+    spread, covariance = np.mean(theirs**2, axis=0), np.mean(ours * theirs, axis=0)
+    refitted = spread - covariance**2 / np.maximum(np.mean(ours**2, axis=0), 1e-300)
+    error = np.mean((answers - targets) ** 2, axis=0)
+    unlike = (error > 2 * refitted + 0.05 * spread)[spread > 0]
+    if 2 * unlike.sum() > len(unlike):
+        raise DataError(
+            "the training labels are not in the units of the model's outputs, so learning them "
+            "would ruin the network. If the outputs are logits, end the model with a sigmoid and "
+            "give labels of 0 and 1. If the targets were scaled in training, scale them so here. "
+            "Or give the training samples alone, and the network learns the model's own answers."
+        )
 
 
 def _last_of_each(strata: NDArray[np.int64]) -> Indices:

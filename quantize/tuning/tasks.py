@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from spikefold.network import Network
 from spikefold.network.errors import DataError
-from spikefold.network.labels import check_counted_from_zero, class_labels, predicted_classes
+from spikefold.network.labels import class_labels, predicted_classes
 from spikefold.network.output import FINAL_FUNCTIONS
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.judging.comparison import Reading
@@ -142,8 +142,6 @@ def choose_task(
     rows = y.reshape(len(y), -1)
     if not np.isfinite(rows).all():
         raise DataError("the training labels hold NaN or infinite values. Remove those samples.")
-    if answers is not None and standard.each_class:
-        check_counted_from_zero(standard.reading.classes(answers), y, size)
     labels, one_per_output = class_labels(y, size), rows.shape[1] == size
     are_probabilities = (
         one_per_output

@@ -74,6 +74,6 @@ def fine_tune(network: Network, lessons: Lessons, tuning: Tuning, *, keep_poor: 
         ("spikes", tuned.spikes, tuning.spikes),
         ("work", work, tuning.work),
     ):
-        if target is not None and target < 1 and got > target:
+        if target is not None and target < 1 and round(got, 3) > target:
             notes.append(f"--{option} {target:g} was not reached, but {got:.3f}. Raise --epochs.")
     return Verdict(exported, record | {"kept": "tuned"}, standard, " ".join(notes) or None, miss)

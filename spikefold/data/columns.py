@@ -10,7 +10,7 @@ from pathlib import Path
 
 from spikefold.data.cells import Row, is_text, number
 from spikefold.data.reading import DataHints
-from spikefold.network.columns import find_names, listed, name_key
+from spikefold.network.columns import are_names, find_names, listed, name_key
 from spikefold.network.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def checked_cells(path: Path, row: Row, widths: range) -> list[str]:
 
 def _named_inputs(path: Path, names: list[str], inputs: Sequence[str] | None) -> list[int]:
     """Find the network's inputs in the header. The list is empty if either has no names."""
-    if not inputs or all(not name or name.isdigit() for name in names):
+    if not inputs or not are_names(names):
         return []
     garbled = [name for name in names if _ESCAPED_BYTE.search(name)]
     if garbled and not set(map(name_key, inputs)) <= set(map(name_key, names)):
@@ -138,15 +138,17 @@ def _header(
     """
     widths = Counter(len(row.cells) for row in head)
     width = max(widths, key=lambda n: (widths[n], n), default=0)
-    if any(map(is_text, inputs)):  # A sample could match names that are all numbers.
-        top = [_names(row, width) for row in head[:_MOST_TITLE_ROWS]]
+    start = 0
+    while start < len(head) and _is_title(head[start].cells, width):
+        start += 1
+    if inputs:
+        # A sample could match names that are all numbers, so those are not sought among samples.
+        searched = _MOST_TITLE_ROWS if any(map(is_text, inputs)) else start + 1
+        top = [_names(row, width) for row in head[:searched]]
         keys = set(map(name_key, inputs))
         if headers := [names for names in top if keys <= set(map(name_key, names))]:
             names = max(headers, key=len)  # A title may repeat the name of the only input.
             return names, top.index(names) + 1, len(names)
-    start = 0
-    while start < len(head) and _is_title(head[start].cells, width):
-        start += 1
     if start == len(head) or len(names := _names(head[start], width)) < width:
         return [], start, width
     below = [row.cells for row in head[start + 1 :] if len(row.cells) == width]

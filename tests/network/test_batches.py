@@ -10,7 +10,7 @@ import spikefold as sf
 from spikefold.network import batches
 from spikefold.network.batches import gather
 from spikefold.network.errors import DataError
-from spikefold.quantize.calibration.samples import MAX_SAMPLES, read_calibration
+from spikefold.quantize.calibration.samples import MAX_SAMPLES, CalibrationData
 
 X = torch.rand(10, 2, 3, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(10) % 3
@@ -77,7 +77,7 @@ def test_every_form_gives_the_same_samples(make):
 
 @pytest.mark.parametrize("make", LABELLED)
 def test_calibration_keeps_each_sample_with_its_label(make):
-    x, y = read_calibration(make(), None)
+    x, y = CalibrationData(make(), None).first
     order = np.argsort(x[:, 0, 0])
     wanted = np.argsort(X[:, 0, 0].numpy())
     assert np.array_equal(x[order], X[wanted]) and np.array_equal(y[order], Y[wanted])
@@ -98,15 +98,15 @@ def test_two_samples_are_not_a_sample_and_its_label():
 
 @pytest.mark.parametrize("wrap", [lambda data: data, lambda data: DataLoader(data, 64)])
 def test_calibration_reads_a_bounded_and_fair_sample(wrap):
-    x, y = read_calibration(wrap(data := Counted()), None)
+    x, y = CalibrationData(wrap(data := Counted()), None).first
     assert data.reads == len(x) == MAX_SAMPLES
     assert np.bincount(y).min() > 300 and np.array_equal(x[:, 0] // 10**5, y)
 
 
 def test_calibration_keeps_to_a_sampler_and_leaves_an_endless_stream():
     loader = DataLoader(Counted(), 16, sampler=SubsetRandomSampler(range(50)))
-    assert sorted(read_calibration(loader, None)[0][:, 0]) == [*range(50)]
-    assert len(read_calibration(itertools.repeat(X), None)[0]) < MAX_SAMPLES + len(X)
+    assert sorted(CalibrationData(loader, None).first[0][:, 0]) == [*range(50)]
+    assert len(CalibrationData(itertools.repeat(X), None).first[0]) < MAX_SAMPLES + len(X)
 
 
 def test_convert_and_run_take_loaders():

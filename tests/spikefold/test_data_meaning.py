@@ -56,6 +56,25 @@ def test_columns_are_found_by_name_in_python(type_in, network):
         assert np.array_equal(network.run(x), network.run(X))
 
 
+@pytest.mark.parametrize("names", [["T", "t", "s_1_11", "s_11_1"], [400, 410, 420, 430]])
+def test_names_that_are_numbers_or_nearly_alike_count_too(type_in, names):
+    frame = pd.DataFrame(X, columns=names)
+    network = sf.convert(MODEL, frame, **BITS)
+    network.save("own.spk")
+    frame.iloc[:, ::-1].to_csv("data.csv", index=False)
+    assert type_in("infer own.spk --data data.csv -o out.npy").status == 0
+    for got in (np.load("out.npy"), network.run(frame.iloc[:, ::-1])):
+        assert np.array_equal(got, network.run(X))
+
+
+def test_a_frame_may_hold_other_columns_or_be_one_row(network):
+    turned = FRAME.iloc[:, ::-1].assign(site="north", checked=True)
+    assert np.array_equal(network.run(turned), network.run(X))
+    assert np.array_equal(network.run(turned.iloc[7]), network.run(X[7]))
+    with pytest.raises(sf.DataError, match="2 columns called 'vib'"):
+        network.run(FRAME.rename(columns={"fault": "vib"}))
+
+
 def test_a_missing_column_is_named(type_in, network):
     renamed = FRAME.rename(columns={"vib": "humidity"})
     renamed.to_csv("data.csv", index=False)

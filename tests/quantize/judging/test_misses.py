@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import spikefold as sf
 from spikefold.nn import LIF
@@ -82,6 +83,47 @@ def test_each_channel_of_a_convolution_has_its_own_scale():
     assert (np.sqrt(np.mean(errors**2, axis=(0, 2))) / wanted.std(axis=(0, 2))).max() < 0.06
 
 
+def test_calibration_that_lacks_one_class_is_refused(clusters):
+    model, x, y = clusters
+    with pytest.raises(sf.PoorResultError, match="cannot be fitted to class 4,"):
+        sf.convert(model, x[y != 4], labels=y[y != 4])
+
+
+def test_an_output_that_the_model_never_learnt_needs_no_samples(clusters):
+    _, x, y = clusters
+    model = trained(mlp(10, 24, 7), x, y + 1)
+    assert sf.convert(model, x[:500], labels=y[:500] + 1).report["warning"] is None
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_loader_is_searched_for_a_rare_class_even_of_a_lone_logit(labelled):
+    model, x = mlp(12, 2, 1), samples(40_000, 12)
+    model[0].weight.data, model[0].bias.data = torch.eye(12)[[5, 0]], torch.tensor([-2.0, 4])
+    model[2].weight.data, model[2].bias.data = torch.tensor([[5, 0.3]]), torch.tensor([-16.0])
+    x[::5000, 5] = np.linspace(6, 8, 8)
+    columns = [torch.tensor(x), torch.tensor(outputs(model, x)[:, 0] > 0).long()]
+    network = sf.convert(model, DataLoader(TensorDataset(*columns[: 1 + labelled]), 4096))
+    assert (network.run(x[::5000]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("relabel", "message"),
+    [
+        (lambda logits: logits > 0, "not in the units"),
+        (lambda logits: np.sign(logits[:, :1]), "not in the units"),
+        (lambda logits: 1 + (logits[:, 0] > 0), "counted from 1"),
+    ],
+    ids=["several labels", "±1", "1 and 2"],
+)
+def test_training_labels_in_other_units_are_refused(relabel, message):
+    x = samples(400, 6)
+    model = mlp(6, 16, relabel(x[:, :3]).size // 400)
+    model[2].weight.data *= 30
+    model[2].bias.data -= torch.tensor(outputs(model, x).mean(axis=0)).float()
+    with pytest.raises(sf.DataError, match=message):
+        sf.convert(model, x, train=(x, relabel(outputs(model, x))), distill=0)
+
+
 def test_a_classifiers_largest_integer_stays_its_answer(clusters):
     model, x, y = clusters
     output = sf.convert(model, x[:300], labels=y[:300]).output
@@ -93,7 +135,8 @@ def test_an_autoencoder_keeps_its_anomaly_scores(size):
     mixing = samples(3, size, seed=1) / 2
     x = samples(6000, 3) @ mixing + 0.03 * samples(6000, size, seed=2)
     model = trained(trained(mlp(size, 16, size), x, x, mse), x, x, mse, rate=1e-3)
-    network = sf.convert(model, x[:600])
+    gross = x[-300:] + 9 * (np.arange(300) % 3 == 0)[:, None]
+    network = sf.convert(model, x[:600], test=gross)
     assert network.report["task"] == "autoencoder"
     assert network.report["calibration"]["agreement"] is None
 
