@@ -53,6 +53,7 @@ class Accuracy(Aim):
     """What turns the logits into probabilities on samples that have no labels to fit it to."""
     counted: bool = False
     """Count the labels alone. A network that has learnt from labels may beat its float model."""
+    strict_limit: float = math.inf
 
     @property
     def wording(self) -> str:
@@ -61,7 +62,9 @@ class Accuracy(Aim):
     def check(self, results: Comparison) -> Finding | None:
         if (loss := self.loss(results)) is None:
             return None
-        return Finding(loss / self.limit, f"loses {100 * loss:.1f} points")
+        return Finding(
+            loss / self.limit, f"loses {100 * loss:.1f} points", loss / self.strict_limit
+        )
 
     def allowing(self, noise: Comparison) -> Self:
         return replace(self, limit=min(round(self.limit + max(self.loss(noise) or 0, 0), 3), 0.05))

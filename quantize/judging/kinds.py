@@ -57,6 +57,10 @@ def choose_standard(
     if labels is not None and _above_chance(answers, labels):
         accuracy = Accuracy(sharpness=fit_sharpness(reading.logits(outputs), labels))
         each = EachClass(rare_classes(labels), by_labels=True, limit=0.05)
+        if _are_own_answers(reading.logits(outputs), labels):
+            # Every near tie then counts as a whole loss, which no widths may be able to avoid.
+            accuracy = replace(accuracy, limit=0.05, strict_limit=accuracy.limit)
+            each = replace(each, limit=EachClass.limit, strive=False)
         return standard(task="classifier", aims=(accuracy, each, *close))
     if signal := reconstructs or _follows(inputs, outputs, function):
         spreads = _with_untracked_pooled(spreads, inputs, outputs)
@@ -181,6 +185,13 @@ def _follows(inputs: NDArray[Any], outputs: Reals, function: str) -> bool:
         return False
     ours, theirs = (values - values.mean(axis=0) for values in (inputs, outputs))
     return bool(np.vdot(ours, theirs) > 0.1 * np.linalg.norm(ours) * np.linalg.norm(theirs))
+
+
+def _are_own_answers(logits: Reals, labels: Classes) -> bool:
+    """Whether the labels were made by this model. True labels would lose some of its near ties."""
+    runner_up, best = np.sort(logits, axis=1)[:, -2:].T
+    ties = np.count_nonzero(best - runner_up < 0.1 * logits.std(axis=0).mean())
+    return bool(ties >= 10 and (logits.argmax(axis=1) == labels).all())
 
 
 def _above_chance(answers: Classes, labels: Classes) -> bool:

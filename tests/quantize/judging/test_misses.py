@@ -124,6 +124,14 @@ def test_training_labels_in_other_units_are_refused(relabel, message):
         sf.convert(model, x, train=(x, relabel(outputs(model, x))), distill=0)
 
 
+@pytest.mark.parametrize("seed", [4, 27])
+def test_labels_made_by_the_model_do_not_ask_for_every_near_tie(seed):
+    model = mlp(8, 32, 3, seed=seed)
+    x = torch.randn(512, 8)
+    report = sf.convert(model, x, labels=model(x).argmax(1)).report
+    assert report["warning"] is None and 0.97 < report["calibration"]["agreement"] < 0.99
+
+
 def test_a_classifiers_largest_integer_stays_its_answer(clusters):
     model, x, y = clusters
     output = sf.convert(model, x[:300], labels=y[:300]).output
