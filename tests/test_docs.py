@@ -11,7 +11,7 @@ from typer.main import get_command
 from spikefold.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
@@ -48,3 +48,10 @@ def test_the_cli_page_names_every_command_and_option():
         options = {option for parameter in command.params for option in parameter.opts}
         unnamed = options - set(re.findall(r"-[-a-z]+", page))
         assert not [option for option in unnamed if option.startswith("-")], name
+
+
+def test_the_contributing_page_names_files_that_exist():
+    paths = re.findall(r"`([a-z]+/[\w./]*)`", (ROOT / "CONTRIBUTING.md").read_text())
+    real = [path for path in paths if not re.search("NAME|SCHEME", path)]
+    assert len(real) > 30
+    assert [p for p in real if not any((ROOT / top / p).exists() for top in ("", "quantize"))] == []
