@@ -1,8 +1,9 @@
 """Static timing analysis of a routed design, including the paths that nextpnr leaves out.
 
 nextpnr knows every wire's delay, but its delays for several RAM and multiplier blocks are missing
-or wrong. So its delays are read from the SDF file that it writes, the chip's family corrects them
-cell by cell, and the slowest path of each clock is found again. All times are in nanoseconds.
+or wrong. So its delays are read from the SDF file that it writes, the chip's module in
+``families/`` corrects them cell by cell, and the slowest path of each clock is found again.
+All times are in nanoseconds.
 """
 
 import json
@@ -156,7 +157,7 @@ class RoutedDesign:
         return sources
 
     def _clock_edges(self) -> dict[tuple[str, bool], list[Pin]]:
-        """The clock pins of each net, with those that act on a falling edge apart."""
+        """The clock pins of each net, in one group for rising edges and one for falling edges."""
         edges = defaultdict(list)
         for cell in self.cells.values():
             for name in cell.clocks:

@@ -1,4 +1,4 @@
-"""The TTFS core's one kind of layer: branches, a pool and a neuron.
+"""The TTFS core's one kind of layer: branches, a max-pool and a neuron.
 
 A layer's potential is the sum of its branches, and each branch is a convolution of one input. A
 residual add or a concatenation is one more branch. Average pooling is a branch whose taps share a
@@ -84,7 +84,7 @@ class Layer(Node):
 
     @property
     def channels(self) -> int:
-        """The number of neurons that have weights of their own."""
+        """The output channels. In a dense layer, each neuron is one."""
         return len(self.biases)
 
     @property
@@ -120,8 +120,8 @@ class Layer(Node):
 
     def charge_bound(self, inputs: Sequence[Span]) -> int:
         """Check the inputs and the biases, and return the largest magnitude of a charge."""
-        spiking = all(source.low == 0 and source.high < 256 for source in inputs)
-        self.require(spiking, "needs spike times as its input")
+        are_times = all(source.low == 0 and source.high < 256 for source in inputs)
+        self.require(are_times, "needs spike times as its input")
         window = int(max(source.high for source in inputs))
         top = 1 << (bias_bits(self.weight_bits, window.bit_length()) - 1)
         self.require(

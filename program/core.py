@@ -49,7 +49,7 @@ class Core(ABC, Generic[CapacityT]):
     """A subclass is one kind of core. An instance is that core at the sizes of one capacity."""
 
     capacity_type: ClassVar[Any]
-    """The core's subclass of :class:`spikefold.program.capacity.Capacity`, which also names it."""
+    """The core's subclass of ``Capacity``, whose ``core`` names it."""
     runs: ClassVar[frozenset[str]]
     """The values of ``Network.core`` that this core can run."""
     gateware: ClassVar[str]
@@ -111,7 +111,7 @@ class Core(ABC, Generic[CapacityT]):
             )
 
     def unmet(self, needs: Mapping[str, int], units: Mapping[str, str]) -> list[str]:
-        """Word the shortfalls. The keys are fields of the capacity, and ``units`` describe them."""
+        """A sentence for each unmet need. ``units`` has a noun for each capacity field."""
         return [
             f"it needs {needs[name]:,} {unit}, and the core has {has:,}"
             for name, unit in units.items()

@@ -1,4 +1,8 @@
-"""The order of a command's passes, and the teacher that steers them."""
+"""Decides what the learning core does for each sample, and holds the teacher's values.
+
+A *prototype* is one plastic neuron's weights. A *pass* goes once through the sample's inputs, to
+find each prototype's distance from them or to update weights. ``signatures.py`` has the signals.
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
@@ -9,7 +13,7 @@ from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
 from spikefold.program.learning.capacity import LearningCapacity
 
-_JUDGING_CYCLES = 4
+_JUDGING_CYCLES = 4  # From the last distance until ``close``, ``rose`` and ``fell`` are valid.
 
 
 class Control(wiring.Component):
@@ -17,9 +21,13 @@ class Control(wiring.Component):
 
     ============  ===========================================================
     inference     a scan of all the prototypes
-    competitive   that scan, and an update of the winner, and of its rival
+    competitive   that scan, and then an update of the nearest prototype
     Hebbian       an update of all; with no teacher, the signs are read first
     ============  ===========================================================
+
+    Competitive learning from labels is learning vector quantization (LVQ). If the nearest prototype
+    of the sample's class and the nearest of any other, its rival, are about equally close, the
+    first moves towards the sample and the rival moves away.
     """
 
     def __init__(self, capacity: LearningCapacity) -> None:
@@ -105,7 +113,8 @@ class Control(wiring.Component):
 class Teacher(wiring.Component):
     """Holds −1, 0 or 1 for each prototype.
 
-    The values are ``given`` with the sample. With no teacher, they are the inputs' ``signs``.
+    The values are ``given`` with the sample. With no teacher, prototype n learns to recall input n,
+    so its value is that input's sign, from ``signs``.
     """
 
     def __init__(self, capacity: LearningCapacity) -> None:

@@ -1,4 +1,8 @@
-"""Where requests wait, and how they reach the core."""
+"""Where requests wait, and how they reach the core.
+
+A host first sends a *claim*, which gives the board a random *tag*. The board refuses later requests
+with any other tag. A request holds *transfers*, each of which is one whole packet or sample.
+"""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring

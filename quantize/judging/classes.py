@@ -13,8 +13,9 @@ from spikefold.quantize.judging.comparison import Classes, Comparison
 Indices = NDArray[np.intp]
 
 _RARE_SHARE = 0.5  # Of the share that each class would have if all were even.
-_STRICT_LIMIT = 0.05
-_MOST_RARE = 128  # Samples of a rare class that are sought beyond the random draw.
+_STRICT_LIMIT = 0.05  # The widths rise, if that helps, until no rare class loses this share.
+_RUINED = 0.3
+_SAMPLES_SOUGHT = 128  # For each rare class, in all.
 
 
 def rare_classes(classes: Classes) -> tuple[int, ...]:
@@ -30,10 +31,11 @@ def _fair_count(counts: NDArray[np.intp]) -> int:
 def with_rare_samples(classes: Classes, count: int) -> Indices:
     """Choose ``count`` of these shuffled samples: the first ones, and later ones of rare classes.
 
-    The order spreads every class evenly, so that any part of the result is a fair sample.
+    Rare classes are spread evenly through the result, so that every slice of it holds some.
     """
     chosen = np.arange(count)
-    wanted = min(_MOST_RARE, count // (4 * len(np.unique(classes))))
+    # The added samples may replace at most a quarter of the draw.
+    wanted = min(_SAMPLES_SOUGHT, count // (4 * len(np.unique(classes))))
     extra = np.flatnonzero(_ranks(classes) < wanted)
     extra = extra[extra >= count]
     if len(extra):
@@ -69,7 +71,7 @@ def balanced(classes: Classes) -> Indices:
 
 @dataclass(frozen=True)
 class EachClass(Aim):
-    """No class loses more than a share of its samples, or gains as many false alarms.
+    """For each class, neither its lost samples nor its new false alarms pass a share of its size.
 
     A class has few samples, so the limit is on the part of the loss that luck cannot explain.
     """
@@ -80,7 +82,7 @@ class EachClass(Aim):
     """Whether labels say which class is right. Otherwise the float model's answer is right."""
     limit: float = 0.1
     strive: bool = True
-    """Whether to spend bits on losses in the rare classes that may only be luck."""
+    """Whether to raise the widths for a rare class's loss even if luck could explain it."""
 
     @property
     def wording(self) -> str:
@@ -88,10 +90,12 @@ class EachClass(Aim):
 
     def check(self, results: Comparison) -> Finding:
         labels = results.labels if self.by_labels else None
-        # Without the labels, swapped near ties look like losses, so only a ruined class counts.
-        limit = max(self.limit, 0.3) if self.by_labels and labels is None else self.limit
+        # The widths were chosen with labels, which let near ties change sides. Test samples with
+        # no labels would count each of those as a loss, so they can only show a ruined class.
+        limit = max(self.limit, _RUINED) if self.by_labels and labels is None else self.limit
         truth = results.wanted if labels is None else labels
         names, sizes, worse, better = self._changes(truth, results)
+        # One sample, and two standard deviations of the net loss of a class that is at its limit.
         luck = 1 + 2 * np.sqrt(sizes * limit + 2 * better)
         ratios = (worse - better) / (sizes * limit + luck)
         kind, group = np.unravel_index(ratios.argmax(), ratios.shape)
@@ -107,6 +111,7 @@ class EachClass(Aim):
         return Finding(float(ratios.max()), outcome if count > 0 else "keeps every class", strict)
 
     def allowing(self, noise: Comparison) -> Self:
+        # The model's own noise falls unevenly on the classes, so allow for twice its mean.
         changed = np.mean(noise.wanted != noise.given)
         return replace(self, limit=min(self.limit + 2 * changed, 0.25), strive=False)
 
@@ -140,8 +145,11 @@ def _risk(results: Comparison, label: int) -> float:
     if len(results) < 3:
         return 0.0
     logits = (results.reading.logits(v.astype(float)) for v in (results.expected, results.got))
-    theirs, ours = (each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in logits)
+    float_margins, margins = (
+        each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in logits
+    )
     if results.reading.function in ("softmax", "sigmoid"):  # Beyond this, float32 saturates.
-        theirs, ours = theirs.clip(-15, 15), ours.clip(-15, 15)
-    error, margins = np.sqrt(np.mean((ours - theirs) ** 2)), NormalDist(theirs.mean(), theirs.std())
-    return margins.cdf(error) - margins.cdf(0) if margins.stdev else 0.0
+        float_margins, margins = float_margins.clip(-15, 15), margins.clip(-15, 15)
+    error = np.sqrt(np.mean((margins - float_margins) ** 2))
+    spread = NormalDist(float_margins.mean(), float_margins.std())
+    return spread.cdf(error) - spread.cdf(0) if spread.stdev else 0.0

@@ -1,4 +1,8 @@
-"""Rounds a layer's weights and biases, which is the same work for every kind of neuron."""
+"""Rounds a layer's weights and biases, which is the same work for every kind of neuron.
+
+A *unit* is the real value of one count of a neuron's potential. A *step* is, here, the real value
+of one code. A larger code is an earlier spike, and stands for a larger value.
+"""
 
 import math
 from collections.abc import Sequence
@@ -36,11 +40,12 @@ class CodedValues:
     step: Reals
     codes: Integers
     node: Layer
+    """The rounded layer that gives these values. The input has none."""
 
     def as_branch_input(self, *, may_choose: bool) -> BranchInput:
         """Return the values that the next layer is fitted to.
 
-        With ``may_choose``, that layer may be offered several steps for each value.
+        With ``may_choose``, a subclass whose slopes are still open lets that layer pick each step.
         """
         values = self.codes * self.step + self.low
         return BranchInput(self.exact, LayerInputs.fixed(values, self.step))
@@ -66,8 +71,11 @@ class ChargeFit:
         self._bias_limit = (1 << (bias_bits(bits, window.bit_length()) - 1)) - 1
 
     def smallest_units(self, low: Reals) -> Reals:
-        """Return each channel's smallest unit at which its bias fits, with room for correction."""
-        biases = self._bias_map(self.op.kernels, [source.low for source in self._sources])
+        """Return each channel's smallest unit at which its bias fits, with a tenth to spare.
+
+        ``low`` is the real value that a charge of 0 stands for.
+        """
+        biases = self._effect_of_lows(self.op.kernels, [source.low for source in self._sources])
         biases = biases + self.op.biases - low[:, None, None]
         return np.abs(biases).max(axis=(1, 2)) / (0.9 * self._bias_limit)
 
@@ -79,10 +87,10 @@ class ChargeFit:
         """
         self._sources[0].choose_steps(rounded.choices)
         self._branches = rounded.branches
-        # A silent input stands for ``low``, but padding stands for 0. The bias that makes up for
-        # ``low`` therefore differs at the borders.
+        # A silent input stands for its source's ``low``, but padding stands for 0. The bias that
+        # makes up for that therefore differs at the borders.
         lows = [source.low / source.step for source in self._sources]
-        biases = self._bias_map(self._branches, lows)
+        biases = self._effect_of_lows(self._branches, lows)
         biases = biases + self.op.biases / rounded.units[:, None, None]
         _, rows, columns = biases.shape
         centre = biases[:, rows // 2, columns // 2, None, None]
@@ -137,7 +145,8 @@ class ChargeFit:
         times = node.neuron.respond(charges.transpose(1, 2, 0)).transpose(2, 0, 1)
         return node, times.reshape(self.potentials.shape)
 
-    def _bias_map(self, kernels: Sequence[Branch], lows: Sequence[Reals]) -> Reals:
+    def _effect_of_lows(self, kernels: Sequence[Branch], lows: Sequence[Reals]) -> Reals:
+        """What silent inputs add to each potential, through the real values they stand for."""
         maps = (
             kernel.potentials(low[None], self.op.unpooled_shape[1:], np.float64)[..., 0]
             for kernel, low in zip(kernels, lows, strict=True)

@@ -28,7 +28,8 @@ from spikefold.program.planner import GOALS, Plan
 
 logger = logging.getLogger(__name__)
 
-# A later release may refuse a setting that an earlier one took. These are given up in turn.
+# A later release may refuse a setting that an earlier one took. Each entry resets more settings to
+# their defaults, and the first that works is used.
 _FALLBACKS: tuple[dict[str, Any], ...] = (
     {},
     {"clock": None},
@@ -38,7 +39,11 @@ _FALLBACKS: tuple[dict[str, Any], ...] = (
 
 
 def migrate(folder: Path, origin: Origin) -> tuple[Path, dict[str, Path]]:
-    """Returns the folder to use, and where each edited file that had to be replaced is kept."""
+    """Generate the design again, from the networks and settings that ``origin`` records.
+
+    A file that the user edited stays, unless this release generates it differently. Returns the
+    folder to use, and for each edited file that was replaced, the path of the user's version.
+    """
     logger.info("%s is from another release: checking whether its hardware has changed", folder)
     try:
         networks = {name: load(folder / name) for name in origin.networks}
@@ -68,7 +73,7 @@ def migrate(folder: Path, origin: Origin) -> tuple[Path, dict[str, Path]]:
         note = f"{folder} was from another release, so it was generated again"
         logger.warning("%s, which changed %s", note, ", ".join(changed))
     for path in bitstreams:
-        if not path.exists():
+        if not path.exists():  # Writing the design renamed it, as its Verilog has changed.
             logger.warning("its old bitstream is kept as %s.previous: build and flash anew", path)
     return folder, kept
 
@@ -87,7 +92,8 @@ def _replan(folder: Path, origin: Origin, networks: Mapping[str, Network]) -> tu
         now = {"core": capacity.core, **capacity.sizes}
         return sum(now.get(name) != value for name, value in earlier.items())
 
-    board, link = None if origin.is_generic else board_of(folder, origin), link_of(origin)
+    board = None if origin.is_generic else board_of(folder, origin)
+    link = link_of(origin)
     prefix = origin.prefix if origin.is_generic else None
     refusals = []
     for given_up in _FALLBACKS:

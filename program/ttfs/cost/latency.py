@@ -3,6 +3,12 @@
 Given a sample's own spikes, it is exact for a core with no spike memory and one time step.
 Otherwise it leaves out only the cycles in which the input waits for fire, and the spikes that
 earlier samples left in spike memory.
+
+A sample passes these stages. *Intake* takes it in. *Gather* reads a patch, which is the inputs of
+one tile of neurons, from the spike memory and picks out its spikes. *Order* sorts those by tick
+into a buffer. The *lanes* then play the buffer, tick by tick, and *fire* turns their potentials
+into spikes. Each small constant below counts the registers between two stages of ``hdl/ttfs``, and
+the tests hold the sums to that RTL's own cycle counters.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +23,7 @@ from spikefold.program.ttfs.cost.spikes import Cycles, PatchWork, Spikes
 
 
 def delays(capacity: TtfsCapacity) -> tuple[int, ...]:
-    """Everything about a core that affects the cycles of a layer that runs alone."""
+    """A key that is equal for cores on which a layer that runs alone takes the same cycles."""
     stages = capacity.sum_cycles, capacity.charge_cycles, capacity.spike_cycles
     return (*stages, capacity.run_words, capacity.lut_ram, capacity.time_bits)
 
@@ -36,9 +42,9 @@ class Pipeline:
     known_layers: dict[Routine, Cycles] | None = None
 
     admitted: Cycles = 0
-    """When this time step's inputs began to come in or, with no spike memory, when they ended."""
+    """When this time step's first input came in or, with no spike memory, when its last did."""
     gather_free: Cycles = -3
-    """When gather can start another patch."""
+    """When gather can start another patch. At first it is early enough to hold nothing up."""
     patch_began: Cycles = 0
     """When the lanes began the latest patch. With no spike memory, a patch is a whole layer."""
     played: Cycles = 0
@@ -55,7 +61,7 @@ class Pipeline:
         return bool(self.buffers_freed)
 
     def run_step(self, spikes: Spikes) -> dict[str, Cycles]:
-        """Run one time step. Returns the cycles from the end of each layer to the next one's."""
+        """Run one time step. Returns each layer's cycles, from the end of the one before."""
         cycles, known = {}, {} if self.known_layers is None else self.known_layers
         for routine in self.schedule.routines:
             before = self.fired + 1 if self._has_begun else 0
@@ -85,14 +91,16 @@ class Pipeline:
             next_row, row_cycles = row + 1, self.played - before
 
     def _skip(self, cycles: Cycles) -> None:
-        """Pass over rows that leave every stage as far behind the others as it is now."""
+        """Pass over rows in a steady state, in which every stage advances by the same cycles."""
         self.gather_free, self.played = self.gather_free + cycles, self.played + cycles
         self.may_fire, self.fired = self.may_fire + cycles, self.fired + cycles
         self.buffers_freed = [c + cycles for c in self.buffers_freed[-self.capacity.buffers :]]
 
     def _start_gather(self, routine: Routine) -> None:
         if routine is not self.schedule.routines[0]:
-            self.gather_free = self.fired + 2  # Gather pauses until the layer before is written.
+            self.gather_free = (
+                self.fired + 2
+            )  # Gather papatches_left until the layer before is written.
         elif self._has_begun:  # A later time step's inputs wait until these have been read.
             self.admitted = self.latest(self.gather_free + 3, self.admitted + self._frame_words + 2)
 
@@ -101,18 +109,18 @@ class Pipeline:
         return self.schedule.frame_beats(self.capacity) * self.capacity.words_per_beat
 
     def _arrived(self, after: int) -> Cycles:
-        """The cycle from which a gather descriptor with this ``after`` may start."""
+        """When enough of the sample has arrived for a descriptor whose field ``after`` says so."""
         words = (after + 1) << self.capacity.arrival_shift
         return self.admitted + min(words, self._frame_words + 1) + 2
 
-    def _take_input(self, picking: Cycles) -> Cycles:
+    def _take_input(self, pick_cycles: Cycles) -> Cycles:
         """With no spike memory: the cycle in which the order stage has all of a step's inputs."""
         two_steps = 2 * len(self.schedule.routines)
         if self._has_begun and not self.capacity.has_intake_buffers:
             self.admitted = self.patch_began + 2
         elif len(self.buffers_freed) >= two_steps:  # Intake has two buffers, so it runs ahead.
             self.admitted = self.latest(self.admitted, self.buffers_freed[-two_steps] + 1)
-        self.admitted = self.admitted + picking
+        self.admitted = self.admitted + pick_cycles
         return self.admitted + 2
 
     def _run_row(self, routine: Routine, row: int, patches: Sequence[PatchWork]) -> None:
@@ -122,7 +130,7 @@ class Pipeline:
         gathers, buffers = capacity.has_spike_memory, capacity.buffers
         to_ordered, to_playable = capacity.gather_cycles - 1, 1 if capacity.lut_ram else 2
         to_fire, fire_lead = capacity.sum_cycles + 1, capacity.fire_lead
-        to_solved = capacity.charge_cycles + capacity.spike_cycles * (routine.layer.window > 0)
+        to_spikes = capacity.charge_cycles + capacity.spike_cycles * (routine.layer.window > 0)
         is_first, is_last = (routine is self.schedule.routines[n] for n in (0, -1))
         arrived = [
             self._arrived(awaited(routine, branch, row, capacity.arrival_shift))
@@ -130,35 +138,36 @@ class Pipeline:
         ]
         ready = [arrived[read.branch] for read in routine.gathered]
         if is_last and row == routine.rows - 1:  # The last gather descriptor awaits all inputs.
-            uses = routine.gathering(capacity.run_words).descriptors[-1][1].repeats + 1
-            ready[-uses:] = [self._arrived(WHOLE_SAMPLE)] * uses
+            patches_left = routine.gathering(capacity.run_words).descriptors[-1][1].repeats + 1
+            ready[-patches_left:] = [self._arrived(WHOLE_SAMPLE)] * patches_left
 
-        for plays, (picking, windows), may_start in zip(
+        for plays, (pick_cycles, play_cycles), may_start in zip(
             routine.plays_by_read, patches, ready, strict=True
         ):
             if gathers:
                 start = latest(self.gather_free, may_start)
                 if len(freed) >= buffers:
                     start = latest(start, freed[-buffers] + 2)
-                self.gather_free = start + latest(picking, 3)
-                ordered = start + picking + to_ordered
+                self.gather_free = start + latest(pick_cycles, 3)
+                ordered = start + pick_cycles + to_ordered
             else:
-                ordered = self._take_input(picking) if is_first else self.fired
+                ordered = self._take_input(pick_cycles) if is_first else self.fired
             played = self.patch_began = latest(self.played, ordered + to_playable)
 
             for play, tile in plays:
-                # A new descriptor comes at most every third cycle, which blank patches outpace.
+                # Even a patch with no spikes must wait for its descriptor, which takes 3 cycles.
                 least = 2 if gathers and not play.repeats else 1
-                played = played + 1 + latest(windows[play.coarse], least)
+                played = played + 1 + latest(play_cycles[play.coarse], least)
                 if tile is None:
                     continue
                 played = latest(played, self.may_fire)
-                solved = played + to_fire + to_solved
+                spiked = played + to_fire + to_spikes
+                # Fire takes a tile's neurons a group a cycle, and ``last_step`` numbers the last.
                 if is_last and tile.emit:  # The next tile waits until these results are sent.
-                    self.fired = solved + tile.last_step * gathers + 3 + tile.last_result
+                    self.fired = spiked + tile.last_step * gathers + 3 + tile.last_result
                     self.may_fire = self.fired + 1
                 else:
-                    self.fired = solved + tile.last_step
+                    self.fired = spiked + tile.last_step
                     self.may_fire = played + to_fire + max(tile.last_step + 1 - fire_lead, 1) + 2
             self.played = played
             freed.append(played + 1)

@@ -20,9 +20,9 @@ Cycles = Any
 
 
 class PatchWork(NamedTuple):
-    picking: Cycles
+    pick_cycles: Cycles
     """The cycles that intake or gather takes to fill a buffer with the patch's spikes."""
-    windows: list[Cycles]
+    play_cycles: list[Cycles]
     """The cycles that the lanes take for the fine digits, and then for any coarse ones."""
 
 

@@ -7,7 +7,8 @@ Every element has a *moment*, which is one of these:
 - ``mean``, for the mean over all steps;
 - a higher number, for a total over some of the steps.
 
-The moment is kept in the element's sample number, which is ``moment · batch + sample``.
+A ``Traced`` tensor holds no values, but for each element the sample and the place that it comes
+from. The moment is kept in that sample number, which is ``moment · batch + sample``.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ class Timeline:
         self.steps, self.batch = steps, batch
         self.every_step = steps
         self.mean = steps + 1 if steps > 1 else 0
-        # For each moment, a bit for each step that it covers.
+        # For each moment, a bit for each step that it sums. A still value is no sum, and has none.
         self._covered = [*(1 << step for step in range(steps)), 0, (1 << steps) - 1]
 
     def moments(self, x: Traced) -> Indices:
@@ -54,19 +55,20 @@ class Timeline:
         order = np.argsort(layout[:, 0], kind="stable")
         if np.ptp(layout[order].reshape(self.batch, self.steps, -1), axis=1).any():
             return x
+        # Number each sample's copies from 0, in the order in which they stand.
         steps = np.argsort(order)[:, None] % self.steps
         return self.at(x.viewed(layout), steps).reshape(x.shape)
 
     def aligned(self, operands: Sequence[Traced]) -> list[Traced]:
-        """The operands, with each still one moved to the steps of those that change."""
+        """The operands, with each still one broadcast to the steps of those that change."""
         operands = list(map(self.repeats_as_steps, operands))
-        moving = next((x for x in operands if self.moment(x) != self.every_step), None)
-        if not moving:
+        changing = next((x for x in operands if self.moment(x) != self.every_step), None)
+        if not changing:
             return operands
-        moments = self.moment(moving)
+        moments = self.moment(changing)
         try:
             return [
-                self.at(x, self.moments(moving) if moments is None else moments)
+                self.at(x, self.moments(changing) if moments is None else moments)
                 if self.moment(x) == self.every_step
                 else x
                 for x in operands
@@ -75,9 +77,9 @@ class Timeline:
             raise Unsupported(MIXES_STEPS) from None
 
     def running_total(self, left: Traced, right: Traced) -> Traced | None:
-        """The sum, if the two are the same values at different steps.
+        """The sum, if the two are results of the same layer at different steps.
 
-        A total over all steps is given as their mean, which the caller must scale.
+        A total over all steps is given as their mean, which the caller multiplies by ``steps``.
         """
         first, second = self.moment(left), self.moment(right)
         if first is None or second is None or left.source is not right.source:
