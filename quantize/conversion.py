@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from spikefold.network import Network, Preprocessing
 from spikefold.network.activity import measure_activity
 from spikefold.network.batches import Samples
-from spikefold.network.errors import OptionError
+from spikefold.network.errors import ModelError, OptionError
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration.float_run import Calibration
 from spikefold.quantize.calibration.samples import CalibrationData
@@ -120,6 +120,10 @@ def convert(
 
     logger.info("Tracing the model.")
     known = Calibration.of(front_end, samples, preprocessing)
+    if constant := known.constant_outputs():
+        if not (front_end.untrained and (accept_poor or widths_set)):
+            raise ModelError(constant)
+        misses.add("the model is untrained, and gives the same output for every sample.")
     standard = _standard(known, metric, metric_tolerance)
     if metric is None:
         misses.add(missing_classes(known.expected, standard.reading, known.y, known.far_outputs))

@@ -14,6 +14,8 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import torch
+from torch import nn
 
 import spikefold as sf
 from bench import measure
@@ -71,6 +73,15 @@ def golden() -> Iterator[Figure]:
         yield Figure(f"{count:,} images: memory", (peak - kept) / 1e6, "MB")
 
 
+def wide() -> Iterator[Figure]:
+    """`convert` of a random 16-N-3 model on 500 samples, with its search for the widths."""
+    x = np.random.default_rng(0).normal(size=(500, 16))
+    for neurons in (5_000, 50_000):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(16, neurons), nn.ReLU(), nn.Linear(neurons, 3))
+        yield Figure(f"{neurons:,} neurons", seconds(partial(sf.convert, model, x), 1), "s")
+
+
 def planner() -> Iterator[Figure]:
     """`plan` for `ulx3s-85f`, with nothing cached."""
     path, chip = measure.WORK / "planned.spk", load_board("ulx3s-85f").chip
@@ -112,6 +123,7 @@ def demo() -> Iterator[Figure]:
 ROWS = {
     "tools-commands": commands,
     "tools-golden": golden,
+    "tools-wide": wide,
     "tools-planner": planner,
     "tools-simulators": simulators,
     "tools-demo": demo,

@@ -6,7 +6,7 @@ import spikefold as sf
 from bench.rival.core import MacCore
 from bench.rows.models import dense_model
 from spikefold.boards.catalog import load_board
-from spikefold.generation import Target
+from spikefold.generation.target import Target
 from spikefold.hdl.cores import make_core
 from spikefold.hdl.verilog import to_verilog
 from spikefold.program.planner import plan
@@ -34,7 +34,7 @@ def test_the_rival_equals_the_golden_model(tmp_path, lanes, banks, dsps, sizes):
 def test_a_core_from_outside_the_package_is_planned_generated_and_run(tmp_path):
     network, x = converted((100, 20, 6))
     planned = plan([network], load_board("ulx3s-25f").chip, goal="area", core=MacCore)
-    design = Target.checked(board="ulx3s-25f", out=tmp_path).generate(network, planned)
+    design = sf.Design(Target.checked(board="ulx3s-25f", out=tmp_path).generate(network, planned))
     assert design.manifest.capacity == planned.capacity
     with sf.connect(f"sim:{tmp_path}") as device:
         device.load(network)

@@ -23,8 +23,10 @@ _CLOCK_MHZ, _MOST_CLOCK_MHZ = 100, 1000
 _ZERO_BITS = re.compile(r"^(  \w+) \[-1:0\]", re.MULTILINE)
 _WAIVER = """\
 // Operands are extended and results cut by Verilog's own rules, as Yosys means them to be.
+// Each signal is given its default before a case, so an incomplete case makes no latch.
 /* verilator lint_save */
 /* verilator lint_off WIDTH */
+/* verilator lint_off CASEINCOMPLETE */
 {text}/* verilator lint_restore */
 """
 

@@ -12,7 +12,7 @@ from spikefold.network import Network, Preprocessing, progress
 from spikefold.network.batches import Labelled
 from spikefold.network.columns import column_names
 from spikefold.network.encoding import squeezed
-from spikefold.network.errors import DataError, ModelError
+from spikefold.network.errors import DataError
 from spikefold.network.labels import class_labels
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.calibration.pixels import presumed_scale, settled_scale
@@ -50,7 +50,6 @@ class Calibration:
         drawn = cls._drawn(front_end, data.first, given)
         if drawn._short_of_classes() and (more := data.more()):
             drawn = cls._drawn(front_end, more, given)
-        drawn._check_outputs_vary()
         if (count := len(drawn.raw)) < ENOUGH_SAMPLES:
             logger.warning(
                 "%d calibration samples are too few to measure accuracy to a point. "
@@ -148,9 +147,10 @@ class Calibration:
         labels = None if y is None else y[order[chosen]]
         return replace(self, raw=raw, y=labels, x=self.inputs(raw), expected=expected)
 
-    def _check_outputs_vary(self) -> None:
+    def constant_outputs(self) -> str | None:
+        """A complaint, with its likely causes, if the model answers every sample alike."""
         if (np.ptp(self.expected, axis=0) > 1e-7 * np.abs(self.expected).max(axis=0)).any():
-            return
+            return None
         causes = [
             f"the data's scale, which gives it inputs from {self.x.min():.4g} to "
             f"{self.x.max():.4g} (--scale, --mean and --std set that)",
@@ -162,7 +162,7 @@ class Calibration:
             causes.insert(
                 0, f"result {result.index} not being the answer (--output N: {result.listing})"
             )
-        raise ModelError(
+        return (
             "the float model gives the same output for every calibration sample, so there is "
             "nothing to convert. The likely causes are:\n" + "\n".join(f"- {c}" for c in causes)
         )

@@ -31,6 +31,8 @@ class FrontEnd:
     """What the model is, such as "a FoldedNet", if that rules out every other core."""
     check_shape: Callable[[tuple[int, ...]], object] | None = None
     """Refuses data of a wrong shape, where that can be done faster than ``source`` does it."""
+    untrained: bool = False
+    """Whether the model has plainly seen no data, as when a design is sized before training."""
 
     def takes(self, shape: tuple[int, ...]) -> bool:
         """Whether the model runs on a sample that is stored as ``shape``."""

@@ -21,7 +21,8 @@ from spikefold.quantize.rounding.weights import (
 
 _MOST_PATCHES = 1 << 14
 _PATCH_VALUES = 1 << 23
-_TRIED_INPUTS = 1024
+_WIDE = 1024  # Inputs. A wider layer tries its units on only some of them.
+_TRIED_INPUTS = 256
 _DEAD_VARIANCE = 1e-12
 
 
@@ -95,8 +96,9 @@ class WeightFit:
             for own, shift in zip(self._groups, self._shifts, strict=True)
             for group in own
         ]
-        stride = math.ceil(max(group.weights.shape[1] for group, _ in groups) / _TRIED_INPUTS)
-        if stride == 1:
+        fan_in = max(group.weights.shape[1] for group, _ in groups)
+        stride = math.ceil(fan_in / _TRIED_INPUTS)
+        if fan_in <= _WIDE:
             attempts = map(self.round, progress.track(list(options)))
             return min(attempts, key=lambda attempt: attempt.loss)
         losses = np.zeros(len(options))

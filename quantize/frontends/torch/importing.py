@@ -24,7 +24,10 @@ from spikefold.quantize.graph.float_graph import FloatGraph
 def open_torch(module: Any, timing: Timing, output: int | None) -> FrontEnd:
     if has_neurons(module):
         timing.check_spiking()
-        return open_spiking(SpikingModule(module, timing, output))
+        front_end = open_spiking(SpikingModule(module, timing, output))
+        # With batch norms that have no statistics yet, its neurons may well never fire.
+        counts = [n for name, n in module.named_buffers() if name.endswith("num_batches_tracked")]
+        return replace(front_end, untrained=bool(counts) and not any(counts))
     timing.check_unset()
     folded = folded_part(module) is not None
 

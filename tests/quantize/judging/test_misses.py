@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import snntorch
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -192,6 +193,18 @@ def test_a_model_that_always_answers_alike_is_refused():
     silent = nn.Sequential(nn.Linear(6, 3), LIF(threshold=1e3))
     with pytest.raises(sf.ModelError, match="never fire"):
         sf.convert(silent, samples(200, 6), steps=4)
+
+
+def test_only_an_untrained_model_may_answer_alike_and_only_at_set_widths():
+    model = nn.Sequential(
+        nn.Linear(6, 3), nn.BatchNorm1d(3), snntorch.Leaky(0.5, 1e3, init_hidden=True)
+    )
+    with pytest.raises(sf.ModelError, match="never fire"):
+        sf.convert(model, samples(200, 6), steps=4)
+    assert "untrained" in sf.convert(model, samples(200, 6), steps=4, time_bits=4).report["warning"]
+    model[1](torch.randn(8, 3))
+    with pytest.raises(sf.ModelError, match="never fire"):
+        sf.convert(model, samples(200, 6), steps=4, time_bits=4)
 
 
 def test_a_chaotic_model_with_no_labels_is_refused_and_asked_for_them():
