@@ -9,7 +9,10 @@ from tests.quantize.models import samples
 
 X = samples(200, 40)
 LOGITS = 6.0 * samples(200, 5, seed=1)
-CLASSES = LOGITS.argmax(axis=1)
+ANSWERS = LOGITS.argmax(axis=1)
+# True labels are not the model's own answers: here its nearest tie goes the other way.
+CLASSES, _TIE = ANSWERS.copy(), np.diff(np.sort(LOGITS))[:, -1].argmin()
+CLASSES[_TIE] = np.argsort(LOGITS[_TIE])[-2]
 LONE = LOGITS[:, :1]
 
 LABELLED = "at most 1 point lost and no class more than 5 points worse"
@@ -30,6 +33,12 @@ def shortfall(standard, expected, got, y=None, x=X):
     [
         (LOGITS, "identity", CLASSES, LABELLED),
         (LOGITS, "identity", np.eye(5)[CLASSES], LABELLED),
+        (
+            LOGITS,
+            "identity",
+            ANSWERS,
+            "at most 5 points lost and no class more than 10 points worse",
+        ),
         (LONE, "identity", LONE > 0, LABELLED),
         (LOGITS, "log_softmax", None, "97% agreement and no class more than 10 points worse"),
         (LOGITS[:20], "log_softmax", None, AGREEING + "5%"),
@@ -104,9 +113,9 @@ def test_the_likely_loss_is_steadier_than_the_counted_one_and_no_kinder():
 
 def test_near_ties_that_are_all_lost_still_count():
     logits, labels = LOGITS.copy(), CLASSES.copy()
-    logits[:20], labels[:20] = [1e-9, 0, -9, -9, -9], 0
+    logits[-20:], labels[-20:] = [1e-9, 0, -9, -9, -9], 0
     got = logits.copy()
-    got[:20, 1] = 1
+    got[-20:, 1] = 1
     assert shortfall(standard_for(logits, y=labels), logits, got, labels) > 5
 
 
