@@ -20,7 +20,7 @@ class Netlist:
         self.cells: dict[str, Cell] = module["cells"]
         self.ports = {net for port in module["ports"].values() for net in port["bits"]}
         self.readers: dict[Net, set[tuple[str, str]]] = defaultdict(set)
-        """For each net, the names of the cells and pins that it drives."""
+        """Maps each net to the names of the cells and pins that it drives."""
         for name, cell in list(self.cells.items()):
             self.add(name, cell)
         named = (net for wire in module["netnames"].values() for net in wire["bits"])

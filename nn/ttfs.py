@@ -111,7 +111,7 @@ class TTFSNet(nn.Module):
         return spikes
 
     def jacobian_spectra(self, sample: Tensor, *, eigenvalues: bool = False) -> list[Tensor]:
-        """For each layer or block with neurons, the singular values of ∂t(n)/∂t(n−1).
+        """Return the singular values of ∂t(n)/∂t(n−1) for each layer or block with neurons.
 
         That is diag(fired / B)·W for this one sample. Gradients keep their size with depth if the
         values' mean square is near 1. Layers that keep their size can give ``eigenvalues`` instead.

@@ -31,7 +31,7 @@ MNIST, FASHION = "mnist", "fashion-mnist"
 
 @dataclass(frozen=True)
 class Distortion:
-    """Of a shuffled batch. Warping blurs, so only a ``share`` of it is warped."""
+    """Distorts a shuffled batch. Warping blurs, so only a ``share`` of the batch is warped."""
 
     warp: float
     share: float = 0.5
@@ -52,7 +52,7 @@ class Recipe:
     model: Callable[["Recipe"], nn.Module]
     """Gives the float model."""
     bits: tuple[int, int]
-    """Of weights, and of times."""
+    """The bits of a weight, and of a spike time."""
     augment: Distortion | None = None
     options: dict[str, Any] = field(default_factory=dict)
     calibration: int = 1024

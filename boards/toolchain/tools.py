@@ -96,7 +96,7 @@ def _compile_once(script: str) -> None:
 
 
 def _compiled_checksums(folder: Path, name: str) -> dict[Path, str]:
-    """For each compiled version of a tool, a line with its file's name and checksum."""
+    """Map each compiled version of a tool to a line with its file's name and checksum."""
     files = folder.glob(f"*/{name.removeprefix('yowasp-')}.wasm/*")
     return {path: f"{path.name} {zlib.crc32(path.read_bytes()):08x}" for path in files}
 

@@ -34,7 +34,7 @@ RESERVOIRS = {"reservoir, 50 nodes": 50, "reservoir, 400 nodes": 400}
 RESERVOIR_GRID = {"input_gain": (0.1, 0.3, 1), "feedback": (0.5, 1, 2), "ridge": (1e-8, 1e-6, 1e-4)}
 
 Scores = dict[str, dict[str, list[float]]]
-"""For each task, for each network, the test accuracy from each seed."""
+"""Maps a task and then a network to the test accuracy from each seed."""
 
 
 def fit_network(x: Tensor, y: Tensor, settings: dict[str, Any], *, epochs: int) -> FoldedNet:

@@ -14,7 +14,7 @@ from examples.common import DATA_SETS, images, percent_right, print_table, save_
 from spikefold.nn import FoldedNet, train
 
 Curves = dict[str, list[list[float]]]
-"""For each curve, for each value of the setting, the accuracy from each seed."""
+"""Maps a curve's name to its accuracies, by the setting's value and then by seed."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def deep(depth: int, inputs: int, slope: float | str = 1.0, excitatory: bool = F
 
 
 def losses(model: nn.Module, x: Tensor, y: Tensor) -> list[float]:
-    """Of each step of one epoch."""
+    """Train for one epoch, and return the loss of each batch."""
     optimizer, history = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9), []
     for samples, labels in zip(x.split(64), y.split(64), strict=True):
         optimizer.zero_grad()

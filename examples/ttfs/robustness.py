@@ -44,7 +44,7 @@ WEIGHTS = {
 QUICK_IMAGES = 6000
 KINDS = ("plain", "fine-tuned")
 Scores = dict[str, dict[float, tuple[float, float]]]
-"""For each sweep and setting, the plain and the fine-tuned network's accuracy."""
+"""Maps a sweep and then a setting to the plain and the fine-tuned network's accuracy."""
 
 
 def percent_right(network: Network, test: Data, jitter: float) -> float:

@@ -10,7 +10,7 @@ from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
 def greatest_digits(
     m: Module, capacity: TtfsCapacity, times: Sequence[Value], *, restart: Value
 ) -> Value:
-    """For each digit, its greatest value in ``times`` from the last ``restart`` to a cycle ago.
+    """Track each digit's greatest value in ``times``, from the last ``restart`` to a cycle ago.
 
     A register has one bit for each value, which is set once some digit is at least that value. In
     this thermometer code, a maximum is just an OR.

@@ -79,7 +79,7 @@ def holding(
 def candidates(
     networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
 ) -> Iterator[FoldedCapacity]:
-    """For each useful number of lanes, a core with its weights in block RAM, and one in SPRAM."""
+    """Propose two cores for each useful number of lanes: weights in block RAM, and in SPRAM."""
     if banks is not None:
         raise OptionError(
             "the folded core has no banks. Leave out --banks: "
@@ -119,7 +119,7 @@ def _in_whole_rams(exact: FoldedCapacity, family: Family) -> FoldedCapacity:
 
 
 def _lane_counts(networks: Sequence[Network], chip: Chip) -> list[int]:
-    """For each number of rounds, the fewest lanes that cover some layer's nodes or taps in it."""
+    """List the fewest lanes that cover some layer's nodes or taps in each number of rounds."""
     passes = [layer for network in networks for layer in lower(network).passes]
     sizes = {len(layer.delays) or layer.nodes for layer in passes}
     counts = {-(-size // rounds) for size in sizes for rounds in range(1, size + 1)}
