@@ -23,7 +23,7 @@ from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.graph.builder import GraphBuilder
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.limits import MAX_MODEL_WEIGHTS, MAX_WEIGHTS
-from spikefold.quantize.graph.refusals import Unsupported
+from spikefold.quantize.graph.refusals import DRAWS_RANDOM, Unsupported
 from spikefold.quantize.graph.traced import Traced
 
 logger = logging.getLogger(__name__)
@@ -135,10 +135,13 @@ class _Translation:
             raise next(value for value in inputs if isinstance(value, Unsupported))
         # Nothing runs that may never end, or that would differ from one run to the next.
         has_body = any(attribute.HasField("g") for attribute in node.proto.attribute)
-        if has_body or node.kind.startswith(("Random", "Bernoulli", "Multinomial")):
+        if node.kind.startswith(("Random", "Bernoulli", "Multinomial")):
+            raise Unsupported(DRAWS_RANDOM)
+        known = onnx.defs.has(node.proto.op_type, node.opset, node.domain)
+        if has_body or (node.domain and not known):
             raise Unsupported
-        if not onnx.defs.has(node.proto.op_type, node.opset, node.domain):
-            raise Unsupported(f"is not an operation of ONNX opset {node.opsets['']}")
+        if not known:
+            raise Unsupported(f"is not an operation of ONNX opset {node.opset}")
         reads_shape = node.kind in ("Shape", "Size")
         traced = not reads_shape and any(
             isinstance(value, Traced) or value is _Shapeless.TRACED for value in inputs

@@ -14,7 +14,7 @@ from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.frontends.torch.folded import folded_graph, folded_part
 from spikefold.quantize.frontends.torch.model import TorchModel
-from spikefold.quantize.frontends.torch.neurons import has_neurons
+from spikefold.quantize.frontends.torch.neurons import check_framework, has_neurons
 from spikefold.quantize.frontends.torch.recording import record
 from spikefold.quantize.frontends.torch.replay import replay
 from spikefold.quantize.frontends.torch.spiking import SpikingModule
@@ -22,6 +22,7 @@ from spikefold.quantize.graph.float_graph import FloatGraph
 
 
 def open_torch(module: Any, timing: Timing, output: int | None) -> FrontEnd:
+    check_framework(module)
     if has_neurons(module):
         timing.check_spiking()
         front_end = open_spiking(SpikingModule(module, timing, output))

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from spikefold.network.errors import ModelError
 from spikefold.nn.dynamics import Arithmetic, Lif
 from spikefold.nn.neurons import IF
 from spikefold.quantize.graph.float_graph import Reals
@@ -27,6 +28,11 @@ _NEURON_MODULES = (
     "spikefold.nn.neurons",
     __name__,
 )
+_NIR_EXPORTERS = {
+    "norse.torch.module.snn": ("Norse", "norse.torch.to_nir"),
+    "sinabs.layers.stateful_layer": ("sinabs", "sinabs.to_nir"),
+}
+"""The frameworks that are read only through NIR, by the module of their neurons' base classes."""
 _SECOND_ORDER = "keeps a synaptic current as well as a membrane, and the core keeps only one value"
 _RECURRENT = "is recurrent, and the core runs feed-forward networks"
 
@@ -126,6 +132,19 @@ def is_neurons(module: object) -> bool:
 
 def has_neurons(model: object) -> bool:
     return isinstance(model, nn.Module) and any(map(is_neurons, model.modules()))
+
+
+def check_framework(model: object) -> None:
+    """Refuse a model whose neurons come from a framework that is read only through NIR."""
+    layers = model.modules() if isinstance(model, nn.Module) else ()
+    for base in (base for layer in layers for base in type(layer).__mro__):
+        if base.__module__ in _NIR_EXPORTERS:
+            framework, exporter = _NIR_EXPORTERS[base.__module__]
+            raise ModelError(
+                f"the model has neurons from {framework}, whose models are read through NIR. "
+                f'Export it with nir.write("model.nir", {exporter}(model, example)), and convert '
+                "that file."
+            )
 
 
 def takes_all_steps(module: nn.Module) -> bool:

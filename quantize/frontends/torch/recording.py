@@ -32,9 +32,11 @@ from spikefold.quantize.frontends.torch.tape import (
     Refused,
 )
 from spikefold.quantize.frontends.torch.value_reads import ValueReads
-from spikefold.quantize.graph.refusals import Unsupported
+from spikefold.quantize.graph.refusals import DRAWS_RANDOM, Unsupported
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_RANDOM = ("rand", "bernoulli", "poisson", "normal", "uniform", "exponential", "multinomial")
+"""How the names of the operations that draw random numbers begin."""
 _PLAIN_FORWARD = "forward() must be plain tensor operations, with no branch on a tensor's values."
 
 
@@ -74,6 +76,7 @@ class _Recorder(TorchDispatchMode):
         self._last_layers: dict[int, str] = {}  # The last layer on the way to each storage.
         self._steps_done: Counter[Hashable] = Counter()
         self._read_neurons = cache(lambda module: neurons.reader_of(module)(module))
+        self._draws: dict[int, str] = {}  # For each storage of random values, what drew them.
         self._in_neurons = 0
         self._started_from_state = False
 
@@ -110,8 +113,15 @@ class _Recorder(TorchDispatchMode):
             return func(*args, **kwargs)
         name = func.overloadpacket.__name__.strip("_")
         self._uses[name] += 1
-        reads_only_shape = name.endswith("_like") or name.startswith("new_")
-        if reads_only_shape or not self._tensors.any_traced((args, kwargs)):
+        if drawn_by := self._drawn_by(name, func, args):
+            result = func(*args, **kwargs)
+            factors = [arg for arg in args if name == "mul" and not self._tensors.any_traced(arg)]
+            if any(not torch.as_tensor(factor).any() for factor in factors):
+                return result  # Models often switch their noise off by multiplying it by 0.
+            self._add(Refused(DRAWS_RANDOM), ((), {}), tree_leaves(result), name, drawn_by)
+            self._draws |= {place.storage: drawn_by for place in self.calls[-1].results}
+            return result
+        if _reads_only_shape(name) or not self._tensors.any_traced((args, kwargs)):
             return func(*args, **kwargs)
         composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)
         if composite and not handler_of(name, func):
@@ -131,10 +141,19 @@ class _Recorder(TorchDispatchMode):
         self._add(Aten(name, func), arguments, tree_leaves(result), layer, what)
         return result
 
+    def _drawn_by(self, name: str, func: Any, args: Any) -> str | None:
+        """Name the draw of random numbers that this operation is, or that it follows from."""
+        if name.startswith(_RANDOM):
+            return self._describe(name, ())
+        if not self._draws or func.is_view or _reads_only_shape(name):
+            return None
+        places = (self._tensors.place(arg) for arg in tree_leaves(args) if isinstance(arg, Tensor))
+        return next(filter(None, (self._draws.get(p.storage) for p in places if p)), None)
+
     def _add(self, operation: Any, arguments: Any, results: Any, layer: str, what: str) -> None:
         reads = _storages(arguments)
         tensors = [result for result in results if isinstance(result, Tensor)]
-        if not reads:
+        if not reads and isinstance(operation, Aten):
             # Constants were written. Only a storage that keeps some traced values still matters.
             tensors = [tensor for tensor in tensors if not self._tensors.make_constant(tensor)]
             operation = Refused("changes a part of a tensor in place, which is not supported")
@@ -197,6 +216,10 @@ class _Recorder(TorchDispatchMode):
                 self._add(resets, arguments, [state], path, f"the membrane of {what}")
         self._add(firing, arguments, [spikes], path, what)
         self._in_neurons -= 1
+
+
+def _reads_only_shape(name: str) -> bool:
+    return name.endswith("_like") or name.startswith("new_")
 
 
 def _never_resets(firing: NeuronStep) -> bool:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -56,6 +58,9 @@ def changes_its_constants(s, x):
     scale *= 3
     total += s.fc1(x * scale)
     return s.fc2(total.relu())
+
+
+CALLS = itertools.count()
 
 
 def changes_a_part(s, x):
@@ -216,7 +221,8 @@ def test_every_problem_is_listed_at_once():
         (Net(lambda s, x: plain(s, x - x.mean(0))), "mean in Net"),
         (Net(lambda s, x: plain(s, x) if x.sum() > 0 else -plain(s, x)), "cannot trace"),
         (Net(changes_a_part), r"fill in Net.* a part of a tensor in place.*\nSupported"),
-        (Net(lambda s, x: plain(s, x + torch.randn(12))), "differs from the model itself"),
+        (Net(lambda s, x: plain(s, x + torch.randn(12))), "randn in .* draws random numbers"),
+        (Net(lambda s, x: plain(s, x + next(CALLS))), "differs from the model itself"),
         (Net(lambda s, x: plain(s, x.long().float())), "converts to torch.int64"),
         (Net(lambda s, x: plain(s, x).argmax(1)), "argmax in Net"),
         (Net(lambda s, x: plain(s, x / torch.zeros(12))), "divides by zero"),
