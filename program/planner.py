@@ -24,7 +24,7 @@ _LARGE_PERIOD = 1.2  # A large design's clock period, over the usual one.
 _WEIGHTS_SHARE = 0.75  # Roughly the share of a chip's memory that is left for the weights.
 _SPIKES_DO_NOT_FIT = (
     "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
-    "input, narrower layers, fewer --time-bits or --weight-bits, or a larger board."
+    "input, narrower layers, fewer bits for times or weights, or a larger board."
 )
 
 
@@ -149,10 +149,10 @@ def _advice(networks: Sequence[Network], chip: Chip) -> str:
     if bits <= room:
         return _SPIKES_DO_NOT_FIT
     fitting_bits = int(room / weights)
-    narrower = f", as would these at --weight-bits {fitting_bits}" if fitting_bits >= 2 else ""
+    narrower = f", as would these at {fitting_bits} bits each" if fitting_bits >= 2 else ""
     return (
         f"Its {weights:,} weights take {bits / 1e6:,.2f} Mbit, {bits / room:,.1f} times the "
         f"{room / 1e6:,.2f} Mbit that the chip can usually spare. About "
         f"{round(room * weights / bits, -3):,.0f} weights would go into that{narrower}. "
-        "Wide layers, or many --time-bits, may still leave too little memory for the spikes."
+        "Wide layers, or long spike times, may still leave too little memory for the spikes."
     )

@@ -22,21 +22,17 @@ from spikefold.quantize.judging.kinds import missing_classes, note_unused_labels
 from spikefold.quantize.judging.metric import Metric, OwnMetric
 from spikefold.quantize.judging.report import format_report, make_report
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.judging.trials import Quantizer, Trials
+from spikefold.quantize.judging.trials import Trials
 from spikefold.quantize.misses import Misses, TestSet, calibration_miss
 from spikefold.quantize.rounding.folded import quantize_folded
 from spikefold.quantize.rounding.outputs import Standardised
 from spikefold.quantize.rounding.ttfs import quantize_ttfs
+from spikefold.quantize.search.choosing import BoardCheck, Search
 from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
-from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, Widths, allowed_widths
+from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, SetWidths, Widths
 
 logger = logging.getLogger(__name__)
 
-_FIRST_WIDTHS = {
-    "ttfs": Widths(weight_bits=4, time_bits=4),
-    "folded": Widths(weight_bits=6, time_bits=8),
-}
-"""For each core, the widths that are tried first."""
 _BUDGETS = ("spikes", "work", "epochs", "max_loss")
 """The options with which a user trades accuracy for speed in fine-tuning."""
 
@@ -54,6 +50,7 @@ def convert(
     time_bits: int | None = None,
     windows: EachLayer = None,
     layer_bits: EachLayer = None,
+    board: BoardCheck | None = None,
     labels: ArrayLike | None = None,
     test: Samples | None = None,
     scale: float | None = None,
@@ -78,10 +75,13 @@ def convert(
         sequence: Whether a sample's first axis holds a frame for each of those steps.
         dt: The time step of a NIR graph, in seconds.
         output: Which of the model's several results to convert, counted from 0.
-        weight_bits: 2 to 8. Unset, it is the core's default, or more if the result would be poor.
+        weight_bits: 2 to 8, for all layers. Unset, each layer starts at the core's default, and
+            gets more if the aim needs them there.
         time_bits: 1 to 8, and likewise.
-        windows, layer_bits: Fewer ticks, and fewer weight bits, for the layers named in a mapping
-            or for all. The input's window goes by the name ``"input"``.
+        windows, layer_bits: The ticks, and the weight bits, of the layers named in a mapping or of
+            all. The input's window goes by the name ``"input"``.
+        board: The name or the file of a board that the network must fit. Unset widths are lowered
+            until it does. ``spikefold.convert`` turns it into the check that is taken here.
         labels: Classes or regression targets for ``calibration``. They only judge the widths.
         test: Samples in any of those forms, which are reported on and never choose a width.
         scale, mean, std: The model's input is ``(raw·scale − mean) / std``. With no ``scale``,
@@ -97,11 +97,12 @@ def convert(
 
     Raises:
         PoorResultError: The network misses its aim, on the calibration or on the test samples.
+        CapacityError: The network does not fit ``board`` at any widths that are left to choose.
     """
     timing = Timing(steps, sequence, dt)
     front_end = choose_front_end(model, core, timing, output)
     core = front_end.core
-    narrowest, widest = allowed_widths(weight_bits, time_bits, _FIRST_WIDTHS[core])
+    given = SetWidths.checked(weight_bits, time_bits)
     options = chosen_tuning(tuning, training=train is not None)
     layers = LayerWidths(windows, layer_bits)
     if core == "folded" and (options or layers != UNIFORM):
@@ -114,7 +115,7 @@ def convert(
     preprocessing = Preprocessing(scale, _per_channel(mean, 0.0), _per_channel(std, 1.0))
     timing.check_preprocessing(preprocessing)
     budgeted = any(tuning.get(name) is not None for name in _BUDGETS)
-    widths_set = weight_bits is not None or time_bits is not None or layers != UNIFORM
+    widths_set = given != SetWidths() or layers != UNIFORM
     misses = Misses(accepted=accept_poor or widths_set or budgeted)
     samples = CalibrationData(calibration, labels)
 
@@ -127,9 +128,12 @@ def convert(
     standard = _standard(known, metric, metric_tolerance)
     if metric is None:
         misses.add(missing_classes(known.expected, standard.reading, known.y, known.far_outputs))
-    quantize = _quantizer(known, standard, core, layers)
-    trials = Trials(quantize, standard, known.x, known.expected, known.y, known.graph.widest)
-    widths = trials.settle(narrowest, widest)
+    search = _search(known, standard, core, layers)
+    trials, widths, squeeze = search.trials, search.within_aim(given), None
+    if board is not None:
+        widths, squeeze = search.within_board(given, widths, board)
+    if squeeze:
+        logger.warning("Lowered to %s, to fit the board.", widths)
     network = known.taking_raw_data(trials.network(widths))
     # Read before any fine-tuning, which bad test data would otherwise throw away.
     test_set = None if test is None else TestSet(test, network, known, standard)
@@ -146,7 +150,7 @@ def convert(
         misses.add(verdict.miss)
     else:
         held_out = trials.results(widths)
-        misses.add(calibration_miss(trials, known, widths, narrowest, pinned=layers != UNIFORM))
+        misses.add(calibration_miss(search, known, widths, given, squeeze))
     tested = test_set.results(network, standard) if test_set else None
     if test_set and tested and not misses.any:
         misses.add(test_set.miss(network, standard, tested, held_out))
@@ -173,7 +177,7 @@ def _standard(known: Calibration, metric: Metric | None, tolerance: float | None
     return standard if noise is None else standard.allowing(noise)
 
 
-def _quantizer(known: Calibration, standard: Standard, core: str, layers: LayerWidths) -> Quantizer:
+def _search(known: Calibration, standard: Standard, core: str, layers: LayerWidths) -> Search:
     own_scales = standard.own_scales
     outputs = Standardised.of(known.graph, known.expected, standard.spreads if own_scales else None)
     graph = outputs.graph
@@ -185,7 +189,8 @@ def _quantizer(known: Calibration, standard: Standard, core: str, layers: LayerW
             network = quantize_ttfs(graph, x, widths, layers, own_scales=own_scales)
         return outputs.restore(network)
 
-    return quantize
+    trials = Trials(quantize, standard, known.x, known.expected, known.y, graph.widest)
+    return Search(graph, core, layers, trials)
 
 
 def _per_channel(values: float | Sequence[float] | None, unset: float) -> tuple[float, ...]:

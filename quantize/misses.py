@@ -15,8 +15,8 @@ from spikefold.quantize.calibration.samples import checked_samples, labelled_sam
 from spikefold.quantize.judging.aims import Agreement
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.judging.trials import Trials
-from spikefold.quantize.widths import Widths
+from spikefold.quantize.search.choosing import Search, Squeeze
+from spikefold.quantize.widths import UNIFORM, WIDEST, SetWidths, Widths
 
 
 class Misses:
@@ -45,19 +45,44 @@ class Misses:
 
 
 def calibration_miss(
-    trials: Trials, known: Calibration, widths: Widths, narrowest: Widths, *, pinned: bool
+    search: Search, known: Calibration, widths: Widths, given: SetWidths, squeeze: Squeeze | None
 ) -> str | None:
     """How the network misses its aim on the held-out calibration samples, and the way out."""
+    trials, standard = search.trials, search.trials.standard
     if not trials.misses(widths):
         return None
-    standard = trials.standard
-    remedy = trials.remedy(narrowest, pinned=pinned) or (
-        "No widths reach it, even on the samples that the network is fitted to. " + _cause(known)
-    )
+    if squeeze and not trials.misses(squeeze.wanted):
+        remedy = (
+            f"No better widths were found to fit the board. With {squeeze.wanted} it "
+            f"{standard.outcome(trials.results(squeeze.wanted))}, but {squeeze.problem} "
+            "--train may also win back what the narrower widths lose."
+        )
+    else:
+        remedy = _remedy(search, known, given)
     if known.y is None and any(isinstance(aim, Agreement) for aim in standard.aims):
         remedy += " Give labels or targets too: they tell harmless changes from real losses."
     outcome = standard.outcome(trials.results(widths))
     return f"with {widths} the network {outcome}, and the aim is {standard.wording}. {remedy}"
+
+
+def _remedy(search: Search, known: Calibration, given: SetWidths) -> str:
+    """Say which widths would meet the aim, or why none do."""
+    trials, standard = search.trials, search.trials.standard
+    if given != SetWidths() and not trials.misses(wider := search.within_aim(SetWidths())):
+        return (
+            f"With --weight-bits and --time-bits left unset it gets {wider}, and "
+            f"{standard.outcome(trials.results(wider))}."
+        )
+    if search.layers != UNIFORM:
+        return "No widths reach it with these --windows and --layer-bits. Raise those."
+    if standard.shortfall(own := trials.results_when_fitted(WIDEST)) > 1:
+        cause = _cause(known)
+        return f"No widths reach it, even on the samples that the network is fitted to. {cause}"
+    return (
+        f"No widths reach it. On the samples that it is fitted to, with {WIDEST}, it "
+        f"{standard.outcome(own)}, so those samples do not cover the rest: calibrate on more, "
+        "with several of each class, and remove outliers."
+    )
 
 
 def _cause(known: Calibration) -> str:

@@ -1,19 +1,66 @@
-"""The bit widths that the user asks for, and the search for the cheapest good enough widths."""
+"""The bit widths of a network's layers, and the limits that the user puts on them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from spikefold.network.errors import OptionError
 from spikefold.network.widths import TIME_BITS, WEIGHT_BITS
 
+NamedBits = tuple[tuple[str, int], ...]
+
 
 class Widths(NamedTuple):
+    """The widest weights and times in a network, and the layers that have narrower ones."""
+
     weight_bits: int
     time_bits: int
+    narrower_weights: NamedBits = ()
+    narrower_times: NamedBits = ()
+    """The input's time bits go by the name "input"."""
+
+    def weight_bits_of(self, name: str) -> int:
+        return dict(self.narrower_weights).get(name, self.weight_bits)
+
+    def time_bits_of(self, name: str) -> int:
+        return dict(self.narrower_times).get(name, self.time_bits)
 
     def __str__(self) -> str:
-        return f"{self.weight_bits}-bit weights and {self.time_bits}-bit times"
+        weights = bit_range([self.weight_bits, *dict(self.narrower_weights).values()])
+        times = bit_range([self.time_bits, *dict(self.narrower_times).values()])
+        return f"{weights} weights and {times} times"
+
+
+def bit_range(bits: Sequence[int]) -> str:
+    """Describe some widths, as "4-bit" or as "4- to 6-bit"."""
+    return f"{max(bits)}-bit" if min(bits) == max(bits) else f"{min(bits)}- to {max(bits)}-bit"
+
+
+NARROWEST = Widths(WEIGHT_BITS[0], TIME_BITS[0])
+WIDEST = Widths(WEIGHT_BITS[-1], TIME_BITS[-1])
+
+
+@dataclass(frozen=True)
+class SetWidths:
+    """The widths that the user set for all layers. None leaves a width to the search."""
+
+    weight_bits: int | None = None
+    time_bits: int | None = None
+
+    @classmethod
+    def checked(cls, weight_bits: int | None, time_bits: int | None) -> Self:
+        for name, bits, legal in (
+            ("weight", weight_bits, WEIGHT_BITS),
+            ("time", time_bits, TIME_BITS),
+        ):
+            if bits is not None and bits not in legal:
+                raise OptionError(
+                    f"{name} bits must be from {legal[0]} to {legal[-1]}, not {bits!r}."
+                )
+        return cls(weight_bits and int(weight_bits), time_bits and int(time_bits))
+
+    def or_else(self, unset: Widths) -> Widths:
+        return Widths(self.weight_bits or unset.weight_bits, self.time_bits or unset.time_bits)
 
 
 EachLayer = int | Mapping[str, int] | None
@@ -22,7 +69,10 @@ EachLayer = int | Mapping[str, int] | None
 
 @dataclass(frozen=True)
 class LayerWidths:
-    """Narrower windows and weights for chosen layers. The input's window is named "input"."""
+    """The windows and weight bits that are set for chosen layers, whatever the search tries.
+
+    The input's window is named "input".
+    """
 
     windows: EachLayer = None
     weight_bits: EachLayer = None
@@ -40,18 +90,22 @@ class LayerWidths:
                 if value not in (None, *range(least, most + 1)):
                     raise OptionError(
                         f"{option} must be from {least} to {most}, not {value!r}. "
-                        f"{limit} sets the upper limit."
+                        f"If {limit} is set, it gives the upper limit."
                     )
 
     def chosen_window(self, name: str) -> int | None:
         """Return the window that the user set for a layer, or None."""
         return _value_for(self.windows, name)
 
+    def chosen_bits(self, name: str) -> int | None:
+        """Return the weight bits that the user set for a layer, or None."""
+        return _value_for(self.weight_bits, name)
+
     def window(self, name: str, widths: Widths) -> int:
-        return self.chosen_window(name) or (1 << widths.time_bits) - 1
+        return self.chosen_window(name) or (1 << widths.time_bits_of(name)) - 1
 
     def bits(self, name: str, widths: Widths) -> int:
-        return _value_for(self.weight_bits, name) or widths.weight_bits
+        return self.chosen_bits(name) or widths.weight_bits_of(name)
 
 
 def _value_for(given: EachLayer, name: str) -> int | None:
@@ -60,47 +114,3 @@ def _value_for(given: EachLayer, name: str) -> int | None:
 
 
 UNIFORM = LayerWidths()
-WIDEST = Widths(WEIGHT_BITS[-1], TIME_BITS[-1])
-
-_NEAR_BEST = 1.1
-"""If no widths meet the aim, accept a shortfall of up to this multiple of the least one."""
-
-
-def allowed_widths(
-    weight_bits: int | None, time_bits: int | None, default: Widths
-) -> tuple[Widths, Widths]:
-    """Return the narrowest and the widest widths to try. A width that the user set is fixed."""
-    for name, bits, legal in (("weight", weight_bits, WEIGHT_BITS), ("time", time_bits, TIME_BITS)):
-        if bits is not None and bits not in legal:
-            raise OptionError(f"{name} bits must be from {legal[0]} to {legal[-1]}, not {bits!r}.")
-    narrowest, widest = (
-        Widths(int(weight_bits or unset.weight_bits), int(time_bits or unset.time_bits))
-        for unset in (default, WIDEST)
-    )
-    return narrowest, widest
-
-
-def cheapest_widths(
-    shortfall: Callable[[Widths], float], narrowest: Widths, widest: Widths
-) -> Widths:
-    """Return the cheapest widths that meet the aim or, if none do, that come near the best.
-
-    ``shortfall`` is at most 1 for widths that meet the aim. It is called repeatedly with the same
-    widths, so it should cache its answers.
-
-    Each time bit doubles a window's ticks, while a weight bit only adds memory. Time bits are
-    therefore added only when even the widest weights are not enough.
-    """
-    if shortfall(narrowest) <= 1:
-        return narrowest
-    weight_range = range(narrowest.weight_bits, widest.weight_bits + 1)
-    time_range = range(narrowest.time_bits, widest.time_bits + 1)
-
-    def with_widest_weights(time_bits: int) -> float:
-        return shortfall(Widths(widest.weight_bits, time_bits))
-
-    reachable = any(with_widest_weights(bits) <= 1 for bits in time_range)
-    enough = 1 if reachable else _NEAR_BEST * min(map(with_widest_weights, time_range))
-    time_bits = next(bits for bits in time_range if with_widest_weights(bits) <= enough)
-    candidates = (Widths(weight_bits, time_bits) for weight_bits in weight_range)
-    return next(widths for widths in candidates if shortfall(widths) <= enough)

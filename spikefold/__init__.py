@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from spikefold.conversion import convert
     from spikefold.design import Design, generate
     from spikefold.network import Network, load
     from spikefold.network.errors import (
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
         VerificationError,
     )
     from spikefold.network.learning import learn
-    from spikefold.quantize import convert
     from spikefold.running.devices import connect
 
 __all__ = [
@@ -52,7 +52,7 @@ _MODULES = {
     "Design": "design",
     "Network": "network",
     "connect": "running.devices",
-    "convert": "quantize",
+    "convert": "conversion",
     "generate": "design",
     "learn": "network.learning",
     "load": "network",

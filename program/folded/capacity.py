@@ -81,7 +81,7 @@ class FoldedCapacity(Capacity):
             raise CapacityError(
                 f"at these widths, the folded core takes up to {reach >> self.time_bits:,} inputs, "
                 f"and {reach >> (self.state_bits - 1):,} nodes in two neighbouring layers "
-                "together. Make the layers smaller, or lower --weight-bits or --time-bits."
+                "together. Make the layers smaller, or convert the model with fewer bits."
             )
 
     @property

@@ -176,5 +176,9 @@ class FloatGraph:
         """The model's outputs, as ``[samples, size]``."""
         last = self.layers[-1].name
         parts = [self.evaluate(x[part])[last] for part in chunks(len(x), self.widest)]
-        outputs = FINAL_FUNCTIONS[self.function](np.concatenate(parts) * self.scale)
-        return outputs.reshape(len(x), self.steps, -1).mean(axis=1) if self.steps > 1 else outputs
+        return self.outputs(np.concatenate(parts))
+
+    def outputs(self, results: Reals) -> Reals:
+        """Turn the last layer's results into the model's outputs."""
+        outputs = FINAL_FUNCTIONS[self.function](results * self.scale)
+        return outputs.reshape(-1, self.steps, outputs.shape[1]).mean(axis=1)

@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -89,8 +91,15 @@ class Accuracy(Aim):
 def fit_sharpness(logits: Reals, labels: Classes) -> float:
     """The factor on the logits with which their softmax best predicts the labels."""
     rows, factors = np.arange(len(logits)), _SHARPNESSES / (logits.std(axis=1).mean() or 1)
+
+    @cache
+    def likelihood(index: int) -> float:
+        return float(FINAL_FUNCTIONS["log_softmax"](logits * factors[index])[rows, labels].sum())
+
+    # The likelihood has one peak, so bisection finds where it stops rising.
+    steps = range(len(factors) - 1)
     return float(
-        max(factors, key=lambda f: FINAL_FUNCTIONS["log_softmax"](logits * f)[rows, labels].sum())
+        factors[bisect_left(steps, True, key=lambda i: likelihood(i) >= likelihood(i + 1))]
     )
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from spikefold.network import Network
+from spikefold.network import INPUT, Network
 from spikefold.quantize.frontends.results import ResultChoice
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.widths import Widths
+from spikefold.quantize.widths import Widths, bit_range
 
 _ROWS = {"calibration": "calibration, held out", "test": "test"}
 _COLUMNS = {
@@ -33,7 +33,10 @@ def make_report(
     result: ResultChoice,
 ) -> dict[str, Any]:
     lone = {"decision_level": standard.reading.level} if network.outputs == network.steps else {}
-    return widths._asdict() | {
+    return {
+        "weight_bits": widths.weight_bits,
+        "time_bits": widths.time_bits,
+        "layer_widths": _layer_widths(network),
         "task": standard.task,
         **lone,
         "output": {"index": result.index, "results": list(result.results)}
@@ -50,9 +53,24 @@ def make_report(
     }
 
 
+def _layer_widths(network: Network) -> dict[str, dict[str, int]]:
+    """Return the weight bits of each layer, and the time bits of the input and of spiking ones."""
+    widths = {INPUT: {"time_bits": network.encoding.window.bit_length()}}
+    for node in network.nodes:
+        facts = node.describe()
+        times = {"time_bits": facts["window"].bit_length()} if "window" in facts else {}
+        widths[node.name] = {"weight_bits": facts["weight_bits"], **times}
+    return widths
+
+
 def format_report(report: Mapping[str, Any]) -> str:
     """Float and fixed-point results side by side."""
-    widths = Widths(report["weight_bits"], report["time_bits"])
+    layers = report["layer_widths"]
+    weights, times = (
+        bit_range([layer[key] for layer in layers.values() if key in layer])
+        for key in ("weight_bits", "time_bits")
+    )
+    widths = f"{weights} weights and {times} times"
     rows = {title: report[key] for key, title in _ROWS.items() if report[key]}
     columns = [key for key in _COLUMNS if any(row.get(key) is not None for row in rows.values())]
     lines = [f"{widths}, for this {report['task']}; the aim is {report['aim']}"]
@@ -69,6 +87,11 @@ def format_report(report: Mapping[str, Any]) -> str:
     spikes = ", ".join(f"{name} {count:.1f}" for name, count in report["spikes_per_sample"].items())
     if tuning := report.get("tuning"):
         lines += _tuning_lines(tuning)
+    each = (
+        f"{name} {layer.get('weight_bits', '-')}/{layer.get('time_bits', '-')}"
+        for name, layer in layers.items()
+    )
+    lines.append(f"weight bits/time bits: {', '.join(each)}")
     return "\n  ".join([*lines, f"spikes a sample: {spikes}"])
 
 

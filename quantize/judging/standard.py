@@ -1,7 +1,7 @@
 """The aims that one model's integer network must meet, and the figures that are reported."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,17 @@ from spikefold.quantize.judging.comparison import Classes, Comparison, Reading, 
 from spikefold.quantize.judging.metric import OwnMetric
 
 _RESAMPLES = 40
-_MISSED = 1000  # Above the rank of any network that meets its aims.
+
+
+class Rank(NamedTuple):
+    """How well a network does. The lesser of two ranks is the better, and any miss is the worse."""
+
+    missed: bool
+    ratio: float
+    """The worst ratio of a loss to its limit. If none is missed, the strict limits count too."""
+
+
+GOOD_ENOUGH = Rank(False, 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,12 +87,18 @@ class Standard:
         """The worst ratio of a loss to its limit, so that 1 or less is good enough."""
         return round(max((finding.ratio for finding in self.findings(results)), default=0), 9)
 
-    def rank(self, results: Comparison) -> float:
-        """Like :meth:`shortfall`, but for the strict limits. Any miss ranks below all else."""
+    def rank(self, results: Comparison, *, with_luck: bool = False) -> Rank:
+        """Rank a network. ``with_luck`` adds what these samples' luck could be hiding."""
         findings = self.findings(results)
         shortfall = round(max(finding.ratio for finding in findings), 9)
-        strict = round(max(finding.strict_ratio for finding in findings), 9)
-        return _MISSED * shortfall if shortfall > 1 else min(max(shortfall, strict), _MISSED / 2)
+        if shortfall > 1:
+            return Rank(True, shortfall)
+        ratios = [shortfall, *(finding.strict_ratio for finding in findings)]
+        for aim in self.aims if with_luck else ():
+            # The limit for each class already allows for luck.
+            if not isinstance(aim, EachClass) and (drawn := _resampled(aim, results)):
+                ratios.append(float(np.mean(drawn) + 2 * np.std(drawn)))
+        return Rank(False, round(max(ratios), 9))
 
     def outcome(self, results: Comparison) -> str:
         """The result in words that follow "it": the aims that it misses, if there are any."""

@@ -1,4 +1,4 @@
-"""Trying widths on samples that the quantizer has not seen, and settling on one."""
+"""Trying widths on samples that the quantizer has not seen."""
 
 import logging
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from spikefold.network.preprocessing import Floats
 from spikefold.quantize.judging.classes import Indices, balanced, rare_classes
 from spikefold.quantize.judging.comparison import Comparison, Reals
 from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES
-from spikefold.quantize.judging.standard import Standard
-from spikefold.quantize.widths import WIDEST, Widths, cheapest_widths
+from spikefold.quantize.judging.standard import Rank, Standard
+from spikefold.quantize.widths import Widths
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +56,10 @@ class Trials:
             rare = np.isin(self._classes, rare_classes(self._classes))
             judged = np.flatnonzero(~rare)
             self._everything = np.concatenate([np.flatnonzero(rare), judged])
-        if 2 * len(x) >= 3 * self._fitted:
-            self._folds = [self._everything[self._fitted :]]
-        else:
-            self._folds = np.array_split(judged, min(_FOLDS, len(judged)))
+        self._refits = 2 * len(x) < 3 * self._fitted
+        if not self._refits:
+            judged = self._everything[self._fitted :]
+        self._folds = np.array_split(judged, min(_FOLDS, len(judged)))
 
     def network(self, widths: Widths) -> Network:
         if widths not in self._networks:
@@ -72,41 +72,20 @@ class Trials:
             self._judge_next_fold(widths)
         return self._so_far(widths)
 
-    def settle(self, narrowest: Widths, widest: Widths) -> Widths:
-        """The cheapest widths that meet the standard or, if none do, that come nearest."""
-        widths = cheapest_widths(self._rank, narrowest, widest)
-        if widths != narrowest and not self.misses(widths):
-            logger.warning("Raised to %s, to reach %s.", widths, self.standard.wording)
-        return widths
-
     def misses(self, widths: Widths) -> bool:
         return self.standard.shortfall(self.results(widths)) > 1
 
-    def remedy(self, narrowest: Widths, *, pinned: bool) -> str | None:
-        """What would meet the standard. None if the model needs more than the core can give.
-
-        ``pinned`` says that the quantizer keeps some layers narrow, whatever the widths.
-        """
-        wider = cheapest_widths(self._rank, narrowest, WIDEST)
-        if not self.misses(wider):
-            return (
-                f"With --weight-bits {wider.weight_bits} --time-bits {wider.time_bits} it "
-                f"{self.standard.outcome(self.results(wider))}."
-            )
-        if pinned:
-            return "No widths reach it with these --windows and --layer-bits. Raise those."
+    def results_when_fitted(self, widths: Widths) -> Comparison:
+        """The outputs at these widths, for the samples that the network is fitted to."""
         fitted = self._everything[: self._fitted]
-        own = self._compare(fitted, self.network(WIDEST).run(self._x[fitted]))
-        if self.standard.shortfall(own) > 1:
-            return None
-        return (
-            f"No widths reach it. On the samples that it is fitted to, with {WIDEST}, it "
-            f"{self.standard.outcome(own)}, so those samples do not cover the rest: calibrate on "
-            "more, with several of each class, and remove outliers."
-        )
+        return self._compare(fitted, self.network(widths).run(self._x[fitted]))
 
-    def _rank(self, widths: Widths) -> float:
-        """Widths that are plainly too narrow are not tried on the remaining folds."""
+    def fitted_samples(self, most: int) -> Floats:
+        """Return up to ``most`` of the samples that networks are fitted to, and their repeats."""
+        return self._to_fit(self._everything[:most])
+
+    def rank(self, widths: Widths, *, with_luck: bool = False) -> Rank:
+        """Rank these widths. If they are plainly too narrow, the remaining folds are left out."""
         while left := self._folds_left(widths):
             if widths in self._outputs:
                 results = self._so_far(widths)
@@ -114,29 +93,30 @@ class Trials:
                 if enough and self.standard.shortfall(results) > 1 + left / 3:
                     break
             self._judge_next_fold(widths)
-        return self.standard.rank(self._so_far(widths))
+        results = self._so_far(widths)
+        outcome = self.standard.outcome(results)
+        logger.info("With %s, on %d samples, it %s.", widths, len(results), outcome)
+        return self.standard.rank(results, with_luck=with_luck)
 
     def _folds_left(self, widths: Widths) -> int:
         return len(self._folds) - len(self._outputs.get(widths, ()))
 
-    def _fit(self, available: Indices, widths: Widths) -> Network:
+    def _to_fit(self, available: Indices) -> Floats:
         chosen = available[: self._fitted]
-        if self._classes is not None:
-            chosen = chosen[balanced(self._classes[chosen])]
+        return self._x[chosen if self._classes is None else chosen[balanced(self._classes[chosen])]]
+
+    def _fit(self, available: Indices, widths: Widths) -> Network:
         with progress.bar(f"Rounding to {widths}"):
-            return self._quantize(self._x[chosen], widths)
+            return self._quantize(self._to_fit(available), widths)
 
     def _judge_next_fold(self, widths: Widths) -> None:
         outputs = self._outputs.setdefault(widths, [])
         fold = self._folds[len(outputs)]
-        if len(self._folds) == 1:
-            network = self.network(widths)
-        else:
+        if self._refits:
             network = self._fit(self._everything[~np.isin(self._everything, fold)], widths)
+        else:
+            network = self.network(widths)
         outputs.append(network.run(self._x[fold]))
-        if len(outputs) == 1 and logger.isEnabledFor(logging.INFO):
-            outcome = self.standard.outcome(self._so_far(widths))
-            logger.info("With %s, on %d samples, it %s.", widths, len(fold), outcome)
 
     def _so_far(self, widths: Widths) -> Comparison:
         outputs = self._outputs[widths]

@@ -1,5 +1,6 @@
 """Rounds a float graph to an integer network for the TTFS core."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -105,17 +106,18 @@ def quantize_ttfs(
     layers: LayerWidths = UNIFORM,
     *,
     own_scales: bool = False,
+    watch: Callable[[CodedValues], None] = lambda rounded: None,
 ) -> Network:
     """Fit each layer in turn to the float model's values, given the rounded layers before it.
 
     ``x`` holds the model's inputs. With ``own_scales``, each output has a scale of its own.
+    ``watch`` is given the input and each hidden layer, as soon as it is rounded.
     """
-    *hidden, last = graph.layers
-    windowed = [INPUT, *(op.name for op in hidden if not op.membranes)]
-    layers.check(widths, windowed, [op.name for op in graph.layers])
+    last = graph.layers[-1]
     frames = graph.frames(x)
     encoding = _input_grid(graph, frames, layers.window(INPUT, widths)).encoding(graph.input_shape)
     coded: dict[str, CodedValues] = {INPUT: _Input(encoding, frames)}
+    watch(coded[INPUT])
     last_readers = {name: op for op in graph.layers for name in op.inputs}
     nodes = {}
     for op in progress.track(graph.layers):
@@ -124,6 +126,7 @@ def quantize_ttfs(
             nodes[op.name], scales = _last_layer(graph, sources, bits, shared=not own_scales)
         else:
             coded[op.name] = _hidden_layer(graph, op, sources, widths, layers)
+            watch(coded[op.name])
         # A layer's values are large, so keep only its node once nothing more reads them.
         for name in set(op.inputs) - {INPUT}:
             if last_readers[name] is op:

@@ -13,6 +13,7 @@ from spikefold.cli.options import LabelColumn, number, option, words
 if TYPE_CHECKING:
     from spikefold.data import Data
     from spikefold.network import Network
+    from spikefold.quantize.search.choosing import BoardCheck
 
 _CALIBRATION_IMAGES = 4096
 
@@ -70,17 +71,17 @@ class Conversion(ModelOptions):
         Path | None, option("DATA", "Data to measure accuracy on. It tunes nothing.")
     ] = None
     weight_bits: Annotated[
-        int | None, option("N", "2 to 8. Unset, it is 4 (folded: 6), raised if need be.")
+        int | None, option("N", "2 to 8. Unset, each layer gets 4 (folded: 6) or what it needs.")
     ] = None
     time_bits: Annotated[
-        int | None, option("N", "1 to 8. Unset, it is 4 (folded: 8), raised if need be.")
+        int | None, option("N", "1 to 8. Unset, each layer gets 4 (folded: 8) or what it needs.")
     ] = None
     windows: Annotated[
         str | None,
-        option("[LAYER=]N,...", "Shorter windows, in ticks, such as 7 or input=3,fc1=7."),
+        option("[LAYER=]N,...", "Set windows, in ticks, such as 7 or input=3,fc1=7."),
     ] = None
     layer_bits: Annotated[
-        str | None, option("LAYER=N,...", "Fewer weight bits for some layers, such as fc1=2.")
+        str | None, option("LAYER=N,...", "Set the weight bits of some layers, such as fc1=2.")
     ] = None
     train: Annotated[Path | None, option("DATA", "Fine-tune on this, best with labels.")] = None
     spikes: Annotated[float | None, option("X", "The most spikes a neuron. Unset, 0.3.")] = None
@@ -98,10 +99,12 @@ class Conversion(ModelOptions):
         float | None, option("POINTS", "What a faster network may lose and be kept. Unset, 0.3.")
     ] = None
 
-    def run(self) -> "Network":
-        return self.at_widths(self.weight_bits, self.time_bits)
+    def run(self, board: "BoardCheck | None" = None) -> "Network":
+        return self.at_widths(self.weight_bits, self.time_bits, board)
 
-    def at_widths(self, weight_bits: int | None, time_bits: int | None) -> "Network":
+    def at_widths(
+        self, weight_bits: int | None, time_bits: int | None, board: "BoardCheck | None" = None
+    ) -> "Network":
         """Convert at these widths. The model and the data are loaded once, for all calls."""
         import logging
 
@@ -111,7 +114,9 @@ class Conversion(ModelOptions):
         layer_bits = _each_layer("--layer-bits", self.layer_bits)
         calibration, test, train = self._data
         logging.getLogger(__name__).info("Converting %s", self.model)
-        return spikefold.convert(
+        from spikefold.quantize import convert
+
+        return convert(
             self._source,
             calibration.x,
             core=self.core,
@@ -123,6 +128,7 @@ class Conversion(ModelOptions):
             time_bits=time_bits,
             windows=windows,
             layer_bits=layer_bits,
+            board=board,
             labels=calibration.y,
             test=None if test is None else (test.x, test.y),
             scale=scale,

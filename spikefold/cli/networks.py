@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 def convert(
     conversion: Conversion,
     out: Annotated[Path, Option("--out", "-o", metavar="NET", help="The .spk file to write.")],
+    board: Annotated[
+        str | None, options.option("NAME|FILE", "Lower the unset widths until it fits this board.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Turn a trained model into an integer spiking network."""
@@ -26,7 +29,12 @@ def convert(
     with progress():
         check_writable(out.parent)
         check_replaceable(out)
-        network = conversion.run()
+        check = None
+        if board is not None:
+            from spikefold.generation.target import board_check
+
+            check = board_check(board)
+        network = conversion.run(check)
         network.save(out)
     show({"network": out, **network.report}, f"Wrote {out}: {network!r}", as_json=as_json)
 
@@ -44,8 +52,11 @@ def inspect(net: options.Net, as_json: options.AsJson = False) -> None:
         | node.describe()
         for node in network.nodes
     ]
+    source: dict[str, Any] = {"shape": network.encoding.shape, "window": network.encoding.window}
+    for layer in (source, *layers):
+        if "window" in layer:
+            layer["time_bits"] = layer["window"].bit_length()
     bits = sum(layer.get("weights", 0) * layer.get("weight_bits", 0) for layer in layers)
-    source = {"shape": network.encoding.shape, "window": network.encoding.window}
     result = {
         "core": network.core,
         "input": source,

@@ -80,7 +80,8 @@ def _run(
 
     with progress():
         deployment.check_tools(target, simulator, rewrite=rewrite)
-        network, data = conversion.run(), conversion.trial_data
+        network = conversion.run(lambda network: target.plan({"network": network}))
+        data = conversion.trial_data
         done = deployment.deploy(
             network,
             data,

@@ -1,7 +1,7 @@
 """Planning a core for some networks and a board, and generating the files of its design."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -26,6 +26,8 @@ from spikefold.program.planner import GOALS, Plan, plan
 logger = logging.getLogger(__name__)
 
 Source = Network | str | PathLike[str]
+
+_CONVERT_AGAIN = "To lower its widths to fit, make the network with `spikefold convert --board`."
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -68,8 +70,7 @@ class Target:
         learning: bool = False,
         **link_options: Any,
     ) -> Self:
-        generic = isinstance(board, str) and board.lower() == GENERIC
-        setup = checked_setup(None if generic else load_board(board), prefix, clock, **link_options)
+        setup = checked_setup(_board_unless_generic(board), prefix, clock, **link_options)
         if goal not in GOALS:
             raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
         check_design_folder(Path(out))
@@ -140,7 +141,17 @@ class Target:
                 break
             else:
                 advice = "None of the known boards holds it as it is."
-            raise CapacityError(f"{error}\n{advice}") from error
+            raise CapacityError(f"{error}\n{advice} {_CONVERT_AGAIN}") from error
+
+
+def board_check(board: str | PathLike[str]) -> Callable[[Network], Plan]:
+    """Return a function that raises ``CapacityError`` for a network that does not fit the board."""
+    chip = checked_setup(_board_unless_generic(board), None, None).chip
+    return lambda network: plan([network], chip)
+
+
+def _board_unless_generic(board: str | PathLike[str]) -> Board | None:
+    return None if isinstance(board, str) and board.lower() == GENERIC else load_board(board)
 
 
 def checked_setup(

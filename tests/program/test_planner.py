@@ -60,14 +60,14 @@ def test_a_network_beyond_the_capacity_is_refused_by_name(other, problem):
 
 
 def test_what_a_refusal_says_would_fit_does():
-    with pytest.raises(CapacityError, match=r"--weight-bits 3") as refusal:
+    with pytest.raises(CapacityError, match=r"at 3 bits each") as refusal:
         plan([random_network([784, 256, 10], weight_bits=8)], ULX3S)
     assert "2.1 times" in str(refusal.value)
     plan([random_network([784, 256, 10], weight_bits=3)], ULX3S)
 
 
 def test_weights_that_fit_the_spram_are_not_blamed():
-    with pytest.raises(CapacityError, match=r"block RAMs.*weights would fit.*--time-bits"):
+    with pytest.raises(CapacityError, match=r"block RAMs.*weights would fit.*fewer bits for times"):
         plan([random_network([784, 128, 10], weight_bits=8, time_bits=8)], ICEBREAKER)
     plan([random_network([784, 128, 10], weight_bits=8, time_bits=4)], ICEBREAKER)
 

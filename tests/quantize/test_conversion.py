@@ -51,11 +51,11 @@ def test_the_bundled_model(capsys, caplog, tmp_path):
         network.run(test.x.astype(np.float32))
 
 
-def test_unset_widths_are_raised_until_a_regression_is_close(caplog):
+def test_unset_widths_are_raised_until_a_regression_is_close():
     model, x = mlp(6, 32, 1), samples(1500, 6)
     network = convert(model, x[:500])
     assert network.report["task"] == "regression"
-    assert widths(network) > (4, 4) and "Raised to" in caplog.text
+    assert widths(network) > (4, 4)
     assert relative_error(network.run(x[500:]), outputs(model, x[500:])) < 0.06
 
 
@@ -64,8 +64,9 @@ def test_set_widths_are_kept_and_the_advice_works(caplog):
     network = convert(model, x, weight_bits=2, time_bits=2)
     assert widths(network) == (2, 2) and network.nodes[0].window == 3
     assert network.report["warning"] in caplog.text
-    weight_bits, time_bits = re.search(r"--weight-bits (.) --time-bits (.)", caplog.text).groups()
-    mended = convert(model, x, weight_bits=int(weight_bits), time_bits=int(time_bits))
+    advised = re.search(r"left unset it gets .* agrees with the float model on (\S+)", caplog.text)
+    mended = convert(model, x)
+    assert f"{mended.report['calibration']['agreement']:.1%}" == advised[1]
     assert mended.report["warning"] is None
     assert mended.report["calibration"]["agreement"] >= 0.97
 

@@ -130,7 +130,7 @@ def test_labels_made_by_the_model_do_not_ask_for_every_near_tie(seed):
     model = mlp(8, 32, 3, seed=seed)
     x = torch.randn(512, 8)
     report = sf.convert(model, x, labels=model(x).argmax(1)).report
-    assert report["warning"] is None and 0.97 < report["calibration"]["agreement"] < 0.99
+    assert report["warning"] is None and 0.97 < report["calibration"]["agreement"] < 0.995
 
 
 def test_a_classifiers_largest_integer_stays_its_answer(clusters):
