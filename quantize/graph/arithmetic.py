@@ -75,17 +75,19 @@ def divide(graph: GraphBuilder, left: Any, right: Any) -> Traced:
 
 
 def clamp(graph: GraphBuilder, x: Any, low: Any = None, high: Any = None) -> Traced:
-    if isinstance(x, Traced) and np.all(low == 0):
-        if high is None:
-            return graph.activation(x, "relu")
-        if np.all(high == 1):
-            return graph.activation(x, "unit_clip")
-        raise Unsupported("has an upper bound: use a plain ReLU, and train for an epoch more")
-    raise Unsupported
+    """Clip ``x``. A bound of None is no bound."""
+    if isinstance(low, Traced) or isinstance(high, Traced):
+        raise Unsupported("compares two branches of the network, and a bound must be a constant")
+    return graph.clip(x, -np.inf if low is None else low, np.inf if high is None else high)
 
 
 def maximum(graph: GraphBuilder, left: Any, right: Any) -> Traced:
     return clamp(graph, left, right) if isinstance(left, Traced) else clamp(graph, right, left)
+
+
+def minimum(graph: GraphBuilder, left: Any, right: Any) -> Traced:
+    x, high = (left, right) if isinstance(left, Traced) else (right, left)
+    return clamp(graph, x, high=high)
 
 
 def concatenate(graph: GraphBuilder, parts: Sequence[Any], axis: int = 0) -> Traced:

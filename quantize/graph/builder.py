@@ -49,6 +49,17 @@ class _Activation:
     name: str
     argument: Sum
     what: str
+    bounds: tuple[Reals, Reals] | None = None
+    """For a clip, the least and the greatest of each value. The core can run a clip too."""
+
+    @property
+    def on_host(self) -> str | None:
+        """The one of ``FINAL_FUNCTIONS`` that does this, if there is one."""
+        if not self.bounds:
+            return self.name
+        low, high = self.bounds
+        name = "relu" if np.isinf(high).all() else "unit_clip" if (high == 1).all() else None
+        return None if low.any() else name
 
 
 class GraphBuilder:
@@ -256,13 +267,8 @@ class GraphBuilder:
     def affine(self, x: Traced, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Traced:
         """``x · scale + shift``, with broadcasting."""
         _require_finite(scale, shift)
-        layout, *constants = np.broadcast_arrays(x.layout, scale, shift)
-        x = x.viewed(layout)
-        source, order = self._flat(x)
-        scales, shifts = (values.ravel()[order].astype(np.float64) for values in constants)
-        if (scales != scales[0]).any() or (shifts != shifts[0]).any():
-            raise Unsupported(MIXES_SAMPLES)
-        return x.holding(source.affine(scales[0], shifts[0]))
+        x, source, (scales, shifts) = self._with_constants(x, scale, shift)
+        return x.holding(source.affine(scales, shifts))
 
     def batch_norm(
         self, x: Traced, mean: Reals, variance: Reals, eps: float, gain: Any, bias: Any
@@ -274,6 +280,8 @@ class GraphBuilder:
 
     def activation(self, x: Traced, function: str, axis: int | None = None) -> Traced:
         """Apply one of ``FINAL_FUNCTIONS``. A softmax sums along ``axis``."""
+        if function == "relu":
+            return self.clip(x, 0.0, np.inf)
         source, _ = self._flat(x)
         samples = x.samples
         if axis is not None and (
@@ -281,10 +289,33 @@ class GraphBuilder:
         ):
             raise Unsupported(f"runs along dim {axis}, and not over each sample's outputs")
         result = Sum((), np.zeros(len(source)))
-        if function == "relu" and source.terms:
-            result = self._lowering.relu(source, x.shape[1:] if x.batch_first else ())
+        self._activations[result] = _Activation(function, source, self._what)
+        return x.holding(result)
+
+    def clip(self, x: Traced, low: ArrayLike, high: ArrayLike) -> Traced:
+        """``min(max(x, low), high)``, with broadcasting. An infinite bound is no bound."""
+        x, source, (high, low) = self._with_constants(x, high, np.minimum(low, high))
+        if not ((low < np.inf) & (high > -np.inf)).all():
+            raise Unsupported("has a bound that is NaN, or that no number can meet")
+        if (unbounded := np.isinf(low) & np.isinf(high)).all():
+            return x
+        if unbounded.any():
+            raise Unsupported("leaves only some of its values with no bound: give them a wide one")
+        argument, bounds = source, (low, high)
+        if (earlier := self._activations.get(source)) and earlier.bounds:
+            least, greatest = (each.clip(low, high) for each in earlier.bounds)
+            argument, bounds = earlier.argument, (least, greatest)
+            if np.isinf(earlier.bounds[0]).any():  # That layer's silence is the upper bound.
+                source, (low, high) = argument, bounds
+        shape = x.shape[1:] if x.batch_first else ()
+        if not source.terms:
+            return x.holding(Sum((), source.constant.clip(low, high)))
+        if not low.any() and np.isinf(high).all():
+            result = self._lowering.relu(source, shape)
+        else:
+            result = self._lowering.clip(source, shape, low, high)
         if result is not source:
-            self._activations[result] = _Activation(function, source, self._what)
+            self._activations[result] = _Activation("clip", argument, self._what, bounds)
         return x.holding(result)
 
     def neurons(self, x: Traced, spec: NeuronSpec) -> Traced:
@@ -317,15 +348,15 @@ class GraphBuilder:
             # Slicing after the last function can be done before it, unless it is a softmax.
             kept = np.unique(output.layout).size == self.batch * len(output.source)
             whole = kept and output.layout.size == self.batch * len(output.source)
-            if final and (whole or not final.name.endswith("softmax")):
+            if final and final.on_host and (whole or not final.name.endswith("softmax")):
                 del self._activations[output.source]
-                function, output = final.name, replace(output, source=final.argument)
+                function, output = final.on_host, replace(output, source=final.argument)
             if (source := self._flat(output)[0]).terms:
                 last, scale = self._lowering.output(source, shape)
         self._problems += [
             f"{early.what} is supported only as the model's last step"
             for early in self._activations.values()
-            if early.name != "relu"
+            if not early.bounds
         ]
         if self._problems:
             raise self.refusal()
@@ -360,6 +391,16 @@ class GraphBuilder:
     def _reduces_by_pooling(self, x: Traced, kind: str) -> bool:
         """Whether a reduction needs a pool. The mean of a dense layer's values is a matrix."""
         return kind == "max" or not x.source.terms or self._lowering.is_spatial(x.source)
+
+    def _with_constants(self, x: Traced, *constants: ArrayLike) -> tuple[Traced, Sum, list[Reals]]:
+        """Broadcast ``x`` with constants. Also give one sample's values, and theirs for each."""
+        layout, *arrays = np.broadcast_arrays(x.layout, *constants)
+        x = x.viewed(layout)
+        source, order = self._flat(x)
+        rows = [values.ravel()[order].astype(np.float64) for values in arrays]
+        if any(((each != each[0]) & ~np.isnan(each)).any() for each in rows):
+            raise Unsupported(MIXES_SAMPLES)
+        return x, source, [each[0] for each in rows]
 
     def _operand(self, x: Traced) -> Sum:
         return self._lowering.operand(self._flat(x)[0], x.shape[1:] if x.is_maps else ())

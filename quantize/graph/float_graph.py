@@ -17,7 +17,7 @@ from spikefold.network.output import FINAL_FUNCTIONS
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
 from spikefold.quantize.graph.limits import check_weight_count
-from spikefold.quantize.graph.neurons import Membranes, Neuron
+from spikefold.quantize.graph.neurons import Membranes, Neuron, Relu
 
 _CHUNK_VALUES = 1 << 20
 
@@ -76,6 +76,11 @@ class FloatLayer:
     def membranes(self) -> Membranes | None:
         """The layer's neurons, if they keep a state from step to step."""
         return self.neuron if isinstance(self.neuron, Membranes) else None
+
+    @property
+    def ceilings(self) -> Reals | None:
+        """Each channel's greatest result, if the layer's neurons are clipped."""
+        return self.neuron.ceilings if isinstance(self.neuron, Relu) else None
 
     @property
     def never_negative(self) -> bool:

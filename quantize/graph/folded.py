@@ -63,6 +63,8 @@ def fold_relu(graph: FloatGraph, x: Floats) -> FloatGraph:
     rectified = all(isinstance(layer.neuron, Relu) for layer in graph.layers[:-1])
     if not (in_a_row and rectified and all(layer.dense for layer in graph.layers)):
         raise ModelError("the folded core runs a plain chain of dense layers. Use --core ttfs.")
+    if any(layer.ceilings is not None for layer in graph.layers):
+        raise ModelError("the folded core runs a ReLU with no upper bound. Use --core ttfs.")
     values, layers = graph.evaluate(x), []
     matrix, biases = graph.layers[0].matrix, graph.layers[0].biases.ravel()
     for layer, reader in pairwise(graph.layers):

@@ -147,18 +147,34 @@ class Lowering:
         x = self._stored.get(x, x)
         return x if self._never_negative(x) else self._store(x, shape, rectify=True)
 
+    def clip(self, x: Sum, shape: tuple[int, ...], low: Reals, high: Reals) -> Sum:
+        """Hold each value between its bounds, of which one may be infinite."""
+        x = self._stored.get(x, x)
+        if self._never_negative(Sum(x.terms, np.zeros(len(x)))):
+            low = np.minimum(np.maximum(low, x.constant), high)
+        # Silence stands for the lower bound or, if there is none, for the upper one.
+        signs, silence = np.where(low > -np.inf, 1.0, -1.0), np.where(low > -np.inf, low, high)
+        signs, room = np.where(high > low, signs, 0), np.where(high > low, high - low, np.inf)
+        x = x.affine(signs, -signs * silence)
+        if np.isinf(room).all():
+            return self.relu(x, shape).affine(signs, silence)
+        stored = self._store(x, shape, rectify=True)
+        if (ceilings := self._by_channel(stored, room)) is None:
+            stored, ceilings = self._store_dense(x, rectify=True), room
+        name = stored.terms[0].source
+        self.layers[name] = replace(self.layers[name], neuron=Relu(ceilings))
+        return stored.affine(signs, silence)
+
     def neurons(self, x: Sum, shape: tuple[int, ...], dynamics: Lif) -> Sum:
         """Make ``x`` the currents of a new layer. ``dynamics`` has parameters for each value."""
         assert self._steps
         stored = self._store(x, shape, rectify=dynamics.fires)
-        (term,) = stored.terms
-        layer = self.layers[term.source]
+        layer = self.layers[stored.terms[0].source]
 
         def by_channel(name: str, values: Reals) -> Reals:
-            maps = values.ravel()[np.argsort(term.index)].reshape(len(layer.biases), -1)
-            if np.ptp(maps, axis=1).any():
+            if (each := self._by_channel(stored, values.ravel())) is None:
                 raise Unsupported(f"has a {name} that varies within a channel of a convolution")
-            return maps[:, 0]
+            return each
 
         membranes = Membranes(dynamics.map_parameters(by_channel), self._steps)
         self.layers[layer.name] = replace(layer, neuron=membranes)
@@ -184,6 +200,14 @@ class Lowering:
             ):
                 return y.terms[0].source, 1.0
         return self._store_dense(x, rectify=False).terms[0].source, 1.0
+
+    def _by_channel(self, stored: Sum, values: Reals) -> Reals | None:
+        """One of the ``values`` for each channel of a new layer, or None if they vary in one."""
+        (term,) = stored.terms
+        channels, *size = self._shape(term)
+        owners, each = term.index // math.prod(size), np.full(channels, values[0])
+        each[owners] = values
+        return each if np.array_equal(each[owners], values) else None
 
     def _is_transposed(self, x: Sum, view: MapShape, size: Pair) -> bool:
         """Whether a reader takes as one row a signal that is held as one column, or the reverse."""

@@ -22,12 +22,30 @@ class Neuron(Protocol):
         """The results for a layer's potentials. All are ``[samples, size]``, as its inputs are."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Relu:
+    ceilings: Reals | None = None
+    """Each channel's greatest result, which is above 0 and may be infinite."""
+
     never_negative = True
 
     def respond(self, potentials: Reals, *inputs: Reals) -> Reals:
-        return np.maximum(potentials, 0)
+        if self.ceilings is None:
+            return np.maximum(potentials, 0)
+        return potentials.clip(0, self.ceilings.repeat(potentials.shape[1] // len(self.ceilings)))
+
+    def scaled(self, scales: Reals) -> Self:
+        """The neurons whose results are these multiples of ours, given such potentials."""
+        if self.ceilings is None:
+            return self
+        # A channel that is scaled by 0 stays at 0 under any ceiling.
+        return replace(self, ceilings=self.ceilings * np.where(scales > 0, scales, 1))
+
+    def then(self, other: "Relu") -> "Relu":
+        """The neurons that do the work of these and then of ``other``."""
+        if self.ceilings is None or other.ceilings is None:
+            return other if self.ceilings is None else self
+        return replace(other, ceilings=np.minimum(self.ceilings, other.ceilings))
 
 
 class NeuronSpec(NamedTuple):

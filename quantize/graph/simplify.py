@@ -9,6 +9,7 @@ from spikefold.network import INPUT
 from spikefold.quantize.graph.float_graph import FloatLayer
 from spikefold.quantize.graph.kernels import MapShape, Reals
 from spikefold.quantize.graph.limits import check_model_weights
+from spikefold.quantize.graph.neurons import Relu
 
 View = tuple[MapShape, bool]
 """A way to read flat values as maps: their shape, and whether the channels are stored last."""
@@ -70,12 +71,18 @@ def _merged(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
         return None
     if first.neuron and shifts.any():
         return None
+    neuron = first.neuron or second.neuron
+    if first.membranes and second.ceilings is not None:
+        return None
+    if isinstance(first.neuron, Relu):
+        neuron = first.neuron.scaled(scales)
+        neuron = neuron.then(second.neuron) if isinstance(second.neuron, Relu) else neuron
     return replace(
         first,
         kernels=tuple(kernel.scaled(scales) for kernel in first.kernels),
         biases=first.biases * scales[:, None, None] + shifts,
         pool=first.pool or second.pool,
-        neuron=first.neuron or second.neuron,
+        neuron=neuron,
     )
 
 

@@ -14,6 +14,7 @@ from spikefold.network.widths import slope_bits
 from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer, Reals
 from spikefold.quantize.graph.kernels import Kernel
 from spikefold.quantize.rounding.branches import BranchInput
+from spikefold.quantize.rounding.ceilings import units_within, window_within
 from spikefold.quantize.rounding.charges import ChargeFit, CodedValues
 from spikefold.quantize.rounding.grids import (
     Grid,
@@ -58,16 +59,19 @@ class _Ramps(CodedValues):
         channels = len(charge.op.biases)
         gains = np.sqrt(np.mean(_gains(readers).reshape(channels, -1) ** 2, axis=1))
         targets = by_channel(charge.targets, channels)
+        ceilings = np.full(channels, np.inf) if charge.op.ceilings is None else charge.op.ceilings
         if rectified:
             # Cap the gain of a dead channel, which would distort the others' ranges.
             if not charge.dense:
                 gains = np.where(targets.max(axis=0) > 0, gains, gains.clip(0, np.median(gains)))
-            low, width = activation_range(targets, gains)
+            low, width = activation_range(np.minimum(targets, ceilings), gains)
+            low, top = np.minimum(low, ceilings / 2), np.minimum(low + width, ceilings)
+            width = width if charge.op.ceilings is None else top - low
             if any(kernel.pads for kernel in readers):  # Padding stands for 0, so silence must too.
                 low, width = np.zeros(channels), low + width
         else:
             low, width = signed_range(targets, self.window, gains)
-        tick, steepest = width / self.window, (1 << slope_bits(charge.bits)) - 1
+        tick, steepest = width / self.window, np.full(channels, (1 << slope_bits(charge.bits)) - 1)
         self._units = np.maximum.reduce(
             [
                 charge.weight_fit.units(shared=False),
@@ -75,13 +79,23 @@ class _Ramps(CodedValues):
                 1.5 * tick / steepest,
             ]
         )
+        if charge.op.ceilings is not None:
+            room = ceilings - low
+            self.window = window_within(room, self._units, targets - low, gains, self.window)
+            tick = width / self.window
+            least = np.maximum(self._units, 1.5 * tick / steepest)
+            self._units, most = units_within(room, least, width, self.window)
+            steepest = np.minimum(steepest, most)
         charges = charge.fix_weights(charge.weight_fit.round(self._units), low)
         # A tick is worth as many units as the slope, and slopes are integers.
         self._slopes = np.clip(np.rint(_WINDOW_SPANS[:, None] * tick / self._units), 1, steepest)
         steps = self._slopes * self._units
-        self._candidates = activation_inputs(charges * self._units, steps, self.window, gains)
+        values = np.minimum(charges * self._units, ceilings - low)
+        self._candidates = activation_inputs(values, steps, self.window, gains)
         self._charge: ChargeFit | None = charge  # None once the slopes are chosen.
-        self.exact = np.maximum(charge.targets, 0) if rectified else charge.targets
+        self.exact = (
+            charge.op.neuron.respond(charge.targets) if charge.op.neuron else charge.targets
+        )
         self.low = low.repeat(self.exact.shape[1] // channels)
 
     def as_branch_input(self, *, may_choose: bool) -> BranchInput:
@@ -155,7 +169,7 @@ def _hidden_layer(
     bits = layers.bits(op.name, widths)
     if op.membranes:
         return SpikeCounts(lif_layer(op, op.membranes, sources, bits), 1.0, sources)
-    if op.neuron and not op.dense:
+    if op.neuron and not op.dense and op.ceilings is None:
         exact, most_ticks = exact_layer(op, sources, bits), layers.chosen_window(op.name)
         if exact and (most_ticks is None or exact.window <= most_ticks):
             return exact

@@ -130,15 +130,15 @@ def _batch_norm(
 def _clip(graph: GraphBuilder, node: Node, x: Traced, low: Any = None, high: Any = None) -> Traced:
     low, high = node.attributes.get("min", low), node.attributes.get("max", high)
     high = None if high is None or np.all(high >= _UNBOUNDED) else high
-    if high is None and (low is None or np.all(low <= -_UNBOUNDED)):
-        return x
+    low = None if low is None or np.all(low <= -_UNBOUNDED) else low
     return arithmetic.clamp(graph, x, low, high)
 
 
-def _max(graph: GraphBuilder, node: Node, *operands: Any) -> Traced:
-    if len(operands) != 2:
-        raise Unsupported
-    return arithmetic.maximum(graph, *operands)
+def _extreme(graph: GraphBuilder, node: Node, *operands: Any) -> Traced:
+    first_traced = sorted(operands, key=lambda operand: not isinstance(operand, Traced))
+    choose = arithmetic.maximum if node.kind == "Max" else arithmetic.minimum
+    result: Traced = reduce(partial(choose, graph), first_traced)
+    return result
 
 
 def _relu_if_zero(
@@ -202,7 +202,8 @@ HANDLERS: dict[str, Handler] = {
     "BatchNormalization": _fixed_weights(_batch_norm),
     "Relu": _plain(GraphBuilder.activation, function="relu"),
     "Clip": _fixed_weights(_clip),
-    "Max": _max,
+    "Max": _extreme,
+    "Min": _extreme,
     "LeakyRelu": partial(_relu_if_zero, "alpha", 0.01),
     "ThresholdedRelu": partial(_relu_if_zero, "alpha", 1.0),
     "Sigmoid": _plain(GraphBuilder.activation, function="sigmoid"),

@@ -59,9 +59,9 @@ def _batch_norm(graph: GraphBuilder, x: Any, *settings: Any) -> Traced:
 
 
 def _threshold(graph: GraphBuilder, x: Traced, threshold: float, value: float) -> Traced:
-    if threshold or value:
+    if threshold != value:
         raise Unsupported
-    return graph.activation(x, "relu")
+    return arithmetic.clamp(graph, x, threshold)
 
 
 def _softmax(
@@ -93,7 +93,9 @@ HANDLERS: dict[str, Handler] = {
     "clamp": arithmetic.clamp,
     "clamp_min": arithmetic.clamp,
     "hardtanh": lambda graph, x, low=-1, high=1: arithmetic.clamp(graph, x, low, high),
+    "clamp_max": arithmetic.minimum,
     "maximum": arithmetic.maximum,
+    "minimum": arithmetic.minimum,
     "threshold": _threshold,
     "sigmoid": partial(GraphBuilder.activation, function="sigmoid"),
     "tanh": partial(GraphBuilder.activation, function="tanh"),

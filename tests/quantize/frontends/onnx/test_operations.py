@@ -240,7 +240,7 @@ def test_every_unsupported_node_is_named_at_once():
         imported(g.model(g.Softplus(g.head(y, 50)), domains=["own"]), samples(2, 6, 6))
     named = [line.split()[1] for line in str(refusal.value).splitlines() if line.startswith("  -")]
     assert set(named) == {
-        *("Elu", "ConvTranspose", "Clip", "Sigmoid", "Mul", "QuantizeLinear", "Cast"),
+        *("Elu", "ConvTranspose", "Sigmoid", "Mul", "QuantizeLinear", "Cast"),
         *("own.Mystery", "RandomNormal", "Softplus"),
     }
     for words in (
