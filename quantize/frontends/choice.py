@@ -53,6 +53,10 @@ def _open(model: Any, timing: Timing, output: int | None) -> FrontEnd:
         from spikefold.quantize.frontends.nir.importing import open_nir
 
         return open_nir(model, timing, output)
+    if suffix == ".tflite":
+        from spikefold.quantize.frontends.tflite.importing import open_tflite
+
+        return open_tflite(model, timing, output)
     if suffix is not None or "ModelProto" in classes:
         from spikefold.quantize.frontends.onnx.importing import open_onnx
 

@@ -26,7 +26,8 @@ class ModelOptions:
         str,
         Argument(
             metavar="MODEL",
-            help="An .onnx or .nir file, or path/to/file.py:name, where name is a PyTorch module, "
+            help="An .onnx, .tflite or .nir file, or path/to/file.py:name, where name is a "
+            "PyTorch module, "
             "or a class or function that makes one.",
         ),
     ]

@@ -1,4 +1,4 @@
-"""Models named on the command line: an ONNX or NIR file, or the user's own torch code."""
+"""Models named on the command line: an ONNX, TFLite or NIR file, or the user's own torch code."""
 
 import importlib.util
 import inspect
@@ -22,18 +22,18 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_NAME_ONE = "Name an .onnx or .nir file, or torch code as path/to/file.py:name."
+_NAME_ONE = "Name an .onnx, .tflite or .nir file, or torch code as path/to/file.py:name."
 
 
 def open_model(
     spec: str | PathLike[str], weights: str | PathLike[str] | None = None
 ) -> "nn.Module | ModelProto | Path":
-    """Open the MODEL argument: an ``.onnx`` or ``.nir`` file, or torch code for ``load_model``."""
-    if (suffix := Path(spec).suffix.lower()) not in (".onnx", ".nir"):
+    """Open the MODEL argument: a model's file, or torch code for ``load_model``."""
+    if (suffix := Path(spec).suffix.lower()) not in (".onnx", ".tflite", ".nir"):
         return load_model(spec, weights)
     if weights is not None:
         raise OptionError(f"{spec} holds its own weights. Leave out --weights.")
-    if suffix == ".nir":
+    if suffix != ".onnx":
         return Path(spec).expanduser()
     from spikefold.quantize.frontends.onnx.file import read_onnx
 

@@ -1,0 +1,1 @@
+"""The TFLite front end, which needs neither TensorFlow nor a TFLite runtime."""
