@@ -1,10 +1,11 @@
 """One FPGA as the planner sees it: its family, and how much it has of each resource."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from spikefold.program.families import ECP5, Family
 
-__all__ = ["ECP5", "Chip", "Resources"]
+__all__ = ["ECP5", "Chip", "Resources", "ram_by_name"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Resources:
             self.sprams + other.sprams,
             self.dsps + other.dsps,
         )
+
+
+def ram_by_name(family: Family, memories: Iterable[tuple[str, int, int]]) -> dict[str, Resources]:
+    """Add up the block RAMs of the memories of each name. A memory is (name, bits, rows)."""
+    rams: dict[str, int] = {}
+    for name, bits, rows in memories:
+        rams[name] = rams.get(name, 0) + family.rams(rows, bits)
+    return {name: Resources(rams=count) for name, count in rams.items()}
 
 
 @dataclass(frozen=True)

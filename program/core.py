@@ -136,5 +136,9 @@ class Core(ABC, Generic[CapacityT]):
         """More cycles than any one sample can take when neither stream stalls."""
 
     @abstractmethod
+    def ram_use(self, family: Family) -> dict[str, Resources]:
+        """The block RAMs and SPRAMs of :meth:`resources`, by what they hold."""
+
+    @abstractmethod
     def resources(self, family: Family) -> Resources:
         """An estimate of what the core takes of a chip, without the link."""

@@ -86,6 +86,9 @@ class MacCore(Core[MacCapacity]):
         tiles = make_tiles(network, self.capacity)
         return sum(tile.weight_rows + tile.size + _MOST_TILE_LATENCY for tile in tiles)
 
+    def ram_use(self, family: Family) -> dict[str, Resources]:
+        return {"core": Resources(rams=self.resources(family).rams)}
+
     def resources(self, family: Family) -> Resources:
         capacity = self.capacity
         word_bits = capacity.bank_codes * (BITS + 1) + (FAN_IN // capacity.banks - 1).bit_length()

@@ -1,6 +1,6 @@
 """What the folded core takes of an FPGA. RAMs are counted, and LUTs are fitted to nextpnr's."""
 
-from spikefold.program.chip import Resources
+from spikefold.program.chip import Resources, ram_by_name
 from spikefold.program.families import SPRAM_BITS, Family, FoldedParts, total_luts
 from spikefold.program.folded.capacity import LUT_RAM_DEPTH, FoldedCapacity, Memory
 
@@ -19,24 +19,29 @@ def parts(capacity: FoldedCapacity) -> FoldedParts:
     )
 
 
-def estimate(capacity: FoldedCapacity, family: Family) -> Resources:
+def ram_use(capacity: FoldedCapacity, family: Family) -> dict[str, Resources]:
     memories = capacity.memories
     shallow = [memories[Memory.LAYERS], memories[Memory.TAPS]]
     block_rams = [
-        *((bits, rows) for bits, rows in shallow if not capacity.in_lut_ram(rows)),
-        memories[Memory.NODES],
-        memories[Memory.TABLE],
-        (sum(capacity.entry_fields.values()), capacity.inputs),
-        (capacity.drive_bits + 1, capacity.width),
-        *[(capacity.state_bits, capacity.line_rows)] * capacity.lanes,
+        *(("descriptors", bits, rows) for bits, rows in shallow if not capacity.in_lut_ram(rows)),
+        ("neurons", *memories[Memory.NODES]),
+        ("activation table", *memories[Memory.TABLE]),
+        ("inputs", sum(capacity.entry_fields.values()), capacity.inputs),
+        ("outputs", capacity.drive_bits + 1, capacity.width),
+        *[("delay line", capacity.state_bits, capacity.line_rows)] * capacity.lanes,
     ]
     word_bits = memories[Memory.WEIGHTS][0]
-    if not capacity.spram:
-        block_rams += [(word_bits, capacity.section_rows)] * capacity.sections
+    if capacity.spram:
+        weights = Resources(sprams=capacity.sections * -(-word_bits // SPRAM_BITS))
+    else:
+        weights = Resources(rams=capacity.sections * family.rams(capacity.section_rows, word_bits))
+    return ram_by_name(family, block_rams) | {"weights": weights}
+
+
+def estimate(capacity: FoldedCapacity, family: Family) -> Resources:
     lanes_use_dsps = capacity.weight_bits + capacity.state_bits >= family.least_dsp_bits
-    return Resources(
+    logic = Resources(
         luts=total_luts(parts(capacity), family.folded_luts),
-        rams=sum(family.rams(rows, bits) for bits, rows in block_rams),
-        sprams=capacity.spram * capacity.sections * -(-word_bits // SPRAM_BITS),
         dsps=3 + lanes_use_dsps * capacity.lanes,
     )
+    return sum(ram_use(capacity, family).values(), logic)

@@ -30,5 +30,8 @@ class FoldedCore(Core[FoldedCapacity]):
     def cycle_bound(self, network: Network) -> int:
         return cycles.cycle_bound(network, self.capacity)
 
+    def ram_use(self, family: Family) -> dict[str, Resources]:
+        return area.ram_use(self.capacity, family)
+
     def resources(self, family: Family) -> Resources:
         return area.estimate(self.capacity, family)

@@ -104,5 +104,9 @@ class LearningCore(Core[LearningCapacity]):
         cycles, layer = self._ttfs.cycle_bound(fixed_layers(network)), plastic_layer(network)
         return cycles if layer is None else cycles + costs.cycle_bound(layer, self.capacity)
 
+    def ram_use(self, family: Family) -> dict[str, Resources]:
+        plastic = Resources(rams=costs.resources(self.capacity, family).rams)
+        return self._ttfs.ram_use(family) | {"plastic layer": plastic}
+
     def resources(self, family: Family) -> Resources:
         return self._ttfs.resources(family) + costs.resources(self.capacity, family)

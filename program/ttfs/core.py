@@ -63,5 +63,8 @@ class TtfsCore(Core[TtfsCapacity]):
     def cycle_bound(self, network: Network) -> int:
         return cycles.cycle_bound(self.capacity, self.schedule(network))
 
+    def ram_use(self, family: Family) -> dict[str, Resources]:
+        return area.ram_use(self.capacity, family)
+
     def resources(self, family: Family) -> Resources:
         return area.estimate(self.capacity, family)

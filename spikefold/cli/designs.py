@@ -12,6 +12,7 @@ from spikefold.cli.terminal import progress, show
 
 if TYPE_CHECKING:
     from spikefold.boards.toolchain.bitstream import Build
+    from spikefold.design import Design
     from spikefold.program.chip import Resources
     from spikefold.sim.verification import Verification
 
@@ -45,6 +46,7 @@ def generate(
         "link": manifest.host_link,
         **link_of(manifest).settings,
         **asdict(manifest.estimate),
+        "ram_use": _ram_use(design),
         "latency_cycles": {name: round(estimate) for name, estimate in cycles.items()},
     }
     where = " on an ECP5" if manifest.is_generic else ""
@@ -113,7 +115,7 @@ def build(
         elif label_column is not None:
             raise spikefold.OptionError("--label-column is for --data. Give that, or leave it out.")
         built = design.build(seed, x=x, rewrite=not no_rewrite)
-    show(asdict(built), *build_lines(built), as_json=as_json)
+    show(build_result(design, built), *build_lines(built), as_json=as_json)
 
 
 def flash(
@@ -137,6 +139,14 @@ def verification_result(results: "dict[str, Verification]") -> dict[str, Any]:
         "mismatches": sum(result.mismatches for result in results.values()),
         "networks": {name: asdict(result) for name, result in results.items()},
     }
+
+
+def build_result(design: "Design", built: "Build") -> dict[str, Any]:
+    return asdict(built) | {"ram_use": _ram_use(design)}
+
+
+def _ram_use(design: "Design") -> dict[str, dict[str, int]]:
+    return {name: {"rams": use.rams, "sprams": use.sprams} for name, use in design.ram_use.items()}
 
 
 def build_lines(built: "Build") -> list[str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from spikefold.cli import options
 from spikefold.cli.conversion import Conversion
-from spikefold.cli.designs import build_lines, verification_result
+from spikefold.cli.designs import build_lines, build_result, verification_result
 from spikefold.cli.inference import inference_lines
 from spikefold.cli.terminal import progress, show
 
@@ -99,7 +99,7 @@ def _run(
         "network": saved.absolute(),
         "convert": dict(network.report),
         "verify": done.verifications and verification_result(done.verifications),
-        "build": asdict(done.build),
+        "build": build_result(done.design, done.build),
         "infer": done.inference.figures,
     }
     verdicts = [str(verification) for verification in (done.verifications or {}).values()]

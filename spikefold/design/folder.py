@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from spikefold.boards.board import Board
-from spikefold.boards.export import GENERIC
+from spikefold.boards.export import GENERIC, Export
 from spikefold.boards.toolchain.bitstream import Build, BuildFolder
 from spikefold.boards.toolchain.flow import simulated_netlist
 from spikefold.boards.toolchain.programmer import program_board
@@ -32,7 +32,9 @@ from spikefold.network.errors import (
     VerificationError,
 )
 from spikefold.network.files import write_atomically
+from spikefold.program.chip import Resources
 from spikefold.program.manifest import Manifest
+from spikefold.program.ram_use import ram_use
 from spikefold.report import refresh_report
 
 if TYPE_CHECKING:
@@ -98,6 +100,13 @@ class Design:
     def networks(self) -> dict[str, Network]:
         """The networks that the core was planned for, by the names of their files."""
         return self.manifest.load_networks(self.folder)
+
+    @property
+    def ram_use(self) -> dict[str, Resources]:
+        """The block RAMs and SPRAMs by what they hold, the largest first."""
+        manifest = self.manifest
+        chip = Export.chip if manifest.is_generic else self.board.chip
+        return ram_use(manifest.capacity, manifest.link, chip.family)
 
     @property
     def build_folder(self) -> BuildFolder:

@@ -20,6 +20,7 @@ from spikefold.program import wire
 from spikefold.program.capacity import OUTPUT_BITS, core_for
 from spikefold.program.image import packets
 from spikefold.program.manifest import Manifest
+from spikefold.program.ram_use import ram_use
 from spikefold.report.layers import describe_layers, drawn, traced
 from spikefold.report.raster import draw_raster
 from spikefold.report.rendering import render
@@ -47,6 +48,7 @@ def build_page(folder: Path, build: Build, x: NDArray[Any] | None) -> str:
             for key, title in _RESOURCES.items()
             if total[key]
         ],
+        ram_use=ram_use(manifest.capacity, manifest.link, board.chip.family),
         networks={name: _section(net, manifest, x) for name, net in networks.items()},
         versions={tool: version(tool) for tool in tools},
     )

@@ -1,19 +1,25 @@
 """What the TTFS core takes of an FPGA. RAMs are counted, and LUTs are fitted to nextpnr's."""
 
 from spikefold.network.widths import MEMBRANE_BITS
-from spikefold.program.chip import Resources
+from spikefold.program.chip import Resources, ram_by_name
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
 from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, TtfsCapacity
 
-
 def estimate(capacity: TtfsCapacity, family: Family) -> Resources:
-    bits, rows = capacity.memories[Memory.WEIGHTS]
-    return Resources(
+    logic = Resources(
         luts=total_luts(parts(capacity, family), family.ttfs_luts),
-        rams=sum(family.rams(rows, bits) for bits, rows in _block_rams(capacity)),
-        sprams=capacity.spram * capacity.banks * -(-bits // SPRAM_BITS) * -(-rows // SPRAM_ROWS),
         dsps=2 * capacity.banks * (capacity.membrane_rows > 0),
     )
+    return sum(ram_use(capacity, family).values(), logic)
+
+
+def ram_use(capacity: TtfsCapacity, family: Family) -> dict[str, Resources]:
+    use = ram_by_name(family, _block_rams(capacity))
+    if capacity.spram:
+        bits, rows = capacity.memories[Memory.WEIGHTS]
+        each_bank = -(-bits // SPRAM_BITS) * -(-rows // SPRAM_ROWS)
+        use["weights"] = Resources(sprams=capacity.banks * each_bank)
+    return use
 
 
 def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
@@ -35,7 +41,7 @@ def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
         accumulators=lanes * (capacity.lane_slope_bits + 2 * capacity.potential_bits + 6),
         shifters=lanes * (shifter + (digits - 1) * capacity.potential_bits),
         ram_multiplexers=sum(
-            bits * (_rams_deep(family, rows, bits) - 1) for bits, rows in _block_rams(capacity)
+            bits * (_rams_deep(family, rows, bits) - 1) for _, bits, rows in _block_rams(capacity)
         ),
         list_heads=banks * digits * capacity.buffers * _head_bits(capacity),
         dividers=banks * (charge_bits + time_bits * capacity.neuron_fields["slope"]),
@@ -62,23 +68,31 @@ def _rams_deep(family: Family, rows: int, bits: int) -> int:
     )
 
 
-def _block_rams(capacity: TtfsCapacity) -> list[tuple[int, int]]:
-    """The (bits, rows) of each memory that is built of block RAMs."""
+def _block_rams(capacity: TtfsCapacity) -> list[tuple[str, int, int]]:
+    """The (name, bits, rows) of each memory that is built of block RAMs."""
     banks = capacity.banks
     memories = [
-        memory
+        (_contents(number), *memory)
         for number, memory in capacity.memories.items()
         if number != Memory.SETTINGS and not (capacity.spram and number >= Memory.WEIGHTS)
     ]
-    lists = banks * len(capacity.digit_bits)
-    memories += lists * [(capacity.index_bits + 1, capacity.buffers << capacity.index_bits)]
+    lists, index_bits = banks * len(capacity.digit_bits), capacity.index_bits
+    memories += lists * [("lists", index_bits + 1, capacity.buffers << index_bits)]
     if not capacity.lut_ram:
-        memories += lists * capacity.buffers * [(_head_bits(capacity), 16)]
+        memories += lists * capacity.buffers * [("lists", _head_bits(capacity), 16)]
     if capacity.output_in_block_ram:
-        memories.append((banks * capacity.charge_bits, capacity.groups))
+        memories.append(("outputs", banks * capacity.charge_bits, capacity.groups))
     if capacity.has_spike_memory:
-        memories += capacity.run_words * [(banks * capacity.time_bits, capacity.spike_ram_rows)]
+        spikes = ("spikes", banks * capacity.time_bits, capacity.spike_ram_rows)
+        memories += capacity.run_words * [spikes]
     if capacity.membrane_rows:
         count = banks * MEMBRANE_BITS // capacity.membrane_row_bits
-        memories += count * [(capacity.membrane_row_bits, capacity.membrane_rows)]
+        memories += count * [("membranes", capacity.membrane_row_bits, capacity.membrane_rows)]
     return memories
+
+
+def _contents(number: int) -> str:
+    """Name what a loadable memory holds."""
+    if number >= Memory.WEIGHTS:
+        return "weights"
+    return "neurons" if number == Memory.NEURONS else "descriptors"
