@@ -11,6 +11,7 @@ from spikefold.program.chip import Chip, Resources
 from spikefold.program.core import CORES, Core
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS
 from spikefold.program.link import SPARE_RAMS, LinkCapacity
+from spikefold.program.ram_use import ram_use, shortage
 
 GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
 """Each goal's (a, b): the planner minimises time^a · LUTs^b.
@@ -22,10 +23,6 @@ _ROUTABLE_SHARE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and miss
 _MOST_LUTS = 20_000  # A larger core takes too long to route.
 _LARGE_PERIOD = 1.2  # A large design's clock period, over the usual one.
 _WEIGHTS_SHARE = 0.75  # Roughly the share of a chip's memory that is left for the weights.
-_SPIKES_DO_NOT_FIT = (
-    "Its weights would fit, but not with its layers' spikes and descriptors. Try a smaller "
-    "input, narrower layers, fewer bits for times or weights, or a larger board."
-)
 
 
 @dataclass(frozen=True)
@@ -71,19 +68,20 @@ def plan(
                 plans.append(Plan(capacity, link, resources, cycles))
                 break
         else:
-            too_large.append(resources)
+            too_large.append((resources, capacity, link))
     if plans:
         plans = [p for p in plans if p.resources.luts <= _MOST_LUTS] or plans
         return min(plans, key=lambda p: (_score(p, goal), p.resources.rams))
 
-    nearest = min(too_large, key=lambda resources: _fullness(resources, chip, lut_share))
+    nearest, capacity, link = min(too_large, key=lambda each: _fullness(each[0], chip, lut_share))
     if lanes is not None or banks is not None:
         plan(networks, chip, core=kind)  # If no core at all fits, this raises the better error.
         advice = "Lower --lanes or --banks, or leave them to the planner."
-    elif 0 < nearest.sprams <= chip.resources.sprams:  # SPRAM holds all weights, and nothing else.
-        advice = _SPIKES_DO_NOT_FIT
     else:
-        advice = _advice(networks, chip)
+        advice = shortage(ram_use(capacity, link, chip.family), chip.resources)
+        # A design can lack block RAMs while SPRAM holds all of its weights.
+        if not 0 < nearest.sprams <= chip.resources.sprams:
+            advice = f"{advice} {_advice(networks, chip)}".strip()
     lacks = " and ".join(
         f"{needed:,} {name} where it can use {usable:,}"
         for name, (needed, usable) in _budget(nearest, chip, lut_share).items()
@@ -143,11 +141,11 @@ def _memory_bits(chip: Chip) -> int:
 
 
 def _advice(networks: Sequence[Network], chip: Chip) -> str:
-    """Say how far the largest network is from fitting, and what would fit."""
+    """Say how far the largest network is from fitting, if its weights are too many."""
     weights, bits = max(map(_weights, networks), key=lambda sizes: sizes[1])
     room = _memory_bits(chip) * _WEIGHTS_SHARE
     if bits <= room:
-        return _SPIKES_DO_NOT_FIT
+        return ""
     fitting_bits = int(room / weights)
     narrower = f", as would these at {fitting_bits} bits each" if fitting_bits >= 2 else ""
     return (

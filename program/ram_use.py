@@ -6,12 +6,9 @@ from spikefold.program.families import Family
 from spikefold.program.link import LinkCapacity
 
 _WAYS_OUT = {
-    "weights": "fewer weights, or convert the model again with fewer --weight-bits",
-    "spikes": (
-        "a smaller input, fewer channels or an earlier stride, or convert the model again with "
-        "fewer --time-bits"
-    ),
-    "lists": "fewer inputs to each neuron, or convert the model again with fewer --time-bits",
+    "weights": "fewer weights, or fewer bits for each",
+    "spikes": "a smaller input, fewer channels, an earlier stride or fewer bits for times",
+    "lists": "fewer inputs to each neuron, or fewer bits for times",
     "descriptors": "fewer layers or smaller feature maps",
     "neurons": "narrower layers",
     "membranes": "fewer neurons that keep a state between steps",
@@ -29,8 +26,8 @@ def ram_use(capacity: Capacity, link: LinkCapacity, family: Family) -> dict[str,
     return dict(sorted(use.items(), key=lambda item: (-item[1].sprams, -item[1].rams)))
 
 
-def shortage(use: dict[str, Resources], has: Resources) -> str | None:
-    """Say what fills the kind of RAM that a chip lacks, and what to change. None if it all fits."""
+def shortage(use: dict[str, Resources], has: Resources) -> str:
+    """Say what fills the kind of RAM that a chip lacks, and what to change."""
     for kind, counts, available in (
         ("SPRAMs", {name: used.sprams for name, used in use.items()}, has.sprams),
         ("block RAMs", {name: used.rams for name, used in use.items()}, has.rams),
@@ -38,6 +35,6 @@ def shortage(use: dict[str, Resources], has: Resources) -> str | None:
         if sum(counts.values()) > available:
             names = sorted(filter(counts.get, counts), key=lambda name: -counts[name])
             shares = ", ".join(f"{name} {counts[name]:,}" for name in names)
-            way_out = f", or {_WAYS_OUT[names[0]]}" if names[0] in _WAYS_OUT else ""
-            return f"The {kind} go to: {shares}. Try a larger board{way_out}."
-    return None
+            way_out = f" For the {names[0]}, try {_WAYS_OUT[names[0]]}." * (names[0] in _WAYS_OUT)
+            return f"The {kind} go to: {shares}.{way_out} A larger board may hold it as it is."
+    return "Its memories fit. Try fewer bits for times or weights, or a larger board."

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -67,9 +68,18 @@ def test_what_a_refusal_says_would_fit_does():
 
 
 def test_weights_that_fit_the_spram_are_not_blamed():
-    with pytest.raises(CapacityError, match=r"block RAMs.*weights would fit.*fewer bits for times"):
+    with pytest.raises(CapacityError, match=r"block RAMs go to: lists.*fewer bits for times"):
         plan([random_network([784, 128, 10], weight_bits=8, time_bits=8)], ICEBREAKER)
     plan([random_network([784, 128, 10], weight_bits=8, time_bits=4)], ICEBREAKER)
+
+
+def test_a_refusal_accounts_for_every_ram_and_advises_on_the_largest_share():
+    with pytest.raises(CapacityError, match=r"For the weights, try fewer weights") as refusal:
+        plan([random_network([784, 160, 10], weight_bits=8)], ULX3S)
+    needed, shares = re.search(r"(\d+) block RAMs.*go to: (.*?)\.", str(refusal.value)).groups()
+    counts = [int(count) for count in re.findall(r"\d+", shares)]
+    assert sum(counts) == int(needed) and counts == sorted(counts, reverse=True)
+    assert "link" in shares
 
 
 @pytest.mark.parametrize(

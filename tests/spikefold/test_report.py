@@ -86,6 +86,10 @@ def test_the_page_stands_alone_and_its_figures_are_the_real_ones(cli):
     assert "svg" in page.tags and not page.tags & {"script", "link", "img"}
     assert all(link.startswith("#") for link in page.links)
     assert number(page.rows["LUTs"][0]) == result["luts"] and page.rows["LUTs"][2] == "5,280"
+    use = result["ram_use"]
+    assert {name: number(page.rows[name][0]) for name in use} == {n: use[n]["rams"] for n in use}
+    for kind in ("rams", "sprams"):  # nextpnr counted these.
+        assert sum(share[kind] for share in use.values()) == result[kind]
     assert f"allows {result['fmax_mhz']:.2f} MHz" in page.text and "yowasp-yosys0." in page.text
     assert page.rows["test"][1:3] == ["100.00%", f"{network.report['test']['fixed_accuracy']:.2%}"]
 
@@ -168,6 +172,9 @@ def test_every_kind_of_network_has_one(built, tmp_path, network):
         cycles = sum(number(page.rows[node.name][8]) for node in network.nodes)
         total = core_for(design.manifest.capacity).typical_cycles(network)
         assert cycles == pytest.approx(total, abs=len(network.nodes))
+    shown = {name: number(page.rows[name][0]) for name in design.ram_use}
+    assert sum(shown.values()) == design.manifest.estimate.rams
+    assert shown["weights"] > 0 and shown["link"] > 0
 
 
 def test_a_convolutions_operations_are_those_of_torch():

@@ -5,6 +5,7 @@ from spikefold.program.chip import Resources, ram_by_name
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
 from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, TtfsCapacity
 
+
 def estimate(capacity: TtfsCapacity, family: Family) -> Resources:
     logic = Resources(
         luts=total_luts(parts(capacity, family), family.ttfs_luts),
