@@ -51,7 +51,7 @@ def test_widths_that_are_set_hold_while_the_others_are_searched():
 def test_fine_tuning_keeps_each_layers_widths():
     model, x = needs_exact_inputs()
     plain = convert(model, x[:300])
-    tuned = convert(model, x[:300], train=x[300:1500], epochs=2, work=0.5, max_loss=1e4)
+    tuned = convert(model, x[:300], train=x[300:1500], epochs=2, work=0.5, max_loss=100)
     assert tuned.report["tuning"]["kept"] == "tuned"
     assert tuned.report["layer_widths"] == plain.report["layer_widths"]
 
