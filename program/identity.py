@@ -71,6 +71,10 @@ CAPACITY_FIELDS = {
     "plastic_banks": Field(39),
     "plastic_rows": Field(40),
     "dsps": Field(41, 0),
+    "multiplies": Field(42, 0),
+    "dsp_lanes": Field(43, 0),
+    "dsp_bits": Field(44, 18),
+    "spread_words": Field(45, 1),
 }
 """One table serves every core: a field has the same number in each capacity that has it."""
 

@@ -73,20 +73,46 @@ def spike_reader(capacity: TtfsCapacity) -> wiring.Signature:
 
 
 def step(capacity: TtfsCapacity) -> wiring.Signature:
-    """From the order stage: one cycle's work for the lanes.
+    """One cycle's work for the lanes. Each ``valid`` bank reads the row ``weight_row + index``.
 
-    First each ``valid`` bank adds its weight row ``weight_row + index``, shifted, to the slopes.
-    Then ``tick`` adds the slopes to the potentials, 16 times over if ``coarse``. Then ``fire``
-    hands the potentials on and clears them. Between two windows there is at least one ``idle``
+    Adding lanes first add those rows, shifted, to the slopes. Then ``tick`` adds the slopes to the
+    potentials, 16 times over if ``coarse``. Between two windows there is at least one ``idle``
     cycle, which clears the slopes and does nothing else.
+
+    Multiplying lanes multiply each bank's weight by its time, and add the shifted sum to the
+    potential. Lane p takes the word ``times[p // banks % spread_words]``. A bank that is not valid
+    has the time 0. No cycle needs to be idle.
+
+    Then ``fire`` hands the potentials on, and clears them.
     """
+    word = data.ArrayLayout(capacity.time_bits, capacity.banks)
+    adding = {flag: Out(1) for flag in ("tick", "coarse", "idle")}
+    multiplying = {"times": Out(data.ArrayLayout(word, capacity.spread_words))}
     return wiring.Signature(
         {
             "valid": Out(capacity.banks),
             "indices": Out(data.ArrayLayout(capacity.index_bits, capacity.banks)),
             "weight_row": Out(address_bits(capacity.weight_rows)),
             "shift": Out(capacity.play_fields["shift"]),
-            **{flag: Out(1) for flag in ("tick", "coarse", "fire", "idle")},
+            "fire": Out(1),
+            **(multiplying if capacity.multiplies else adding),
+        }
+    )
+
+
+def lanes(capacity: TtfsCapacity) -> wiring.Signature:
+    """The members of either kind of lanes. The banks' ``rows`` follow the step by three cycles.
+
+    ``potentials`` has a tile's results ``sum_cycles + 2`` cycles after ``step.fire``. ``taken`` is
+    high in that cycle, and also after a reset.
+    """
+    row = data.ArrayLayout(capacity.lane_weight_bits, capacity.lanes)
+    return wiring.Signature(
+        {
+            "step": In(step(capacity)),
+            "rows": In(row).array(capacity.banks),
+            "taken": In(1),
+            "potentials": Out(signed(capacity.potential_bits)).array(capacity.lanes),
         }
     )
 

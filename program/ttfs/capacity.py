@@ -13,6 +13,7 @@ from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
 from spikefold.network.neurons import RESETS
 from spikefold.program.capacity import OUTPUT_BITS, STORED_AS, Capacity
+from spikefold.program.ttfs.products import WEIGHT_CYCLES, Products
 from spikefold.program.widths import address_bits, signed_bits
 
 DIGIT_BITS = 4
@@ -102,6 +103,14 @@ class TtfsCapacity(Capacity):
     """1 if the weights are in the iCE40's single-ported RAM."""
     lut_ram: int = 1
     """1 if the chip has small memories that can be read without a clock."""
+    multiplies: int = 0
+    """1 if the lanes multiply weights by spike times, and 0 if they only add."""
+    dsp_lanes: int = 0
+    """The number of multiplying lanes that use DSP blocks. The others use LUTs."""
+    dsp_bits: int = 18
+    """The width of a DSP block's operands."""
+    spread_words: int = 1
+    """The number of different words of spike times that multiplying lanes take in one step."""
 
     def __post_init__(self) -> None:
         if self.port_bits not in (32, 64):
@@ -122,6 +131,10 @@ class TtfsCapacity(Capacity):
             )
         if self.run_words not in RUN_WORDS:
             raise OptionError(f"gather reads {RUN_WORDS} words at once, not {self.run_words}.")
+        if self.spread_words not in RUN_WORDS or not 0 <= self.dsp_lanes <= self.lanes:
+            raise OptionError(
+                f"the lanes take {RUN_WORDS} words at once, and at most all of them use DSP blocks."
+            )
         if (
             self.fan_in.bit_count() != 1
             or self.fan_in < 32
@@ -214,7 +227,7 @@ class TtfsCapacity(Capacity):
     def digit_bits(self) -> tuple[int, ...]:
         """The widths of a spike time's fine digit and, if it has one, its coarse digit."""
         coarse = self.time_bits - DIGIT_BITS
-        return (DIGIT_BITS, coarse) if coarse > 0 else (self.time_bits,)
+        return (DIGIT_BITS, coarse) if coarse > 0 and not self.multiplies else (self.time_bits,)
 
     @property
     def index_bits(self) -> int:
@@ -257,9 +270,31 @@ class TtfsCapacity(Capacity):
         return 4 + self.read_cycles + 4
 
     @property
+    def lane_weight_bits(self) -> int:
+        """The width of a weight in the banks and the lanes."""
+        return self.weight_bits
+
+    @cached_property
+    def products(self) -> Products:
+        """How multiplying lanes make their products."""
+        return Products(
+            lanes=self.lanes,
+            banks=self.banks,
+            words=self.spread_words,
+            weight_bits=self.lane_weight_bits,
+            time_bits=self.time_bits,
+            dsp_lanes=self.dsp_lanes,
+            dsp_bits=self.dsp_bits,
+        )
+
+    @property
     def sum_cycles(self) -> int:
-        """The cycles from a spike leaving the order stage to its weights joining the slopes."""
-        return 3 + self.tree_levels + self.shifts
+        """The cycles from a step to its weights joining the slopes of adding lanes.
+
+        With either kind of lanes, the step's potentials are taken two cycles after that.
+        """
+        summed = self.products.cycles - 2 if self.multiplies else WEIGHT_CYCLES + self.tree_levels
+        return summed + self.shifts
 
     @property
     def charge_cycles(self) -> int:
@@ -378,5 +413,5 @@ class TtfsCapacity(Capacity):
             memories[Memory.PATTERNS] = (sum(self.pattern_fields.values()), self.pattern_rows)
         if self.steps > 1:
             memories[Memory.SETTINGS] = (sum(self.setting_fields.values()), 1)
-        weights = (self.lanes * self.weight_bits, self.weight_rows)
+        weights = (self.lanes * self.lane_weight_bits, self.weight_rows)
         return memories | {Memory.WEIGHTS + bank: weights for bank in range(self.banks)}

@@ -7,6 +7,7 @@ import pytest
 from spikefold.hdl.ttfs.integrate import Integrate
 from spikefold.hdl.ttfs.order import Order
 from spikefold.network.conv import SHIFTS
+from spikefold.program.ttfs.products import Packing
 from spikefold.program.ttfs.work import window_cycles
 from tests.hdl.bench import read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
@@ -70,19 +71,24 @@ def test_order(shape, tmp_path):
     run_stage(Order(shape), shape, __name__, tmp_path, "order_plays_each_spike_at_its_tick")
 
 
-@cocotb.test()
-async def integrate_multiplies_by_adding(dut):
-    shape, rng = await begin(dut), np.random.default_rng(0)
+async def load_weights(dut, shape, rng):
+    """Row 0 is zeros, rows 3 and 4 are the extremes, and the others are random."""
     top = 1 << shape.weight_bits - 1
     weights = rng.integers(-top, top, (shape.banks, 12, shape.lanes))
-    weights[:, 0] = 0
+    weights[:, 0], weights[:, 3], weights[:, 4] = 0, -top, top - 1
     for row in range(12):
         for bank in range(shape.banks):
             data = join(weights[bank, row] + top, shape.weight_bits)
             write = {f"writes_{bank}_{k}": v for k, v in (("en", 1), ("addr", row), ("data", data))}
             await step(dut, step_idle=1, **write)
             await step(dut, **{f"writes_{bank}_en": 0})
+    return weights
 
+
+@cocotb.test()
+async def integrate_multiplies_by_adding(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    weights = await load_weights(dut, shape, rng)
     for _ in range(6):
         wanted = np.zeros(shape.lanes, int)
         for windows_left in (1, 0):
@@ -121,3 +127,56 @@ async def integrate_multiplies_by_adding(dut):
 def test_integrate(changes, tmp_path):
     shape = shaped(**changes)
     run_stage(Integrate(shape), shape, __name__, tmp_path, "integrate_multiplies_by_adding")
+
+
+@cocotb.test()
+async def integrate_multiplies(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    weights = await load_weights(dut, shape, rng)
+    await step(dut, rst=1)  # The core holds its stages in reset while a program loads.
+    banks, top = np.arange(shape.banks), (1 << shape.time_bits) - 1
+    words = np.arange(shape.lanes) // shape.banks % shape.spread_words
+    potentials, since_fire, starts, groups = 0, 0, set(), {}
+    for cycle in range(150):
+        valid = rng.random(shape.banks) < rng.choice([0, 0.7, 1, 1])
+        indices = rng.integers(8, size=shape.banks)
+        times = rng.integers(top + 1, size=(shape.spread_words, shape.banks)) * valid
+        if rng.random() < 0.2:
+            indices[:], times[:] = rng.integers(2), top * valid
+        shift = rng.integers(len(SHIFTS)) * shape.shifts
+        products = weights[banks, 3 + indices].T * times[words]
+        potentials += products.sum(axis=1) << SHIFTS[shift]
+        since_fire += 1
+        if fire := since_fire >= max(shape.groups, 3) and rng.random() < 0.7:
+            start = cycle + shape.sum_cycles + 1
+            starts.add(start)
+            groups |= dict(enumerate(potentials.reshape(-1, shape.banks).tolist(), start + 2))
+            potentials, since_fire = 0, 0
+        flags = {"valid": join(valid, 1), "indices": join(indices, shape.index_bits), "fire": fire}
+        flags |= {"times": join(times.flat, shape.time_bits), "weight_row": 3, "shift": shift}
+        await step(dut, rst=0, **{f"step_{name}": value for name, value in flags.items()})
+        assert read(dut.drain_start) == (cycle in starts)
+        if cycle in groups:
+            assert split(dut.drain_potentials, shape.banks, signed=True) == groups[cycle]
+
+
+@pytest.mark.parametrize(
+    ("changes", "packing"),
+    [
+        ({"banks": 4, "lanes": 8, "dsp_lanes": 3}, Packing.SUM),
+        ({"banks": 8, "lanes": 8, "dsp_lanes": 4, "weight_bits": 5, "time_bits": 8}, Packing.PAIR),
+        ({"dsp_lanes": 5, "weight_bits": 6, "time_bits": 7, "spread_words": 2}, Packing.PAIR),
+        ({"weight_bits": 8, "time_bits": 8, "dsp_lanes": 2, "shifts": 1}, Packing.SINGLE),
+        (
+            {"banks": 1, "weight_bits": 5, "time_bits": 8, "dsp_lanes": 3, "dsp_bits": 16},
+            Packing.PAIR,
+        ),
+        ({"banks": 1, "weight_bits": 2, "time_bits": 1, "spread_words": 4}, Packing.PAIR),
+        ({"weight_bits": 7, "time_bits": 1, "dsp_lanes": 1}, Packing.SUM),
+    ],
+    ids=str,
+)
+def test_multiplying_lanes(changes, packing, tmp_path):
+    shape = shaped(multiplies=1, reach=2048, **changes)
+    assert shape.products.packing is packing
+    run_stage(Integrate(shape), shape, __name__, tmp_path, "integrate_multiplies")
