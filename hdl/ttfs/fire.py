@@ -1,22 +1,23 @@
 """The fire stage: from a tile's potentials to spike times."""
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed
-from amaranth.lib import wiring
+from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.membranes import Membranes
 from spikefold.hdl.ttfs.neuron import Merge, Pool, Ramp
 from spikefold.hdl.ttfs.sequencer import descriptors
-from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
+from spikefold.program.ttfs.capacity import MEMBRANE_CYCLES, Memory, TtfsCapacity
 
 
 class Fire(wiring.Component):
     """Adds the biases to a tile's potentials, which gives their charges, pools those, and finds
     their spike times. It takes one group of ``banks`` neurons in each cycle, and never stalls.
+    A tile may start as many cycles after the one before as that one has groups, but at least three.
 
     The first charges are ready ``charge_cycles`` after ``drain.start``, and their spike times
     ``spike_cycles`` after that. ``release`` pulses once the next tile can fire without overtaking
@@ -39,14 +40,48 @@ class Fire(wiring.Component):
         )
 
     def elaborate(self, platform: None) -> Module:
-        m = Module()
+        m, capacity = Module(), self._capacity
+        group = self._walk(m)
+        fetched = group.after(1)
+        sums = Signal(data.ArrayLayout(signed(capacity.charge_bits), capacity.banks))
+        for total, potential, neuron in zip(
+            sums, self.drain.potentials, fetched.neurons, strict=True
+        ):
+            m.d.comb += total.eq(potential + neuron.bias)
+        slopes = Signal(data.ArrayLayout(capacity.neuron_fields["slope"], capacity.banks))
+        m.d.comb += slopes.eq(Cat(neuron.slope for neuron in fetched.neurons))
+        fetched.put(sums=sums, own_slopes=slopes)
+        fetched.put_flags(present=Cat(fetched.valid & slope.any() for slope in slopes))
+
+        charged = self._charge(m, group, fetched.after(1))
+        timed = self._divide(m, charged)
+        spiked = timed.put_flags(passed=Mux(timed.passes, timed.times, 0)).after(1)
+        assert charged.cycle + 1 == capacity.charge_cycles
+        assert spiked.cycle - charged.cycle == capacity.spike_cycles
+
+        m.d.comb += [
+            self.words.valid.eq(spiked.passes),
+            self.words.times.eq(spiked.passed),
+            self.words.address.eq(spiked.address),
+            self.words.close.eq(spiked.closes),
+            self.results.valid.eq(charged.emits_charges | spiked.emits_times),
+            self.results.sendable.eq(charged.sends_charges | spiked.sends_times),
+        ]
+        for value, charge, time in zip(
+            self.results.values, charged.charges, spiked.times, strict=True
+        ):
+            low_bits = Mux(self.results.spiking, time, charge[: capacity.time_bits])
+            m.d.comb += value.eq(Cat(low_bits, charge[capacity.time_bits :]))
+        return m
+
+    def _walk(self, m: Module) -> Stage:
+        """Go through each tile's groups. Returns the stage in which the RAM gives their neurons."""
         capacity, start, following = self._capacity, self.drain.start, self.tiles.payload
         m.submodules.neurons = memory = ram(signatures.neuron_row(capacity), capacity.neuron_rows)
         drive(m, memory.write_port(), self.write)
         read = memory.read_port()
 
-        # These describe the group whose row of neurons the RAM is giving in this cycle. `left`
-        # counts the groups after it, and `owing` says that `release` has yet to pulse.
+        # `left` counts the tile's groups after this one. `owing` says that `release` is to come.
         tile = Signal(following.shape(), reset_less=True)
         left, tap = Signal.like(tile.last_step, reset_less=True), Signal.like(tile.last_tap)
         address = Signal.like(self.words.address)
@@ -88,75 +123,81 @@ class Fire(wiring.Component):
         with m.If(final & tile.last):
             m.d.sync += step.eq(Mux(last_step, 0, step + 1))
 
-        to_charge = capacity.charge_cycles - 1
-        to_time = to_charge + capacity.spike_cycles - 1
-        passing = delayed(m, completes & ~tile.emit & ~tile.hold.any(), to_time, init=0)
-
-        def when_solved(flag: Value) -> Value:
-            """Delay a flag of an emitted tile until its charges, or its spike times, are ready."""
-            charged = delayed(m, flag & tile.emit & ~spiking, to_charge, init=0)
-            return charged | delayed(m, flag & tile.emit & spiking, to_time + 1, init=0)
-
-        # Pooled results come with gaps, so the output stage must wait for the last of them.
-        sendable = final if capacity.has_spike_memory else delayed(m, start, init=0)
+        # These stay valid, since no tile starts until the output stage has sent this one.
         m.d.comb += [
-            self.words.valid.eq(delayed(m, passing, init=0)),
-            self.words.address.eq(delayed(m, address, to_time + 1, init=0)),
-            self.words.close.eq(delayed(m, final & tile.close, to_time + 1, init=0)),
-            self.results.valid.eq(when_solved(completes)),
-            self.results.sendable.eq(when_solved(sendable)),
-            # These stay valid, since no tile starts until the output stage has sent this one.
             self.results.last_result.eq(tile.last_result),
             self.results.spiking.eq(spiking),
             self.results.last.eq(tile.last & last_step),
         ]
+        group = Stage(m, "groups").put(neurons=read.data, address=address, left=left, tile=tile)
+        group.put(window=tile.window, merge=tile.merge, fresh=step == 0)
+        # Pooled results come with gaps, so the output stage must wait for the last of them.
+        sendable = final if capacity.has_spike_memory else delayed(m, start, init=0)
+        return group.put_flags(
+            valid=valid,
+            completes=completes,
+            passes=completes & ~tile.emit & ~tile.hold.any(),
+            closes=final & tile.close,
+            ends_step=final & tile.last,
+            emits_charges=completes & tile.emit & ~spiking,
+            emits_times=completes & tile.emit & spiking,
+            sends_charges=sendable & tile.emit & ~spiking,
+            sends_times=sendable & tile.emit & spiking,
+        )
 
-        neurons = delayed(m, read.data)
-        to_ramp = to_charge + capacity.time_bits
-        window, first_tap = delayed(m, tile.window, to_ramp), delayed(m, tap == 0, to_charge - 2)
-        stepping = delayed(m, valid, init=0)
-        pairs = zip(self.drain.potentials, neurons, strict=True)
-        charges = [
-            Signal(signed(capacity.charge_bits), reset_less=True, name="charge") for _ in neurons
-        ]
-        m.d.sync += [c.eq(v + neuron.bias) for c, (v, neuron) in zip(charges, pairs, strict=True)]
-        slopes = [delayed(m, neuron.slope) for neuron in neurons]
+    def _charge(self, m: Module, group: Stage, stage: Stage) -> Stage:
+        """Take the ``sums`` through any membranes and pools, to ``charges`` and ``slopes``."""
+        capacity, charges, slopes = self._capacity, stage.sums, stage.own_slopes
         if capacity.membrane_rows:
             m.submodules.membranes = membranes = Membranes(capacity)
             m.d.comb += [
-                membranes.valid.eq(valid),
-                membranes.tile.eq(tile),
-                membranes.fresh.eq(step == 0),
-                membranes.rewind.eq(final & tile.last),
-                membranes.charges.eq(Cat(charges)),
-                membranes.neurons.eq(delayed(m, neurons)),
+                membranes.valid.eq(group.valid),
+                membranes.tile.eq(group.tile),
+                membranes.fresh.eq(group.fresh),
+                membranes.rewind.eq(group.ends_step),
+                membranes.charges.eq(charges),
+                membranes.neurons.eq(stage.neurons),
             ]
-            charges, slopes = list(membranes.next_charges), list(membranes.next_slopes)
+            stage = stage.after(MEMBRANE_CYCLES)
+            charges, slopes = membranes.next_charges, membranes.next_slopes
+        if not capacity.has_spike_memory:
+            return stage.put(charges=charges, slopes=slopes)
 
-        if capacity.merges_taps:
-            merging = delayed(m, tile.merge, to_ramp - 1)
-            solving, place = delayed(m, valid, to_ramp - 1, init=0), delayed(m, left, to_ramp - 1)
+        pooled = stage.after(1).put(charges=Signal.like(charges), slopes=Signal.like(slopes))
+        for bank in range(capacity.banks):
+            m.submodules[f"pool{bank}"] = pool = Pool(capacity)
+            m.d.comb += [
+                pool.last.eq(stage.completes),
+                pool.present.eq(stage.present[bank]),
+                pool.charge.eq(charges[bank]),
+                pool.slope.eq(slopes[bank]),
+                pooled.charges[bank].eq(pool.kept_charge),
+                pooled.slopes[bank].eq(pool.kept_slope),
+            ]
+        return pooled
 
-        for bank, (charge, slope) in enumerate(zip(charges, slopes, strict=True)):
-            if capacity.has_spike_memory:
-                m.submodules[f"pool{bank}"] = pool = Pool(capacity)
-                present = delayed(m, stepping & neurons[bank].slope.any(), to_charge - 2)
-                m.d.comb += [pool.first.eq(first_tap), pool.present.eq(present)]
-                m.d.comb += [pool.charge.eq(charge), pool.slope.eq(slope)]
-                charge, slope = pool.kept_charge, pool.kept_slope
+    def _divide(self, m: Module, charged: Stage) -> Stage:
+        """Turn the ``charges`` into spike ``times``, and pool those across tiles."""
+        capacity = self._capacity
+        dividing = charged.after(capacity.time_bits - 1)
+        divided = dividing.after(1)
+        times = Signal(self.words.times.shape())
+        for bank, time in enumerate(times):
             m.submodules[f"ramp{bank}"] = ramp = Ramp(capacity)
-            time = ramp.time
+            m.d.comb += [
+                ramp.charge.eq(charged.charges[bank]),
+                ramp.slope.eq(charged.slopes[bank]),
+                ramp.window.eq(divided.window),
+            ]
             if capacity.merges_taps:
                 m.submodules[f"merge{bank}"] = merge = Merge(capacity)
-                m.d.comb += [merge.valid.eq(solving), merge.step.eq(place), merge.merge.eq(merging)]
-                m.d.comb += merge.time.eq(time)
-                time = merge.earliest
-            low_bits = Mux(spiking, delayed(m, time), charge[: capacity.time_bits])
-            m.d.comb += [
-                ramp.charge.eq(charge),
-                ramp.slope.eq(slope),
-                ramp.window.eq(window),
-                self.results.values[bank].eq(Cat(low_bits, charge[capacity.time_bits :])),
-            ]
-            m.d.sync += self.words.times[bank].eq(Mux(passing, time, 0))
-        return m
+                m.d.comb += [
+                    merge.valid.eq(dividing.valid),
+                    merge.group.eq(dividing.left),
+                    merge.merge.eq(dividing.merge),
+                    merge.time.eq(ramp.time),
+                    time.eq(merge.earliest),
+                ]
+            else:
+                m.d.comb += time.eq(ramp.time)
+        return divided.after(capacity.merges_taps).put(times=times)

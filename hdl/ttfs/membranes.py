@@ -5,14 +5,13 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage
 from spikefold.hdl.ttfs import signatures
 from spikefold.network.neurons import RESETS
 from spikefold.network.widths import DECAY_BITS, FRACTION_BITS, MEMBRANE_BITS
 from spikefold.program.ttfs.capacity import MEMBRANE_CYCLES, TtfsCapacity
 
-_TO_CHARGES, _TO_MEMBRANE = 2, 3  # Cycles from `valid` to the charges, and to a Membrane's inputs.
-_TO_KEPT = 7  # Cycles from a Membrane's inputs to `kept`.
+_TO_FIRES, _TO_KEPT = 3, 7  # The cycles from a Membrane's inputs to `fires`, and to `kept`.
 _HALF = MEMBRANE_BITS // 2  # Each half's product fits one multiplier block on any chip.
 
 
@@ -41,28 +40,35 @@ class Membrane(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        total = delayed(m, (self.charge << FRACTION_BITS) + self.before)
-        above = total[MEMBRANE_BITS - 1 :]
+        start = Stage(m, "step").put(threshold=self.threshold, decay=self.decay)
+        start.put(reset=self.reset, strict=self.strict)
+        added = start.put(total=(self.charge << FRACTION_BITS) + self.before).after(1)
+        total, above = added.total, added.total[MEMBRANE_BITS - 1 :]
         extreme = Cat((~total[-1]).replicate(MEMBRANE_BITS - 1), total[-1])
-        level = delayed(m, Mux(above.all() | ~above.any(), total[:MEMBRANE_BITS], extreme))
-        level = level.as_signed()
+        level = Mux(above.all() | ~above.any(), total[:MEMBRANE_BITS], extreme).as_signed()
+        clamped = added.put(level=level).after(1)
 
-        threshold = delayed(m, self.threshold, 2)
-        least = Cat(delayed(m, self.strict, 2), Const(0, FRACTION_BITS - 1), threshold)
-        excess = delayed(m, level - (threshold << FRACTION_BITS))
-        m.d.comb += [self.fires.eq(delayed(m, level >= least)), self.level.eq(delayed(m, level))]
+        least = Cat(clamped.strict, Const(0, FRACTION_BITS - 1), clamped.threshold)
+        excess = clamped.level - (clamped.threshold << FRACTION_BITS)
+        compared = clamped.put(fires=clamped.level >= least, excess=excess).after(1)
+        m.d.comb += [self.fires.eq(compared.fires), self.level.eq(compared.level)]
 
-        reset = delayed(m, self.reset, 3)
-        hard, soft, late = (self.fires & (reset == RESETS.index(n)) for n in RESETS[1:])
-        after = delayed(m, Mux(hard, 0, Mux(soft, excess, self.level))[:MEMBRANE_BITS])
-        decay = delayed(m, self.decay, 4)
-        low = delayed(m, after[:_HALF] * decay)
-        high = delayed(m, after[_HALF:].as_signed() * decay)
-        halves = delayed(m, ((high << _HALF) + low) >> (DECAY_BITS - 1))
-        owed = delayed(m, Mux(late, delayed(m, threshold), 0), 2)
+        hard, soft, late = (
+            compared.fires & (compared.reset == RESETS.index(n)) for n in RESETS[1:]
+        )
+        rest = Mux(hard, 0, Mux(soft, compared.excess, compared.level))[:MEMBRANE_BITS]
+        was_reset = compared.put(rest=rest, owed=Mux(late, compared.threshold, 0)).after(1)
+        rest, decay = was_reset.rest, was_reset.decay
+        was_reset.put(low=rest[:_HALF] * decay, high=rest[_HALF:].as_signed() * decay)
+
+        multiplied = was_reset.after(1)
+        halves = ((multiplied.high << _HALF) + multiplied.low) >> (DECAY_BITS - 1)
         # One addend serves both the half that rounds and the threshold that a late reset subtracts.
-        addend = delayed(m, (-owed << (FRACTION_BITS + 1)) | 1)
-        m.d.comb += self.kept.eq(delayed(m, (halves + addend) >> 1))
+        addend = (-multiplied.owed << (FRACTION_BITS + 1)) | 1
+        leaked = multiplied.put(halves=halves, addend=addend).after(1)
+        rounded = leaked.put(kept=(leaked.halves + leaked.addend) >> 1).after(1)
+        m.d.comb += self.kept.eq(rounded.kept)
+        assert (compared.cycle, rounded.cycle) == (_TO_FIRES, _TO_KEPT)
         return m
 
 
@@ -98,38 +104,42 @@ class Membranes(wiring.Component):
         layout = data.ArrayLayout(signed(MEMBRANE_BITS), capacity.banks)
         row, leaking = Signal(range(rows)), self.valid & tile.leaks
         m.d.sync += row.eq(Mux(self.rewind, 0, row + leaking))
-        written = delayed(m, row, _TO_MEMBRANE + _TO_KEPT)
-        writing = delayed(m, leaking, _TO_MEMBRANE + _TO_KEPT, init=0)
+        asked = Stage(m, "groups").put(row=row, leaks=tile.leaks, spiking=tile.window.any())
+        asked.put(reset=tile.reset, strict=tile.strict)
+        asked.put_flags(leaking=leaking, remembers=leaking & ~self.fresh)
+        answered = asked.after(1)
+        # The RAMs may lie far apart on the chip, so the wires from them get a cycle of their own.
+        given = answered.after(1).put(charges=self.charges, neurons=self.neurons)
+        entered = given.after(1)
+        compared, leaked = entered.after(_TO_FIRES), entered.after(_TO_KEPT)
+
         kept, stored = Signal(layout), []
         for low in range(0, layout.size, capacity.membrane_row_bits):
             m.submodules[f"memory{low}"] = memory = ram(capacity.membrane_row_bits, rows)
             write, read = memory.write_port(), memory.read_port()
-            m.d.comb += [read.addr.eq(row), write.addr.eq(written), write.en.eq(writing)]
+            m.d.comb += [read.addr.eq(row), write.addr.eq(leaked.row), write.en.eq(leaked.leaking)]
             m.d.comb += write.data.eq(kept.as_value()[low:])
             stored.append(read.data)
-        remembers = delayed(m, leaking & ~self.fresh, _TO_CHARGES, init=0)
-        # The RAMs may lie far apart on the chip, so the wires from them get a cycle of their own.
-        before = layout(delayed(m, Mux(remembers, delayed(m, Cat(stored)), 0)))
-        charges, neurons = delayed(m, self.charges), delayed(m, self.neurons)
+        answered.put(stored=Cat(stored))
+        given.put(before=layout(Mux(given.remembers, given.stored, 0)))
 
-        reset, strict = (delayed(m, field, _TO_MEMBRANE) for field in (tile.reset, tile.strict))
-        wait = MEMBRANE_CYCLES - 2
-        leaks = delayed(m, tile.leaks, _TO_MEMBRANE + wait)
-        spiking = delayed(m, tile.window.any(), _TO_MEMBRANE + wait)
-        for bank, neuron in enumerate(neurons):
+        compared.put(next_charges=Signal.like(self.next_charges))
+        compared.put(next_slopes=Signal.like(self.next_slopes))
+        for bank, neuron in enumerate(entered.neurons):
             m.submodules[f"membrane{bank}"] = membrane = Membrane(capacity)
-            own = Mux(spiking, membrane.fires, membrane.level)
-            charge = Mux(leaks, own, delayed(m, charges[bank], wait))
-            slope = Mux(leaks, 1, delayed(m, neuron.slope, wait))
+            own = Mux(compared.spiking, membrane.fires, membrane.level)
             m.d.comb += [
-                membrane.charge.eq(charges[bank]),
-                membrane.before.eq(before[bank]),
+                membrane.charge.eq(entered.charges[bank]),
+                membrane.before.eq(entered.before[bank]),
                 membrane.threshold.eq(neuron.slope),
                 membrane.decay.eq(neuron.decay),
-                membrane.reset.eq(reset),
-                membrane.strict.eq(strict),
+                membrane.reset.eq(entered.reset),
+                membrane.strict.eq(entered.strict),
                 kept[bank].eq(membrane.kept),
-                self.next_charges[bank].eq(delayed(m, charge)),
-                self.next_slopes[bank].eq(delayed(m, slope)),
+                compared.next_charges[bank].eq(Mux(compared.leaks, own, compared.charges[bank])),
+                compared.next_slopes[bank].eq(Mux(compared.leaks, 1, compared.neurons[bank].slope)),
             ]
+        done = compared.after(1)
+        m.d.comb += [self.next_charges.eq(done.next_charges), self.next_slopes.eq(done.next_slopes)]
+        assert done.cycle - given.cycle == MEMBRANE_CYCLES
         return m

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.program.ttfs.capacity import TtfsCapacity
 from spikefold.program.widths import address_bits
 
@@ -13,7 +13,7 @@ from spikefold.program.widths import address_bits
 class Pool(wiring.Component):
     """A max-pool: keeps the greatest charge, which fires earliest, and gives it a cycle later.
 
-    ``first`` comes a cycle before a pool's first tap. Taps that are not ``present`` are ignored. If
+    ``last`` comes with a pool's last tap. Taps that are not ``present`` are ignored. If
     no tap is present, the kept charge is negative, so that it does not fire.
     """
 
@@ -22,7 +22,7 @@ class Pool(wiring.Component):
         charge, slope = signed(capacity.charge_bits), capacity.neuron_fields["slope"]
         super().__init__(
             {
-                "first": In(1),
+                "last": In(1),
                 "present": In(1),
                 "charge": In(charge),
                 "slope": In(slope),
@@ -34,9 +34,9 @@ class Pool(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         slope, any_yet = Signal.like(self.slope, reset_less=True), Signal(reset_less=True)
-        rivals = Signal(int(self._compares), reset_less=True)
+        rivals = Signal(int(self._compares))
         kept = self.present | rivals.any()
-        m.d.sync += [any_yet.eq(kept), rivals.eq(kept & ~self.first)]
+        m.d.sync += [any_yet.eq(kept), rivals.eq(kept & ~self.last)]
 
         # This feedback path limits an iCE40's clock. The best charge is held inverted, so that it
         # feeds the comparison's carry chain directly. AND and OR gates select the next value,
@@ -72,36 +72,35 @@ class Ramp(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m = Module()
         bits, width = len(self.time), len(self.slope)
-        slope, digits = self.slope, self.charge[:bits]
+        start = Stage(m, "division").put(slope=self.slope, silent=self.charge[-1])
         remainder = self.charge[bits : bits + width]
-        early = self.charge[bits + width : -1].any() | (remainder >= slope)
-        quotient = Cat()
+        start.put(early=self.charge[bits + width : -1].any() | (remainder >= self.slope))
+        # Long division: the charge's low bits leave the top of `digits` as the quotient's come in.
+        stage, digits = start, self.charge[:bits]
         for _ in range(bits):
             dividend = Cat(digits[-1], remainder)
-            reduced = dividend - slope
+            reduced = dividend - stage.slope
             fits = ~reduced[-1]
             remainder = delayed(m, Mux(fits, reduced, dividend)[:width])
-            quotient = delayed(m, Cat(fits, quotient))
-            slope, digits = delayed(m, slope), delayed(m, digits[:-1])
+            stage, digits = stage.after(1), delayed(m, Cat(fits, digits[:-1]))
 
-        silent, early = delayed(m, self.charge[-1], bits), delayed(m, early, bits)
-        clamped = Mux(early | (quotient > self.window), self.window, quotient)
-        m.d.comb += self.time.eq(Mux(silent, 0, clamped))
+        clamped = Mux(stage.early | (digits > self.window), self.window, digits)
+        m.d.comb += self.time.eq(Mux(stage.silent, 0, clamped))
         return m
 
 
 class Merge(wiring.Component):
     """A max-pool across tiles: remembers a spike time for each group of the tile before.
 
-    ``step`` numbers the group. It, ``valid`` and ``merge`` come a cycle before ``time``. A cycle
-    after ``time``, ``earliest`` is that time, or with ``merge`` the earlier of the two spikes.
+    ``group``, ``valid`` and ``merge`` come a cycle before ``time``. A cycle after ``time``,
+    ``earliest`` is that time, or with ``merge`` the earlier of the two spikes.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
         super().__init__(
             {
                 "valid": In(1),
-                "step": In(address_bits(capacity.groups)),
+                "group": In(address_bits(capacity.groups)),
                 "merge": In(1),
                 "time": In(capacity.time_bits),
                 "earliest": Out(capacity.time_bits),
@@ -110,15 +109,16 @@ class Merge(wiring.Component):
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        m.submodules.memory = memory = ram(len(self.time), 1 << len(self.step), "distributed")
+        m.submodules.memory = memory = ram(len(self.time), 1 << len(self.group), "distributed")
         write, read = memory.write_port(), memory.read_port()
-        rival = delayed(m, Mux(delayed(m, self.merge), read.data, 0))
-        time = delayed(m, self.time)
+        asked = Stage(m, "merging").put(group=self.group, merge=self.merge)
+        answered = asked.put_flags(valid=self.valid).after(1)
+        merged = answered.put(time=self.time, rival=Mux(answered.merge, read.data, 0)).after(1)
         m.d.comb += [
-            read.addr.eq(self.step),
-            self.earliest.eq(Mux(rival > time, rival, time)),
-            write.addr.eq(delayed(m, self.step, 2)),
+            read.addr.eq(asked.group),
+            self.earliest.eq(Mux(merged.rival > merged.time, merged.rival, merged.time)),
+            write.addr.eq(merged.group),
             write.data.eq(self.earliest),
-            write.en.eq(delayed(m, self.valid, 2, init=0)),
+            write.en.eq(merged.valid),
         ]
         return m

@@ -64,6 +64,35 @@ def test_fire(shape, tmp_path):
 
 
 @cocotb.test()
+async def fire_takes_tiles_back_to_back(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    size = (shape.groups, shape.banks)
+    await load_neurons(dut, shape, slope=np.ones(size))
+    cycles, wanted = [], []
+    for groups in rng.integers(1, shape.groups + 1, 30):
+        taps = rng.integers(-3, 16, (2, groups, shape.banks))
+        wanted += taps.max(axis=0).clip(0).tolist()
+        for tap, potentials in enumerate(taps):
+            flags = {"hold": tap == 0, "merge": tap == 1, "window": 15, "last_step": groups - 1}
+            tile = record(shape.tile_fields, **flags)
+            padded = [*potentials, *[[0]] * (3 - groups)]
+            cycles += [(n == 0, tile, group) for n, group in enumerate(padded)]
+    cycles += [(0, 0, [0])] * (shape.charge_cycles + shape.spike_cycles + 1)
+    words = []
+    for cycle, (start, tile, _) in enumerate(cycles):
+        potentials = join(cycles[cycle - 2][2], shape.potential_bits)
+        await step(dut, drain_start=start, tiles_payload=tile, drain_potentials=potentials)
+        if read(dut.words_valid):
+            words.append(split(dut.words_times, shape.banks))
+    assert words == wanted
+
+
+def test_fire_at_its_full_rate(tmp_path):
+    shape = with_memory(lanes=10, pool_taps=2)
+    run_stage(Fire(shape), shape, __name__, tmp_path, "fire_takes_tiles_back_to_back")
+
+
+@cocotb.test()
 async def membranes_last_from_step_to_step_and_no_longer(dut):
     shape, rng = await begin(dut), np.random.default_rng(0)
     size, dut.last_step.value = (shape.groups, shape.banks), shape.steps - 1
