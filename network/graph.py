@@ -61,7 +61,7 @@ class Network:
         if self.sequence and self.encoding.shape[0] != self.steps:
             raise ModelError(f"a sample shaped {self.encoding.shape} is not {self.steps} frames.")
         spans = self.spans
-        if math.prod(self.result_shape) * self.steps != self.outputs:
+        if math.prod(self.result_shape) != self.output.result_count(self.outputs // self.steps):
             raise ModelError(f"{self.outputs} outputs cannot be shaped {self.output.shape}.")
         self.output.scales_and_offsets(self.outputs // self.steps)
         for name, shares in self.activity.items():
@@ -96,7 +96,8 @@ class Network:
     @property
     def result_shape(self) -> tuple[int, ...]:
         """The shape of the result that :meth:`run` gives for one sample."""
-        return (self.outputs // self.steps,) if self.output.shape is None else self.output.shape
+        count = self.output.result_count(self.outputs // self.steps)
+        return (count,) if self.output.shape is None else self.output.shape
 
     def chunks(self, x: Samples) -> Iterator[NDArray[np.uint8]]:
         """Yield the input codes of ``x`` a few samples at a time. No samples give one empty

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +18,50 @@ def _log_softmax(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
-FINAL_FUNCTIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+FINAL_FUNCTIONS: dict[str, Callable[..., NDArray[np.float64]]] = {
     "identity": lambda values: values,
     "relu": lambda values: np.maximum(values, 0),
     "unit_clip": lambda values: np.clip(values, 0, 1),
+    "clip": np.clip,
+    "leaky_relu": lambda values, slope: np.where(values < 0, values * slope, values),
     "tanh": np.tanh,
     "sigmoid": lambda values: np.exp(-np.logaddexp(0, -values)),
     "softmax": lambda values: np.exp(_log_softmax(values)),
     "log_softmax": _log_softmax,
 }
+_PARAMETER_COUNTS = {"clip": 2, "leaky_relu": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapOrder:
+    """Says how the host makes the model's maps from a last layer that holds them in another order.
+
+    With a ``period`` of (p, q), the layer has p·q channels for each of the maps. Row y and column x
+    of map c are in channel (c·p + y mod p)·q + x mod q, at row ⌊y / p⌋ and column ⌊x / q⌋.
+    """
+
+    maps: tuple[int, int, int]
+    """The channels, rows and columns of the model's result."""
+    period: tuple[int, int] = (1, 1)
+    channels_last: bool = False
+    """Whether the model gives its result as rows, columns, channels."""
+
+    def __post_init__(self) -> None:
+        if (len(self.maps), len(self.period)) != (3, 2) or min(*self.maps, *self.period) < 1:
+            raise ModelError("the output's maps need three sizes and two periods, all from 1 up.")
+
+    @property
+    def layer_shape(self) -> tuple[int, int, int]:
+        (channels, rows, columns), (down, across) = self.maps, self.period
+        return channels * down * across, -(-rows // down), -(-columns // across)
+
+    def places(self) -> NDArray[np.int64]:
+        """Return the place in the layer of each of the model's values."""
+        (channels, rows, columns), shape = self.maps, self.layer_shape
+        held = np.arange(math.prod(shape)).reshape(channels, *self.period, *shape[1:])
+        maps = held.transpose(0, 3, 1, 4, 2).reshape(channels, shape[1] * self.period[0], -1)
+        maps = maps[:, :rows, :columns]
+        return (np.moveaxis(maps, 0, 2) if self.channels_last else maps).ravel()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +77,11 @@ class Output:
     function: str = "identity"
     shape: tuple[int, ...] | None = None
     """The shape that the model gives one sample's result. None means a flat result."""
+    parameters: tuple[tuple[float, ...], ...] = ()
+    """The two bounds of a ``clip``, or the slope of a ``leaky_relu``. Each holds one value, or one
+    for each of several equal runs of results."""
+    order: MapOrder | None = None
+    """None if the last layer holds the results in the model's own order."""
 
     def __post_init__(self) -> None:
         for name in ("scale", "offset"):
@@ -54,6 +95,34 @@ class Output:
             raise ModelError(
                 f"the final function {self.function!r} is not one of {', '.join(FINAL_FUNCTIONS)}."
             )
+        parameters = tuple(tuple(map(float, values)) for values in self.parameters)
+        finite = all(values and all(map(math.isfinite, values)) for values in parameters)
+        if not finite or len(parameters) != (count := _PARAMETER_COUNTS.get(self.function, 0)):
+            raise ModelError(f"the final function {self.function} needs {count} finite parameters.")
+        object.__setattr__(self, "parameters", parameters)
+
+    def result_count(self, size: int) -> int:
+        """Count the results that one step's ``size`` outputs give, and check that they fit."""
+        if self.order and math.prod(self.order.layer_shape) != size:
+            raise ModelError(f"{size} outputs cannot hold maps shaped {self.order.maps}.")
+        count = math.prod(self.order.maps) if self.order else size
+        if any(count % len(values) for values in self.parameters):
+            raise ModelError(f"the final function's parameters do not suit {count} results.")
+        return count
+
+    def ordered(self, values: Any) -> Any:
+        """Put the outputs along the last axis of an array or a tensor in the model's order."""
+        return values[..., self.order.places()] if self.order else values
+
+    def arguments(self, count: int) -> list[NDArray[np.float64]]:
+        """Return the final function's parameters, with a value for each of ``count`` results."""
+        return [np.repeat(values, count // len(values)) for values in self.parameters]
+
+    def finish(self, values: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
+        """Turn the last layer's ``[samples · steps, size]`` real values into flat results."""
+        values = self.ordered(values)
+        values = FINAL_FUNCTIONS[self.function](values, *self.arguments(values.shape[1]))
+        return values.reshape(-1, steps, values.shape[1]).mean(axis=1)
 
     def scales_and_offsets(self, size: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return the scale and the offset of each of one step's ``size`` outputs."""
@@ -66,7 +135,6 @@ class Output:
         """Convert ``[samples, steps · size]`` integers to the model's units."""
         samples, size = len(integers), integers.shape[1] // steps
         scale, offset = self.scales_and_offsets(size)
-        values = integers.reshape(samples * steps, size) * scale + offset
-        values = FINAL_FUNCTIONS[self.function](values).reshape(samples, steps, size).mean(axis=1)
-        shape = (size,) if self.shape is None else self.shape
+        values = self.finish(integers.reshape(samples * steps, size) * scale + offset, steps)
+        shape = values.shape[1:] if self.shape is None else self.shape
         return values.astype(np.float32).reshape(samples, *shape)

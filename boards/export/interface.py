@@ -62,7 +62,11 @@ def _program_beats(network: Network, capacity: Capacity) -> list[str]:
 
 def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
     encoding, arrangement = network.encoding, capacity.arrangement(network)
-    scales, offsets = network.output.scales_and_offsets(network.outputs // network.steps)
+    output = network.output
+    scales, offsets = map(
+        output.ordered, output.scales_and_offsets(network.outputs // network.steps)
+    )
+    beats = np.arange(network.outputs)[arrangement.outputs].reshape(network.steps, -1)
     return {
         "port_bits": capacity.port_bits,
         "code_bits": _code_bits(capacity),
@@ -76,11 +80,12 @@ def _messages(network: Network, capacity: Capacity) -> dict[str, Any]:
         "low": encoding.low.tolist(),
         "step": encoding.step.tolist(),
         "input_places": np.arange(arrangement.size)[arrangement.inputs].tolist(),
-        "output_beats": np.arange(network.outputs)[arrangement.outputs].tolist(),
+        "output_beats": output.ordered(beats).ravel().tolist(),
         "output_shape": network.result_shape,
         "output_scale": _one_or_each(scales),
         "output_offset": _one_or_each(offsets),
-        "output_function": network.output.function,
+        "output_function": output.function,
+        "output_parameters": [_one_or_each(values) for values in output.arguments(len(scales))],
         "steps": network.steps,
     }
 

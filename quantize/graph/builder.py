@@ -12,7 +12,7 @@ torch's, in torch's order, and a pool with no stride steps by its kernel.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 
 from spikefold.network import INPUT
 from spikefold.network.errors import ModelError
+from spikefold.quantize.graph.activations import Activation
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.kernels import ABSENT, Indices, Kernel, MapShape, Reals
 from spikefold.quantize.graph.limits import (
@@ -42,26 +43,6 @@ from spikefold.quantize.graph.sums import Sum
 from spikefold.quantize.graph.traced import Traced
 
 
-@dataclass(frozen=True)
-class _Activation:
-    """A function and its argument. The host applies it, if it is the model's last operation."""
-
-    name: str
-    argument: Sum
-    what: str
-    bounds: tuple[Reals, Reals] | None = None
-    """For a clip, the least and the greatest of each value. The core can run a clip too."""
-
-    @property
-    def on_host(self) -> str | None:
-        """The one of ``FINAL_FUNCTIONS`` that does this, if there is one."""
-        if not self.bounds:
-            return self.name
-        low, high = self.bounds
-        name = "relu" if np.isinf(high).all() else "unit_clip" if (high == 1).all() else None
-        return None if low.any() else name
-
-
 class GraphBuilder:
     """Collects a model's operations, and every reason why the model cannot be converted.
 
@@ -76,7 +57,7 @@ class GraphBuilder:
         check_value_count(INPUT, size)
         self._input_shape, self._steps, self.batch = input_shape, steps, batch
         self._lowering = Lowering(input_shape, steps)
-        self._activations: dict[Sum, _Activation] = {}
+        self._activations: dict[Sum, Activation] = {}
         self._problems: list[str] = []
         self._what = ""
         self._weights = self._values = 0
@@ -289,7 +270,29 @@ class GraphBuilder:
         ):
             raise Unsupported(f"runs along dim {axis}, and not over each sample's outputs")
         result = Sum((), np.zeros(len(source)))
-        self._activations[result] = _Activation(function, source, self._what)
+        self._activations[result] = Activation(function, source, self._what)
+        return x.holding(result)
+
+    def log(self, x: Traced) -> Traced:
+        """The logarithm, which is supported only as the second half of a final log-softmax."""
+        if not (earlier := self._activations.get(x.source)) or earlier.name != "softmax":
+            raise Unsupported("is supported only straight after a final softmax")
+        del self._activations[x.source]
+        result = Sum((), np.zeros(len(x.source)))
+        self._activations[result] = replace(earlier, name="log_softmax")
+        return replace(x, source=result)
+
+    def leaky_relu(self, x: Traced, slope: ArrayLike) -> Traced:
+        """``x`` where it is positive and ``slope · x`` elsewhere, with broadcasting."""
+        _require_finite(slope)
+        x, source, (slopes,) = self._with_constants(x, slope)
+        if not slopes.any() or not source.terms:
+            return self.activation(x, "relu")
+        if (slopes == 1).all():
+            return x
+        result = self._lowering.leaky_relu(source, x.shape[1:] if x.batch_first else (), slopes)
+        if result is not source:
+            self._activations[result] = Activation("leaky_relu", source, self._what, (slopes,))
         return x.holding(result)
 
     def clip(self, x: Traced, low: ArrayLike, high: ArrayLike) -> Traced:
@@ -302,10 +305,10 @@ class GraphBuilder:
         if unbounded.any():
             raise Unsupported("leaves only some of its values with no bound: give them a wide one")
         argument, bounds = source, (low, high)
-        if (earlier := self._activations.get(source)) and earlier.bounds:
-            least, greatest = (each.clip(low, high) for each in earlier.bounds)
+        if (earlier := self._activations.get(source)) and earlier.name == "clip":
+            least, greatest = (each.clip(low, high) for each in earlier.parameters)
             argument, bounds = earlier.argument, (least, greatest)
-            if np.isinf(earlier.bounds[0]).any():  # That layer's silence is the upper bound.
+            if np.isinf(earlier.parameters[0]).any():  # That layer's silence is the upper bound.
                 source, (low, high) = argument, bounds
         shape = x.shape[1:] if x.batch_first else ()
         if not source.terms:
@@ -315,7 +318,7 @@ class GraphBuilder:
         else:
             result = self._lowering.clip(source, shape, low, high)
         if result is not source:
-            self._activations[result] = _Activation("clip", argument, self._what, bounds)
+            self._activations[result] = Activation("clip", argument, self._what, bounds)
         return x.holding(result)
 
     def neurons(self, x: Traced, spec: NeuronSpec) -> Traced:
@@ -343,20 +346,24 @@ class GraphBuilder:
         """The graph that gives ``output``, or one error that lists every problem."""
         shape = output.shape[1:] if output.shape[:1] == (self.batch,) else output.shape
         last, scale, function = "", 1.0, "identity"
+        parameters: tuple[tuple[float, ...], ...] = ()
         with self.operation("output", "the model's output"):
             final = self._activations.get(output.source)
             # Slicing after the last function can be done before it, unless it is a softmax.
             kept = np.unique(output.layout).size == self.batch * len(output.source)
             whole = kept and output.layout.size == self.batch * len(output.source)
-            if final and final.on_host and (whole or not final.name.endswith("softmax")):
+            if final and (whole or not final.name.endswith("softmax")):
                 del self._activations[output.source]
-                function, output = final.on_host, replace(output, source=final.argument)
+                output = replace(output, source=final.argument)
+                function, parameters = final.on_host(
+                    lambda values: replace(output, source=values).per_sample()[0]
+                )
             if (source := self._flat(output)[0]).terms:
                 last, scale = self._lowering.output(source, shape)
         self._problems += [
             f"{early.what} is supported only as the model's last step"
             for early in self._activations.values()
-            if not early.bounds
+            if not early.runs_on_core
         ]
         if self._problems:
             raise self.refusal()
@@ -367,6 +374,7 @@ class GraphBuilder:
             layers=fewest_layers(self._lowering.layers, last, self._lowering.input_view),
             output_shape=shape,
             function=function,
+            parameters=parameters,
             scale=scale,
             steps=self._steps or 1,
         )

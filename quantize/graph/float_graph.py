@@ -13,7 +13,7 @@ import numpy as np
 
 from spikefold.network import INPUT
 from spikefold.network.conv import Pool
-from spikefold.network.output import FINAL_FUNCTIONS
+from spikefold.network.output import MapOrder, Output
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
 from spikefold.quantize.graph.limits import check_weight_count
@@ -130,6 +130,8 @@ class FloatGraph:
     output_shape: tuple[int, ...]
     function: str = "identity"
     """One of ``FINAL_FUNCTIONS``."""
+    parameters: tuple[tuple[float, ...], ...] = ()
+    order: MapOrder | None = None
     scale: float = 1.0
     """It is 1 unless the last layer has membranes, since it would otherwise be in the weights."""
     steps: int = 1
@@ -185,5 +187,14 @@ class FloatGraph:
 
     def outputs(self, results: Reals) -> Reals:
         """Turn the last layer's results into the model's outputs."""
-        outputs = FINAL_FUNCTIONS[self.function](results * self.scale)
-        return outputs.reshape(-1, self.steps, outputs.shape[1]).mean(axis=1)
+        return self.output(self.scale).finish(results * self.scale, self.steps)
+
+    def output(self, scale: float | tuple[float, ...]) -> Output:
+        """What the host does with a last layer whose integers have this scale."""
+        return Output(
+            scale=scale,
+            function=self.function,
+            shape=self.output_shape,
+            parameters=self.parameters,
+            order=self.order,
+        )

@@ -76,14 +76,15 @@ class Kernel(Branch):
         """A copy with each output channel multiplied by its scale."""
         return replace(self, weights=self.weights * scales[:, None, None, None])
 
-    def ungrouped(self) -> Reals:
-        """The weights of the same convolution in one group."""
-        if self.groups == 1:
+    def ungrouped(self, groups: int = 1) -> Reals:
+        """The weights of the same convolution in fewer groups, whose number divides its own."""
+        if self.groups == groups:
             return self.weights
         blocks = self.weights.reshape(self.groups, -1, *self.weights.shape[1:])
-        weights = np.zeros((*blocks.shape[:2], self.groups, *blocks.shape[2:]))
-        weights[np.arange(self.groups), :, np.arange(self.groups)] = blocks
-        return weights.reshape(len(self.weights), self.view[0], *blocks.shape[3:])
+        each, joined = np.arange(self.groups), self.groups // groups
+        weights = np.zeros((*blocks.shape[:2], joined, *blocks.shape[2:]))
+        weights[each, :, each % joined] = blocks
+        return weights.reshape(len(self.weights), self.view[0] // groups, *blocks.shape[3:])
 
     def matrix(self) -> Reals:
         """The convolution as a full ``[outputs, inputs]`` matrix."""
@@ -145,8 +146,13 @@ def compose(outer: Kernel, inner: Kernel) -> Kernel | None:
         each = inner.weights.reshape(groups, -1, *inner.weights.shape[2:])
         weights = outer.weights * each.repeat(len(outer.weights) // groups, axis=0)
     else:
-        first, second = (np.moveaxis(k.ungrouped(), (0, 1), (2, 3)) for k in (inner, outer))
-        groups, weights = 1, np.moveaxis(second @ first, (2, 3), (0, 1))
+        groups = math.gcd(inner.groups, outer.groups)
+        first, second = (
+            np.moveaxis(w.reshape(groups, -1, *w.shape[1:]), (3, 4), (0, 1))
+            for w in (inner.ungrouped(groups), outer.ungrouped(groups))
+        )
+        product = np.moveaxis(second @ first, (0, 1), (3, 4))
+        weights = product.reshape(-1, *product.shape[2:])
     if weights.shape[2:] != (1, 1):
         weights = np.broadcast_to(weights, (*weights.shape[:2], *kernel))
     return replace(
@@ -159,6 +165,19 @@ def compose(outer: Kernel, inner: Kernel) -> Kernel | None:
         weights=weights,
         size=outer.size,
     )
+
+
+def combined(branches: list[tuple[str, Kernel]]) -> list[tuple[str, Kernel]]:
+    """Add up the kernels that read the same taps of the same source."""
+    sums: dict[tuple[object, ...], tuple[str, Kernel]] = {}
+    for source, k in branches:
+        key = (source, k.view, k.channels_last, k.kernel, k.stride, k.dilation, k.padding, k.tied)
+        if key in sums:
+            other = sums[key][1]
+            groups = math.gcd(k.groups, other.groups)
+            k = replace(k, groups=groups, weights=k.ungrouped(groups) + other.ungrouped(groups))
+        sums[key] = source, k
+    return list(sums.values())
 
 
 def selecting_kernel(
@@ -203,10 +222,11 @@ def selecting_kernel(
         return None
     if ((scale != scales[:, None, None]) & present).any():
         return None
-    if np.array_equal(sources, np.arange(view[0])):
-        groups, weights = view[0], scales[:, None]
-    else:
-        groups, weights = 1, (sources[:, None] == np.arange(view[0])) * scales[:, None]
+    groups = math.gcd(len(sources), view[0])
+    if (sources // (view[0] // groups) != np.arange(len(sources)) * groups // len(sources)).any():
+        groups = 1
+    depth = view[0] // groups
+    weights = (sources[:, None] % depth == np.arange(depth)) * scales[:, None]
     return Kernel(
         kernel=(1, 1),
         stride=(stride[0], stride[1]),

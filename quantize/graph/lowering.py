@@ -21,6 +21,7 @@ from spikefold.quantize.graph.kernels import (
     Kernel,
     MapShape,
     Reals,
+    combined,
     compose,
     selecting_kernel,
 )
@@ -147,6 +148,25 @@ class Lowering:
         x = self._stored.get(x, x)
         return x if self._never_negative(x) else self._store(x, shape, rectify=True)
 
+    def leaky_relu(self, x: Sum, shape: tuple[int, ...], slopes: Reals) -> Sum:
+        """Give ``relu(x) − slopes · relu(−x)``, from a layer with a pair of channels for each."""
+        x = self._stored.get(x, x)
+        if self._never_negative(x):
+            return x
+        (term,) = self._store(x, shape, rectify=True).terms
+        layer = self.layers[term.source]
+        signs = np.tile([1.0, -1.0], len(layer.biases))
+        kernels = (replace(k, weights=k.weights.repeat(2, axis=0)) for k in layer.kernels)
+        self.layers[layer.name] = replace(
+            layer,
+            kernels=tuple(kernel.scaled(signs) for kernel in kernels),
+            biases=layer.biases.repeat(2, axis=0) * signs[:, None, None],
+        )
+        positions = math.prod(layer.shape[1:])
+        above = replace(term, index=term.index + term.index // positions * positions)
+        below = replace(term, index=above.index + positions, scale=-slopes)
+        return Sum((above, below), np.zeros(len(x)))
+
     def clip(self, x: Sum, shape: tuple[int, ...], low: Reals, high: Reals) -> Sum:
         """Hold each value between its bounds, of which one may be infinite."""
         x = self._stored.get(x, x)
@@ -243,7 +263,7 @@ class Lowering:
         return kernels
 
     def _result(self, kernels: list[tuple[str, Kernel]], constant: Reals) -> Sum:
-        size = len(constant)
+        size, kernels = len(constant), combined(kernels)
         return Sum(tuple(Term.whole(s, size, kernel, self.name) for s, kernel in kernels), constant)
 
     def _shape(self, term: Term) -> MapShape:
@@ -356,8 +376,8 @@ class Lowering:
     ) -> Sum:
         self._in_layers.update(term.kernel for term in x.terms if term.kernel)
         # The branch with the largest fan-in comes first, since the core never shifts that one.
-        order = sorted(range(len(kernels)), key=lambda i: -kernels[i][1].fan_in)
-        first = x.terms[order[0]]
+        first = x.terms[max(range(len(kernels)), key=lambda i: kernels[i][1].fan_in)]
+        kernels = sorted(combined(kernels), key=lambda branch: -branch[1].fan_in)
         stem = first.name or f"{first.source}.{'pool' if pool else 'copy'}"
         if self._steps and len(x.terms) > 1 and not any(term.kernel for term in x.terms):
             stem = f"{x.terms[0].source}.{'gate' if rectify else 'sum'}"
@@ -367,8 +387,8 @@ class Lowering:
             name = f"{stem}_{uses}"
         self.layers[name] = layer = FloatLayer(
             name=name,
-            inputs=tuple(kernels[i][0] for i in order),
-            kernels=tuple(kernels[i][1] for i in order),
+            inputs=tuple(source for source, _ in kernels),
+            kernels=tuple(kernel for _, kernel in kernels),
             biases=narrow_biases(x.constant.reshape(kernels[0][1].shape)),
             pool=pool,
             neuron=Relu() if rectify or self._never_negative(x) else None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -71,8 +71,15 @@ class Sum:
 
     @property
     def overlaps(self) -> bool:
-        """Whether any value has more than one term in it."""
-        return sum(int(np.sum(term.index != ABSENT)) for term in self.terms) > len(self)
+        """Whether any value has more than one term in it.
+
+        Terms that choose from the same values, as a leaky ReLU's two do, count as one.
+        """
+        present: dict[tuple[str, Kernel | None], Any] = {}
+        for term in self.terms:
+            key = term.source, term.kernel
+            present[key] = present.get(key, False) | (term.index != ABSENT)
+        return sum(map(np.count_nonzero, present.values())) > len(self)
 
     def affine(self, scales: Reals, shifts: Reals) -> "Sum":
         terms = self.terms

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from spikefold.network import INPUT, Network, Output
+from spikefold.network import INPUT, Network
 from spikefold.network.folded import (
     BIAS_BITS,
     DECAY_SHIFT,
@@ -191,7 +191,7 @@ def quantize_folded(graph: FloatGraph, x: Floats, widths: Widths) -> Network:
     scale = last.smallest_unit()
     fields = last.fit(codes, scale, 0, sparse=False)
     nodes.append(OutputLayer(inputs=(nodes[-1].name if nodes else INPUT,), **fields))
-    output = Output(scale=scale, function=graph.function, shape=graph.output_shape)
+    output = graph.output(scale)
     return Network(encoding=encoding, nodes=tuple(nodes), output=output, report=report)
 
 

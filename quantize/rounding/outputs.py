@@ -11,10 +11,13 @@ from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 # An output gets an offset if its mean is this many standard deviations from zero. The last layer's
 # bias can hold a smaller mean.
 _LARGE_OFFSET = 16
+_PIECEWISE_LINEAR = ("identity", "relu", "clip", "leaky_relu")
 
 
 def output_channels(graph: FloatGraph) -> int:
-    """Count the last layer's channels. The outputs in one channel share their weights."""
+    """Count the runs of outputs that share their weights. As a rule, each is one channel."""
+    if graph.order:
+        return 1 if graph.order.channels_last else graph.order.maps[0]
     return len(graph.layers[-1].biases)
 
 
@@ -39,12 +42,13 @@ class Standardised:
         """
         *hidden, layer = graph.layers
         fires = layer.membranes and layer.membranes.dynamics.fires
-        if spreads is None or fires or graph.function not in ("identity", "relu"):
+        if spreads is None or fires or graph.function not in _PIECEWISE_LINEAR:
             return cls(graph, np.ones(1), np.zeros(1))
         means = outputs.reshape(len(outputs), len(spreads), -1).mean(axis=(0, 2))
         # A leaky readout accumulates its bias over the steps, so an offset cannot replace it.
         needs_offset = (np.abs(means) > _LARGE_OFFSET * spreads) & (not layer.neuron)
         offsets = np.where(needs_offset, means, 0)
+        offsets, spreads = (v.repeat(len(layer.biases) // len(v)) for v in (offsets, spreads))
         biases = ((layer.biases.T - offsets) / spreads).T
         divisors = spreads[:, None, None, None]
         kernels = tuple(replace(k, weights=k.weights / divisors) for k in layer.kernels)

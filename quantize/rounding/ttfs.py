@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network import INPUT, Encoding, Network, Output, progress
+from spikefold.network import INPUT, Encoding, Network, progress
 from spikefold.network.layer import Layer
 from spikefold.network.neurons import Integrator
 from spikefold.network.preprocessing import Floats
@@ -153,7 +153,7 @@ def quantize_ttfs(
     return Network(
         encoding=encoding,
         nodes=tuple(nodes[op.name] for op in graph.layers),
-        output=Output(scale=tuple(scales), function=graph.function, shape=graph.output_shape),
+        output=graph.output(tuple(scales)),
         steps=graph.steps,
         sequence=graph.sequence,
     )

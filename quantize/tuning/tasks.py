@@ -1,8 +1,9 @@
 """The losses of fine-tuning, for classes or for values, from labels and from the float model."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,12 @@ Indices = NDArray[np.intp]
 # probabilities of the other classes large enough to learn from.
 _TEMPERATURE = 4
 
-_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "identity": lambda values: values,
     "relu": torch.relu,
     "unit_clip": lambda values: values.clamp(0, 1),
+    "clip": torch.clamp,
+    "leaky_relu": lambda values, slope: torch.where(values < 0, values * slope, values),
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "softmax": lambda values: values.softmax(-1),
@@ -41,6 +44,8 @@ class Task(ABC):
     goals: tuple[NDArray[Any], ...]
     """The arrays that :meth:`loss` compares the outputs with. Each has one row for each sample."""
     function: str
+    arguments: tuple[NDArray[np.float64], ...] = ()
+    """The final function's parameters, for each output."""
     measure: str
     """The name of what :meth:`error` measures, for reports."""
 
@@ -57,7 +62,8 @@ class Task(ABC):
         """Return each sample's group, such as its class. A share of every group is held out."""
 
     def results(self, outputs: Tensor) -> Tensor:
-        return _FUNCTIONS[self.function](outputs).mean(dim=1)
+        arguments = map(outputs.new_tensor, self.arguments)
+        return _FUNCTIONS[self.function](outputs, *arguments).mean(dim=1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,7 +139,19 @@ def choose_task(
     ``answers`` are the float model's outputs. They may be None if there are labels and ``distill``
     is 0.
     """
-    function, size = network.output.function, network.outputs // network.steps
+    size = math.prod(network.result_shape)
+    task = _task(network.output.function, size, standard, y, answers, distill)
+    return replace(task, arguments=tuple(network.output.arguments(size)))
+
+
+def _task(
+    function: str,
+    size: int,
+    standard: Standard,
+    y: NDArray[Any] | None,
+    answers: NDArray[Any] | None,
+    distill: float,
+) -> Task:
     softmax = function.endswith("softmax")
     if y is None:
         assert answers is not None

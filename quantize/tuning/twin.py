@@ -102,7 +102,7 @@ class Twin(nn.Module):
         integers = responses[self._layers[-1].node.name].values
         scaling = self._network.output.scales_and_offsets(integers.shape[1])
         scale, offset = map(integers.new_tensor, scaling)
-        outputs = integers * (self.gain.exp() * scale) + offset
+        outputs = self._network.output.ordered(integers * (self.gain.exp() * scale) + offset)
         fired = [each.fired for each in responses.values() if each.fired is not None]
         work = [
             each.sent * self._costs[name]

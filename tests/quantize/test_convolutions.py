@@ -173,7 +173,7 @@ def test_maps_as_the_output(last):
 
 def test_every_unsupported_layer_is_listed_at_once():
     model = nn.Sequential(
-        *(nn.Conv2d(2, 4, 3), nn.LeakyReLU(), nn.ConvTranspose2d(4, 4, 2), nn.GroupNorm(2, 4)),
+        *(nn.Conv2d(2, 4, 3), nn.ELU(), nn.ConvTranspose2d(4, 4, 2), nn.GroupNorm(2, 4)),
         *(nn.Upsample(scale_factor=2), nn.Conv2d(4, 4, 3), nn.AdaptiveAvgPool2d(5), nn.ReLU()),
         *(nn.Unflatten(1, (2, 2)), nn.Conv3d(2, 2, 1), nn.Flatten(), nn.Linear(100, 3)),
     )

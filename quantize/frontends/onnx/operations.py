@@ -141,10 +141,8 @@ def _extreme(graph: GraphBuilder, node: Node, *operands: Any) -> Traced:
     return result
 
 
-def _relu_if_zero(
-    attribute: str, default: float, graph: GraphBuilder, node: Node, x: Any
-) -> Traced:
-    if node.attributes.get(attribute, default):
+def _thresholded_relu(graph: GraphBuilder, node: Node, x: Traced) -> Traced:
+    if node.attributes.get("alpha", 1.0):
         raise Unsupported
     return graph.activation(x, "relu")
 
@@ -204,8 +202,10 @@ HANDLERS: dict[str, Handler] = {
     "Clip": _fixed_weights(_clip),
     "Max": _extreme,
     "Min": _extreme,
-    "LeakyRelu": partial(_relu_if_zero, "alpha", 0.01),
-    "ThresholdedRelu": partial(_relu_if_zero, "alpha", 1.0),
+    "LeakyRelu": lambda graph, node, x: graph.leaky_relu(x, node.attributes.get("alpha", 0.01)),
+    "PRelu": _fixed_weights(_plain(GraphBuilder.leaky_relu)),
+    "Log": _plain(GraphBuilder.log),
+    "ThresholdedRelu": _thresholded_relu,
     "Sigmoid": _plain(GraphBuilder.activation, function="sigmoid"),
     "Tanh": _plain(GraphBuilder.activation, function="tanh"),
     "Softmax": partial(_softmax, "softmax"),

@@ -64,6 +64,12 @@ def _threshold(graph: GraphBuilder, x: Traced, threshold: float, value: float) -
     return arithmetic.clamp(graph, x, threshold)
 
 
+def _prelu(graph: GraphBuilder, x: Traced, slopes: Any) -> Traced:
+    if isinstance(slopes, Traced):
+        raise Unsupported("takes weights that depend on the input, which is not supported")
+    return graph.leaky_relu(x, slopes)
+
+
 def _softmax(
     function: str, graph: GraphBuilder, x: Traced, axis: int, *_: Any, **__: Any
 ) -> Traced:
@@ -97,6 +103,9 @@ HANDLERS: dict[str, Handler] = {
     "maximum": arithmetic.maximum,
     "minimum": arithmetic.minimum,
     "threshold": _threshold,
+    "leaky_relu": lambda graph, x, slope=0.01: graph.leaky_relu(x, slope),
+    "prelu_kernel": _prelu,
+    "log": GraphBuilder.log,
     "sigmoid": partial(GraphBuilder.activation, function="sigmoid"),
     "tanh": partial(GraphBuilder.activation, function="tanh"),
     "softmax": partial(_softmax, "softmax"),
