@@ -23,6 +23,7 @@ from spikefold.network.errors import ModelError
 from spikefold.quantize.graph.activations import Activation
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.kernels import ABSENT, Indices, Kernel, MapShape, Reals
+from spikefold.quantize.graph.levels import LONGEST_WINDOW, InputLevels, Quantizer
 from spikefold.quantize.graph.limits import (
     check_model_weights,
     check_value_count,
@@ -60,7 +61,8 @@ class GraphBuilder:
         self._activations: dict[Sum, Activation] = {}
         self._problems: list[str] = []
         self._what = ""
-        self._weights = self._values = 0
+        self._weights = self._values = self._largest_weight = 0
+        self._input_levels: InputLevels | None = None
         self.input = self._in_order(Sum.of(INPUT, size), (batch, *input_shape))
 
     @contextmanager
@@ -321,6 +323,37 @@ class GraphBuilder:
             self._activations[result] = Activation("clip", argument, self._what, bounds)
         return x.holding(result)
 
+    def quantize(self, x: Traced, quantizer: Quantizer) -> Traced | None:
+        """Round ``x`` to levels that the network is to keep.
+
+        Return None if a window cannot hold them, or if ``x`` comes from a final function.
+        """
+        if self._steps:
+            raise Unsupported("quantizes values between spiking neurons: quantize only the weights")
+        codes = self.affine(x, quantizer.gain / quantizer.scale, quantizer.zero_point)
+        if not codes.source.terms:
+            return None
+        quantizer = quantizer.within(*self._lowering.bounds(codes.source))
+        if quantizer.window > LONGEST_WINDOW:
+            return None
+        codes = self.affine(codes, shift=-quantizer.least)
+        (term, *others), constant = codes.source.terms, codes.source.constant
+        first = not (others or self._values or self._lowering.layers or self._input_levels)
+        order = np.argsort(term.index)
+        whole = np.array_equal(term.index[order], np.arange(math.prod(self._input_shape)))
+        if first and whole and term.scale.min() > 0:  # The input's encoding does the rounding.
+            step = 1 / term.scale[order]
+            self._input_levels = InputLevels(quantizer.levels(), -constant[order] * step, step)
+            source = Sum((replace(term, name=f"{INPUT}.copy"),), constant)
+        else:
+            shape = codes.shape[1:] if codes.batch_first else ()
+            source = self._lowering.levels(codes.source, shape, quantizer)
+        return self.affine(codes.holding(source), quantizer.scale, quantizer.real(quantizer.least))
+
+    def keep_weights(self, largest: int) -> None:
+        """Note that some weights were trained as integers of at most this magnitude."""
+        self._largest_weight = max(self._largest_weight, largest)
+
     def neurons(self, x: Traced, spec: NeuronSpec) -> Traced:
         """Neurons that keep a membrane, for one step. The first axis of ``x`` counts samples."""
         shape = x.shape[1:]
@@ -377,6 +410,8 @@ class GraphBuilder:
             parameters=parameters,
             scale=scale,
             steps=self._steps or 1,
+            input_levels=self._input_levels,
+            largest_weight=self._largest_weight,
         )
         if self._steps:
             _check_membranes(graph)
@@ -430,6 +465,12 @@ class GraphBuilder:
 
     def _flat(self, x: Traced) -> tuple[Sum, Indices]:
         check_value_count(self._lowering.name, x.layout.size // self.batch)
+        # Only the terms that follow from the input's quantizer have a name.
+        if self._input_levels and any(t.source == INPUT and not t.name for t in x.source.terms):
+            raise Unsupported(
+                "reads the input as it was before its quantizer, and a core encodes the input "
+                "once: give all that reads the input the same quantized tensor"
+            )
         return x.per_sample()
 
 

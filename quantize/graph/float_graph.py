@@ -16,6 +16,7 @@ from spikefold.network.conv import Pool
 from spikefold.network.output import MapOrder, Output
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
+from spikefold.quantize.graph.levels import InputLevels
 from spikefold.quantize.graph.limits import check_weight_count
 from spikefold.quantize.graph.neurons import Membranes, Neuron, Relu
 
@@ -137,6 +138,10 @@ class FloatGraph:
     steps: int = 1
     sequence: bool = False
     """Whether a sample holds a frame for each step. Otherwise every step sees the whole sample."""
+    input_levels: InputLevels | None = None
+    """The model's own quantizer on its input."""
+    largest_weight: int = 0
+    """The largest integer among the weights that were trained on a grid, or 0 if none were."""
 
     @property
     def has_membranes(self) -> bool:
@@ -159,6 +164,8 @@ class FloatGraph:
 
     def frames(self, x: Floats) -> Floats:
         """Each step's input, as ``[samples · steps, ...]``."""
+        if self.input_levels:
+            return self.input_levels.rounded(x.reshape(len(x), -1)).reshape(x.shape)
         if self.sequence:
             return x.reshape(-1, *self.input_shape)
         return x.repeat(self.steps, axis=0) if self.steps > 1 else x

@@ -25,6 +25,7 @@ from spikefold.quantize.graph.kernels import (
     compose,
     selecting_kernel,
 )
+from spikefold.quantize.graph.levels import Quantizer
 from spikefold.quantize.graph.limits import check_weight_count
 from spikefold.quantize.graph.neurons import Membranes, Relu
 from spikefold.quantize.graph.refusals import Unsupported
@@ -37,6 +38,7 @@ _Sized = TypeVar("_Sized", Kernel, Pool)
 
 _MAX_EXPANDED = 1 << 22
 """The most weights in a full matrix that stands for a spatial operation."""
+_UNBOUNDED = 1e100  # Unlike infinity, it can be multiplied by 0.
 _IRREGULAR = (
     "reads values whose rows and columns are not those of the layers before it, or that were "
     "reordered, repeated or scaled along them, which no convolution on the core can do"
@@ -184,6 +186,26 @@ class Lowering:
         name = stored.terms[0].source
         self.layers[name] = replace(self.layers[name], neuron=Relu(ceilings))
         return stored.affine(signs, silence)
+
+    def levels(self, x: Sum, shape: tuple[int, ...], quantizer: Quantizer) -> Sum:
+        """Make ``x`` the potentials of a new layer, whose results count the quantizer's levels."""
+        stored = self._store(x, shape, rectify=True)
+        layer = self.layers[stored.terms[0].source]
+        self.layers[layer.name] = replace(layer, neuron=quantizer.levels(len(layer.biases)))
+        return stored
+
+    def bounds(self, x: Sum) -> tuple[float, float]:
+        """The least and the greatest of ``x``, where its layers' neurons and any pools tell it."""
+        lows, highs = x.constant, x.constant
+        for term in x.terms:
+            layer, kernel = self.layers.get(term.source), term.kernel
+            if not (layer and layer.never_negative) or (kernel and kernel.weights.min() < 0):
+                return -_UNBOUNDED, _UNBOUNDED
+            top = _UNBOUNDED if layer.ceilings is None else min(layer.ceilings.max(), _UNBOUNDED)
+            tops = np.full((1, math.prod(layer.shape)), top)
+            reach = (kernel.apply(tops) if kernel else tops)[0, term.index] * term.scale
+            lows, highs = lows + np.minimum(reach, 0), highs + np.maximum(reach, 0)
+        return lows.min(), highs.max()
 
     def neurons(self, x: Sum, shape: tuple[int, ...], dynamics: Lif) -> Sum:
         """Make ``x`` the currents of a new layer. ``dynamics`` has parameters for each value."""

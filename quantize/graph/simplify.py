@@ -8,6 +8,7 @@ import numpy as np
 from spikefold.network import INPUT
 from spikefold.quantize.graph.float_graph import FloatLayer
 from spikefold.quantize.graph.kernels import MapShape, Reals
+from spikefold.quantize.graph.levels import Levels, merged_levels
 from spikefold.quantize.graph.limits import check_model_weights
 from spikefold.quantize.graph.neurons import Relu
 
@@ -69,12 +70,15 @@ def _merged(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
         return None
     if (first.neuron or first.pool) and scales.min() < 0:
         return None
-    if first.neuron and shifts.any():
-        return None
     neuron = first.neuron or second.neuron
     if first.membranes and second.ceilings is not None:
         return None
-    if isinstance(first.neuron, Relu):
+    if isinstance(first.neuron, Levels) or isinstance(second.neuron, Levels):
+        if not (neuron := merged_levels(first.neuron, second.neuron, scales, shifts)):
+            return None
+    elif first.neuron and shifts.any():
+        return None
+    elif isinstance(first.neuron, Relu):
         neuron = first.neuron.scaled(scales)
         neuron = neuron.then(second.neuron) if isinstance(second.neuron, Relu) else neuron
     return replace(

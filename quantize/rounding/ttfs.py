@@ -24,6 +24,7 @@ from spikefold.quantize.rounding.grids import (
     input_grid,
     signed_range,
 )
+from spikefold.quantize.rounding.kept import kept_input, kept_last_layer, kept_layer
 from spikefold.quantize.rounding.membranes import SpikeCounts, exact_layer, leaky_readout, lif_layer
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
@@ -34,12 +35,12 @@ _WINDOW_SPANS = np.geomspace(0.25, 6, 64)
 class _Input(CodedValues):
     """The network's input, whose steps are fixed."""
 
-    def __init__(self, encoding: Encoding, x: Floats) -> None:
+    def __init__(self, encoding: Encoding, x: Floats, grid: Grid | Encoding) -> None:
         self.name, self.window = INPUT, encoding.window
         self.exact, self.codes = x.reshape(len(x), -1).astype(np.float64), encoding.encode(x)
         self.low, self.step = (
             np.broadcast_to(each.astype(np.float64), encoding.size)
-            for each in (encoding.low, encoding.step)
+            for each in (grid.low, grid.step)
         )
 
 
@@ -129,8 +130,10 @@ def quantize_ttfs(
     """
     last = graph.layers[-1]
     frames = graph.frames(x)
-    encoding = _input_grid(graph, frames, layers.window(INPUT, widths)).encoding(graph.input_shape)
-    coded: dict[str, CodedValues] = {INPUT: _Input(encoding, frames)}
+    window = layers.window(INPUT, widths)
+    kept = kept_input(graph, frames, window)
+    encoding = kept[0] if kept else _input_grid(graph, frames, window).encoding(graph.input_shape)
+    coded: dict[str, CodedValues] = {INPUT: _Input(encoding, frames, kept[1] if kept else encoding)}
     watch(coded[INPUT])
     last_readers = {name: op for op in graph.layers for name in op.inputs}
     nodes = {}
@@ -174,6 +177,8 @@ def _hidden_layer(
         if exact and (most_ticks is None or exact.window <= most_ticks):
             return exact
     readers, window = graph.kernels_reading(op.name), layers.window(op.name, widths)
+    if kept := kept_layer(graph, op, sources, bits, window):
+        return kept
     return _Ramps(ChargeFit(op, sources, bits), readers, window, op.never_negative)
 
 
@@ -187,6 +192,8 @@ def _last_layer(
     if op.membranes:
         layer, units = leaky_readout(op, op.membranes, sources, bits, shared=shared)
         return layer, graph.scale * units
+    if kept := kept_last_layer(graph, sources, bits, shared=shared):
+        return kept
     charge = ChargeFit(_centred(op) if graph.function.endswith("softmax") else op, sources, bits)
     units = charge.fix_output_weights(shared=shared)
     return charge.layer(charge.biases, Integrator()), units

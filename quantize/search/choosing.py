@@ -13,6 +13,7 @@ from spikefold.network.errors import CapacityError
 from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 from spikefold.quantize.judging.standard import GOOD_ENOUGH, Rank
 from spikefold.quantize.judging.trials import Trials
+from spikefold.quantize.rounding.kept import OwnBits
 from spikefold.quantize.search.costs import Bits, Costs, frontier, good_choices, scaled_errors
 from spikefold.quantize.search.sensitivity import measure_sensitivity, samples_to_measure
 from spikefold.quantize.search.walk import cheapest
@@ -58,6 +59,8 @@ class Search:
         self.layers.check(given.or_else(WIDEST), windowed, self._weighted)
         start = given.or_else(_FIRST_WIDTHS[self._core])
         least, most = self._bits(start), self._bits(given.or_else(WIDEST))
+        if self._core == "ttfs" and self._start_at_own_bits(least, most):
+            start = given.or_else(NARROWEST)
         first = self._widths(least, start)
         if np.array_equal(least, most) or self.trials.rank(first) <= GOOD_ENOUGH:
             return first
@@ -113,6 +116,22 @@ class Search:
                 )
                 best = better[fitting - 1]
         return self._widths(best, start), Squeeze(wanted, too_large)
+
+    def _start_at_own_bits(self, least: Bits, most: Bits) -> bool:
+        """Move the unset widths to those that the model was trained for. Say if it has any.
+
+        More weight bits can bring a layer nearer to its levels, but more time bits cannot.
+        """
+        weights, times = OwnBits.of(self._graph, own_scales=self.trials.standard.own_scales)
+        own = np.array(
+            [weights.get(name, 0) for name in self._weighted]
+            + [times.get(name, 0) for name in self._timed]
+        )
+        moved = (own > 0) & (least < most)
+        least[moved] = own[moved]
+        moved[: len(self._weighted)] = False
+        most[moved] = own[moved]
+        return bool(own.any())
 
     @cached_property
     def _errors(self) -> Reals:

@@ -3,25 +3,30 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from onnx import helper, numpy_helper
+from onnx.reference.op_run import RuntimeImplementationError
 
 from spikefold.network.errors import DataError, ModelError, SpikefoldError, summarise
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.frontends.onnx.model import Batching, OnnxModel
 from spikefold.quantize.frontends.onnx.nodes import Node
 from spikefold.quantize.frontends.onnx.operations import HANDLERS, VIEWS
+from spikefold.quantize.frontends.onnx.quantized import Dequantizer, is_quantized
 from spikefold.quantize.frontends.onnx.reference import evaluate, walk
-from spikefold.quantize.frontends.probing import CHECKED_SAMPLES, differs_by
+from spikefold.quantize.frontends.onnx.rounders import Bound, GraphRounder, ReferenceRounder
+from spikefold.quantize.frontends.probing import CHECKED_SAMPLES, differs_by, run_in_batches
 from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.graph.builder import GraphBuilder
-from spikefold.quantize.graph.float_graph import FloatGraph
+from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 from spikefold.quantize.graph.limits import MAX_MODEL_WEIGHTS, MAX_WEIGHTS
 from spikefold.quantize.graph.refusals import DRAWS_RANDOM, Unsupported
 from spikefold.quantize.graph.traced import Traced
@@ -48,65 +53,110 @@ def open_onnx(proto_or_path: Any, timing: Timing, output: int | None) -> FrontEn
     model = OnnxModel.of(proto_or_path, output)
 
     def source(shape: tuple[int, ...]) -> Source:
-        batching, graph = _import(model, shape[1:])
-        return Source(batching.shape, model.result, partial(_checked, batching, graph))
+        translation = _import(model, shape[1:])
+        return Source(translation.batching.shape, model.result, partial(_checked, translation))
 
     return FrontEnd(source, check_shape=lambda shape: model.batchings(shape[1:]))
 
 
-def _import(model: OnnxModel, shape: tuple[int, ...]) -> tuple[Batching, FloatGraph]:
-    """How the model takes samples that are stored as ``shape``, and its graph for them."""
+def _import(model: OnnxModel, shape: tuple[int, ...]) -> "_Translation":
+    """Translate the model for the first way in which it takes samples stored as ``shape``."""
     for note in model.notes:
         logger.warning("%s", note)
-    clashes = []
-    for batching in model.batchings(shape):
+    clashes, batchings = [], model.batchings(shape)
+    for batching in batchings:
         try:
-            with np.errstate(all="ignore"):  # The builder reports what comes of it.
-                return batching, _Translation(batching).graph()
+            return _Translation(batching, set())
         except _ShapeClash as clash:
             clashes.append(clash)
+        except ModelError:
+            # The smaller batch may be the cause, if the model's own is still to be tried.
+            if not batching.replaced_batch or batchings[-1].replaced_batch:
+                raise
+            clashes.append(_ShapeClash())
+    if fixed := batchings[-1].replaced_batch:
+        raise ModelError(
+            f"the ONNX model's batch of {fixed:,} samples is too large to run, and with fewer, "
+            f"{clashes[0]} Export it with a free batch size."
+        )
+    own = next(c for c, each in zip(clashes, batchings, strict=True) if not each.replaced_batch)
     if model.declared is None or None in model.declared[1:]:
         raise DataError(
-            f"the model does not run on samples shaped {shape}: {clashes[0]} "
+            f"the model does not run on samples shaped {shape}: {own} "
             "Pass the data as (samples, ...), each sample shaped as in training."
         )
-    raise ModelError(f"the ONNX model is not valid: {clashes[0]} Export it again.")
+    raise ModelError(f"the ONNX model is not valid: {own} Export it again.")
 
 
-def _checked(batching: Batching, graph: FloatGraph, x: Floats) -> FloatGraph:
+def _checked(translation: "_Translation", x: Floats) -> FloatGraph:
     """The graph, once it has given the model's own outputs on samples of ``x``."""
+    batching = translation.batching
     if batching.model.takes_integers and (x != np.rint(x)).any():
         raise DataError(
             "the ONNX model takes whole numbers, and the data is not whole once it is scaled. "
             "If the model scales its pixels itself, pass --scale 1."
         )
     samples = min(max(_CHECKED_VALUES // x[0].size, 2), CHECKED_SAMPLES)
-    if difference := differs_by(graph, batching, x[:samples]):
+    # With another batch size, the check also shows that the results do not depend on it.
+    other = replace(batching, batch=batching.batch + 1) if batching.replaced_batch else batching
+    while True:
+        reference = _Reference(other, ReferenceRounder(translation.rounder))
+        difference = differs_by(translation.graph, reference, x[:samples])
+        if not (missed := reference.rounder.missed):
+            break
+        translation = _Translation(batching, translation.rounder.bounds | missed)
+    if difference:
+        batch = " with a free batch size," if batching.replaced_batch else ""
         raise ModelError(
             f"the imported model differs from the ONNX model itself by up to {difference:.3g}. "
-            "Export it in eval mode and in floating point, or convert the torch module instead."
+            f"Export it{batch} in eval mode, or convert the torch module instead."
         )
-    return graph
+    return translation.graph
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """Runs the model itself, on arrays."""
+
+    batching: Batching
+    rounder: ReferenceRounder
+    dtype = torch.float64
+
+    def run(self, x: Floats) -> Reals:
+        batching, model = self.batching, self.batching.model
+        dequantizer = Dequantizer(evaluate, self.rounder)
+
+        def call(samples: Floats) -> Reals:
+            tensor = samples.reshape(batching.tensor_shape).astype(np.float64)
+            values = model.constants | {model.input: tensor}
+            walk(model.nodes, values, lambda n, inputs: dequantizer(n, batching.resized(n, inputs)))
+            return dequantizer.real(values[model.output])
+
+        return run_in_batches(call, x, batching.batch)
 
 
 class _Translation:
-    """Computes the nodes that do not depend on the input, and hands the others to the builder."""
+    """Computes the nodes that do not depend on the input, and hands the others to the builder.
 
-    def __init__(self, batching: Batching) -> None:
-        self._batching = batching
-        if math.prod(batching.tensor_shape) > MAX_WEIGHTS:
-            raise ModelError(
-                f"the ONNX model's input is {batching.tensor_shape}, and the limit is "
-                f"{MAX_WEIGHTS:,} values. Export it with a smaller or a free batch size."
-            )
+    ``bounds`` names the quantizers' bounds that are known to matter.
+    """
+
+    def __init__(self, batching: Batching, bounds: set[Bound]) -> None:
+        self.batching = batching
         self._builder = GraphBuilder(batching.shape, batching.batch)
+        self.rounder = GraphRounder(self._builder, bounds)
+        self._dequantizer = Dequantizer(self._float_results, self.rounder)
         self._constant_values = 0
+        with np.errstate(all="ignore"):  # The builder reports what comes of it.
+            self.graph = self._graph()
 
-    def graph(self) -> FloatGraph:
-        batching, model = self._batching, self._batching.model
+    def _graph(self) -> FloatGraph:
+        batching, model = self.batching, self.batching.model
         values = model.constants | {model.input: self._builder.input.reshape(batching.tensor_shape)}
         walk(model.nodes, values, self._apply)
-        output = values[model.output]
+        output: Any = _Shapeless.TRACED
+        with self._builder.operation("output", "the model's output"):
+            output = self._dequantizer.real(values[model.output])
         if isinstance(output, _Shapeless):
             output = self._builder.unknown((batching.batch,))
         if not isinstance(output, Traced):
@@ -121,7 +171,7 @@ class _Translation:
                 return self._results(node, inputs)
             except (Unsupported, SpikefoldError):
                 raise
-            except NotImplementedError as error:
+            except (NotImplementedError, RuntimeImplementationError) as error:
                 raise Unsupported from error
             except Exception as error:  # onnx and NumPy raise many kinds on shapes that clash.
                 cause = summarise(error.__cause__ or error)
@@ -130,9 +180,14 @@ class _Translation:
         return [_Shapeless.TRACED if s is None else self._builder.unknown(s) for s in shapes]
 
     def _results(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
-        others = len(node.proto.output) - 1
         if any(isinstance(value, Unsupported) for value in inputs):
             raise next(value for value in inputs if isinstance(value, Unsupported))
+        if is_quantized(node) and any(isinstance(value, _Shapeless) for value in inputs):
+            return [_Shapeless.TRACED] * len(node.proto.output)
+        return self._dequantizer(node, self.batching.resized(node, inputs))
+
+    def _float_results(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        others = len(node.proto.output) - 1
         # Nothing runs that may never end, or that would differ from one run to the next.
         has_body = any(attribute.HasField("g") for attribute in node.proto.attribute)
         if node.kind.startswith(("Random", "Bernoulli", "Multinomial")):
@@ -163,7 +218,7 @@ class _Translation:
 
     def _check_size(self, node: Node, inputs: list[Any], traced: bool) -> None:
         """Refuse a huge result before it is made. A few bytes of ONNX can ask for any size."""
-        if node.kind != "Constant":
+        if node.kind not in ("Constant", "Reshape"):
             size = sum(math.prod(shape or ()) for shape in _result_shapes(node, inputs))
             self._constant_values += 0 if traced else size
             if size > MAX_WEIGHTS or self._constant_values > 4 * MAX_MODEL_WEIGHTS:

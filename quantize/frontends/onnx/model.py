@@ -1,7 +1,8 @@
-"""An ONNX model's one input and one output, and the way to run it."""
+"""An ONNX model's one input and one output, and the batches in which it takes samples."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,22 +10,25 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-import torch
+import onnx.version_converter
 
 from spikefold.network.encoding import same_layout
-from spikefold.network.errors import DataError, ModelError
-from spikefold.network.preprocessing import Floats
+from spikefold.network.errors import DataError, ModelError, summarise
 from spikefold.quantize.frontends.onnx.file import outside_tensors, read_onnx
 from spikefold.quantize.frontends.onnx.nodes import Node, constants, damaged, ordered, plain_domain
-from spikefold.quantize.frontends.onnx.reference import FLOAT_TYPES, Values, evaluate, walk
-from spikefold.quantize.frontends.probing import run_in_batches, sample_forms
+from spikefold.quantize.frontends.onnx.reference import FLOAT_TYPES, Values
+from spikefold.quantize.frontends.probing import sample_forms
 from spikefold.quantize.frontends.results import ResultChoice
-from spikefold.quantize.graph.float_graph import Reals
 
-FIRST_OPSET = 9
+FIRST_OPSET = 7
 MAX_NODES = 100_000
 
+_UPGRADED_OPSET = 9  # Older models are brought to this one first.
 _FREE_BATCH = 3  # More than one, to show whether the samples are kept apart.
+_SMALL_BATCH_VALUES = (
+    1 << 14
+)  # A fixed batch of more values than this is slow, and is made smaller.
+_MOST_BATCH_VALUES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,8 @@ class OnnxModel:
             model = read_onnx(Path(model).expanduser())
         if outside_tensors(model):
             raise ModelError("the ONNX model's weights are not loaded. Pass the file's path.")
-        opsets = _opsets(model)
+        if (opsets := _opsets(model))[""] < _UPGRADED_OPSET:
+            model, opsets[""] = _upgraded(model), _UPGRADED_OPSET
         graph = _inlined(model).graph
         if len(graph.node) > MAX_NODES:
             raise ModelError(f"the ONNX model has over {MAX_NODES:,} nodes, which is the limit.")
@@ -73,6 +78,15 @@ class OnnxModel:
         integers = tensor.elem_type not in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
         return cls(nodes, values, inputs[0].name, output, result, lengths or None, integers, notes)
 
+    @cached_property
+    def varying(self) -> set[str]:
+        """The names of the tensors whose values depend on the input's."""
+        names = {self.input}
+        for node in self.nodes:
+            if node.kind not in ("Shape", "Size") and not names.isdisjoint(node.reads):
+                names.update(node.proto.output)
+        return names
+
     def batchings(self, shape: tuple[int, ...]) -> list["Batching"]:
         """The ways in which the input may take samples stored as ``shape``, the likeliest first."""
         forms = sample_forms(shape)
@@ -81,6 +95,9 @@ class OnnxModel:
         first, *rest = self.declared
         # A model with a free batch size may still hard-wire a size of 1 inside.
         batches = [first] if first else [_FREE_BATCH, 1]
+        if first and first > _FREE_BATCH and first * math.prod(shape) > _SMALL_BATCH_VALUES:
+            affordable = first * math.prod(shape) <= _MOST_BATCH_VALUES
+            batches = [_FREE_BATCH, *batches * affordable]
         batchings = [
             Batching(self, n, form) for form in _fitting_forms(shape, rest) for n in batches
         ]
@@ -106,22 +123,41 @@ class Batching:
     batch: int
     shape: tuple[int, ...]
     has_batch_axis: bool = True
-    dtype = torch.float64
 
     @property
     def tensor_shape(self) -> tuple[int, ...]:
         return (self.batch, *self.shape) if self.has_batch_axis else self.shape
 
-    def run(self, x: Floats) -> Reals:
-        """The model's own outputs, as ``[samples, size]``."""
+    @property
+    def replaced_batch(self) -> int | None:
+        """The batch size that the model has fixed, if this batch is smaller."""
+        fixed = self.model.declared[0] if self.model.declared and self.has_batch_axis else None
+        return None if fixed == self.batch else fixed
 
-        def call(samples: Floats) -> Reals:
-            tensor = samples.reshape(self.tensor_shape).astype(np.float64)
-            values = self.model.constants | {self.model.input: tensor}
-            walk(self.model.nodes, values, evaluate)
-            return values[self.model.output]
+    def resized(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """Return a node's inputs, with this batch's size where constants spell out the model's."""
+        fixed, varying = self.replaced_batch, self.model.varying
+        if not fixed or varying.isdisjoint(node.proto.input):
+            return inputs
+        if node.kind in ("Reshape", "Expand"):
+            x, shape = inputs
+            if isinstance(shape, np.ndarray) and shape.size and shape[0] >= fixed:
+                count, rest = divmod(shape[0], fixed)
+                return inputs if rest else [x, np.append(count * self.batch, shape[1:])]
+        elif node.kind in ("Add", "Sub", "Mul", "Div", "Concat"):
+            named = list(zip(node.proto.input, inputs, strict=True))
+            rank = max(len(getattr(x, "shape", ())) for name, x in named if name in varying)
+            return [
+                x[: self.batch] if name not in varying and _is_repeated(x, fixed, rank) else x
+                for name, x in named
+            ]
+        return inputs
 
-        return run_in_batches(call, x, self.batch)
+
+def _is_repeated(x: Any, batch: int, rank: int) -> bool:
+    """Whether ``x`` is a constant with the same values for each sample of the batch."""
+    shaped = isinstance(x, np.ndarray) and x.ndim == rank and x.shape[:1] == (batch,)
+    return shaped and bool((x == x[0]).all())
 
 
 def _fitting_forms(shape: tuple[int, ...], lengths: list[Any]) -> list[tuple[int, ...]]:
@@ -145,6 +181,16 @@ def _opsets(model: onnx.ModelProto) -> dict[str, int]:
             f"{remedy} it in one of those."
         )
     return opsets
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.version_converter.convert_version(model, _UPGRADED_OPSET)
+    except Exception as error:  # Its checks and its shape inference raise many kinds.
+        raise ModelError(
+            f"onnx cannot bring the model to opset {_UPGRADED_OPSET}: {summarise(error)} "
+            "Export it in a later opset."
+        ) from error
 
 
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from spikefold.network.errors import ModelError
 
-_TORCH_WEIGHT = re.compile(r"([\w.]+)\.weight")
+_TORCH_WEIGHT = re.compile(r"([\w.]+)\.weight(_\w+)?")  # A quantizing tool adds a suffix.
 
 
 def damaged(problem: str) -> ModelError:
@@ -44,6 +44,13 @@ class Node:
     place: int
     """The node's number in its graph, from 0, as viewers show it."""
     opsets: Mapping[str, int]
+    origin: "Node | None" = None
+    """The model's own node, if this one only does a part of its work."""
+
+    def standing_for(self, kind: str, inputs: int, attributes: dict[str, Any]) -> "Node":
+        """Make a standard node that does a part of this node's work, under its name."""
+        proto = helper.make_node(kind, [f"x{i}" for i in range(inputs)], ["y"], **attributes)
+        return Node(proto, self.place, self.opsets, self)
 
     @property
     def domain(self) -> str:
@@ -71,6 +78,8 @@ class Node:
     @property
     def layer(self) -> str:
         """The layer's name in the framework, as far as the exporter has kept it."""
+        if self.origin:
+            return self.origin.layer
         for name in self.proto.input:
             if weight := _TORCH_WEIGHT.fullmatch(name):
                 return weight[1]
@@ -81,6 +90,8 @@ class Node:
         return ".".join(kept)[-100:] or f"{self.proto.op_type.lower()}{self.place}"
 
     def __str__(self) -> str:
+        if self.origin:
+            return str(self.origin)
         if self.proto.name:
             return f"{self.kind} in node {self.proto.name!r}"
         return f"{self.kind} in node {self.place}, which gives {self.proto.output[0]!r},"

@@ -173,10 +173,6 @@ def _scaler(graph: GraphBuilder, node: Node, x: Traced) -> Traced:
     return graph.affine(x, scale, -offset * scale)
 
 
-def _quantized(graph: GraphBuilder, node: Node, *_: Any) -> Traced:
-    raise Unsupported("belongs to a quantized model: export the float model instead")
-
-
 HANDLERS: dict[str, Handler] = {
     "Gemm": _gemm,
     "MatMul": _matmul,
@@ -214,7 +210,4 @@ HANDLERS: dict[str, Handler] = {
     "Cast": _cast,
     "CastLike": _cast_like,
     "ai.onnx.ml.Scaler": _scaler,
-    "QuantizeLinear": _quantized,
-    "DequantizeLinear": _quantized,
-    "DynamicQuantizeLinear": _quantized,
 }

@@ -10,7 +10,7 @@ from torch import nn
 import spikefold as sf
 from spikefold.network.errors import DataError, ModelError, OptionError
 from spikefold.quantize.frontends.onnx import file
-from tests.quantize.frontends.onnx.models import Graph, check, export, imported, samples
+from tests.quantize.frontends.onnx.models import Graph, check, export, imported, oracle, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding=")
 
@@ -177,7 +177,7 @@ def test_a_changed_byte_never_gives_a_traceback(tmp_path):
     assert refused > 100
 
 
-@pytest.mark.parametrize(("opset", "message"), [(8, "opset 8, and 9 to"), (99, "Upgrade the onnx")])
+@pytest.mark.parametrize(("opset", "message"), [(6, "opset 6, and 7 to"), (99, "Upgrade the onnx")])
 def test_opsets_out_of_range(opset, message):
     with pytest.raises(ModelError, match=message):
         imported(small_model(opset), samples(5))
@@ -187,3 +187,38 @@ def test_two_outputs_are_refused():
     g = Graph(5)
     with pytest.raises(OptionError, match=r"--output N.*0 is 't0'; 1 is 't1'"):
         imported(g.model(g.dense("x", 5), g.dense("x", 5)), samples(5))
+
+
+@pytest.mark.parametrize("opset", [7, 8])
+def test_old_opsets_are_upgraded(opset):
+    g = Graph(2, 6, 6, opset=opset)
+    y = g.Conv("x", g.weights(3, 2, 3, 3))
+    y = g.BatchNormalization(y, *(1 + g.weights(3) ** 2 for _ in range(4)), spatial=1)
+    y = g.MaxPool(g.Relu(y), kernel_shape=[2, 2], strides=[2, 2])
+    check(g.model(g.Softmax(g.head(y, 12))), 2, 6, 6)
+
+
+def with_fixed_batch(batch):
+    g = Graph(2, 4, 4, batch=batch)
+    y = g.Reshape(g.Relu(g.Conv("x", g.weights(3, 2, 3, 3))), [batch * 3, 4])
+    y = g.Reshape(g.MatMul(y, g.weights(4, 2)), [batch, -1])
+    return g.model(g.dense(y, 6))
+
+
+@pytest.mark.parametrize("batch", [1 << 10, 1 << 40])
+def test_a_huge_fixed_batch_is_never_run(batch):
+    x = samples(2, 4, 4)
+    expected = oracle(with_fixed_batch(2), x)
+    np.testing.assert_allclose(imported(with_fixed_batch(batch), x).run(x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [4096, 1 << 30])
+def test_a_batch_that_cannot_be_made_smaller(batch):
+    g, x = Graph(6, batch=batch), samples(6)
+    weights = g.weights(6, 2)
+    model = g.model(g.MatMul(g.Transpose(g.Reshape(g.Transpose("x"), [6, batch])), weights))
+    if batch == 4096:
+        np.testing.assert_allclose(imported(model, x).run(x), x @ weights, atol=1e-5)
+    else:
+        with pytest.raises(ModelError, match=r"too large to run.*free batch size"):
+            imported(model, x)
