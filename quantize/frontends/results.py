@@ -47,6 +47,8 @@ def named_results(returned: Any, steps: int | None = None, name: str = "") -> Re
 
     A list that holds a tensor for each of the ``steps`` is a record, and stays one result.
     """
+    if type(returned).__module__.startswith("brevitas.quant_tensor"):
+        returned = returned.value
     parts = None if _is_record(returned, steps) else _parts(returned)
     if parts is None:
         return [(name, returned)]

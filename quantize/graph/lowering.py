@@ -189,6 +189,8 @@ class Lowering:
 
     def levels(self, x: Sum, shape: tuple[int, ...], quantizer: Quantizer) -> Sum:
         """Make ``x`` the potentials of a new layer, whose results count the quantizer's levels."""
+        if not any(term.kernel for term in x.terms):  # The layer is named after the quantizer.
+            x = replace(x, terms=tuple(replace(term, name=self.name) for term in x.terms))
         stored = self._store(x, shape, rectify=True)
         layer = self.layers[stored.terms[0].source]
         self.layers[layer.name] = replace(layer, neuron=quantizer.levels(len(layer.biases)))

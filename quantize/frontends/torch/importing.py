@@ -12,6 +12,7 @@ from spikefold.nn.ttfs_neurons import Clip
 from spikefold.quantize.frontends.probing import CHECKED_SAMPLES, differs_by
 from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.frontends.timing import Timing
+from spikefold.quantize.frontends.torch import brevitas
 from spikefold.quantize.frontends.torch.folded import folded_graph, folded_part
 from spikefold.quantize.frontends.torch.model import TorchModel
 from spikefold.quantize.frontends.torch.neurons import check_framework, has_neurons
@@ -37,7 +38,8 @@ def open_torch(module: Any, timing: Timing, output: int | None) -> FrontEnd:
 
         def float_graph(x: Floats) -> FloatGraph:
             graph = folded_graph(model, x) if folded else _traced_graph(model, x)
-            model.check_batch_free(x)
+            with brevitas.unrounded(model.module):
+                model.check_batch_free(x)
             return graph
 
         return Source(model.shape, model.result, float_graph)
@@ -61,6 +63,8 @@ def _traced_graph(model: TorchModel, x: Floats) -> FloatGraph:
     checked = x if recording.reads_values else x[:CHECKED_SAMPLES]
     if not (difference := differs_by(graph, replace(model, time_axis=time_axis), checked)):
         return graph
+    if difference <= 2 * _rounding_noise(model, checked):
+        return graph
     if any(isinstance(module, Clip) for module in model.module.modules()):
         raise ModelError(
             "some of the TTFSNet's spikes are due before their window opens, which moves its "
@@ -72,3 +76,15 @@ def _traced_graph(model: TorchModel, x: Floats) -> FloatGraph:
         f"the traced model differs from the model itself by up to {difference:.3g}. Remove from "
         f"forward() whatever is random, {state}, depends on a tensor's values or bypasses torch."
     )
+
+
+def _rounding_noise(model: TorchModel, x: Floats) -> float:
+    """Return how far the model's quantizers move its outputs, or 0 if it gives no steady ones.
+
+    In float32 some values fall on a threshold's other side, and each moves many after it. So the
+    model can differ from its graph by about as much.
+    """
+    rounded = model.run(x)
+    with brevitas.unrounded(model.module):
+        noise = float(np.abs(model.run(x) - rounded).max())
+    return noise if np.array_equal(model.run(x), rounded) else 0.0

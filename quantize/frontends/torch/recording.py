@@ -1,7 +1,7 @@
 """Watches one real run of a module, and notes each operation that depends on the input.
 
 Watching a run, unlike exporting the module, lets forward() loop, keep state and write in place.
-A layer of spiking neurons is noted as one operation, and what happens inside it is ignored.
+A layer of spiking neurons, or a quantizer, is noted as one operation, and its inside is ignored.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from spikefold.network.errors import ModelError, summarise
 from spikefold.nn.ttfs_neurons import Clip
-from spikefold.quantize.frontends.torch import neurons
+from spikefold.quantize.frontends.torch import brevitas, neurons
 from spikefold.quantize.frontends.torch.memory import TensorTable
 from spikefold.quantize.frontends.torch.model import TorchModel, describe_layer
 from spikefold.quantize.frontends.torch.operations import handler_of
@@ -32,6 +32,7 @@ from spikefold.quantize.frontends.torch.tape import (
     Refused,
 )
 from spikefold.quantize.frontends.torch.value_reads import ValueReads
+from spikefold.quantize.graph.levels import Quantizer
 from spikefold.quantize.graph.refusals import DRAWS_RANDOM, Unsupported
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -61,13 +62,14 @@ def record(model: TorchModel) -> Recording:
         if any(place.storage in needed for place in call.results):
             needed |= call.reads
             calls.append(call)
-    return Recording(source, calls[::-1], output, reads.seen)
+    return Recording(source, calls[::-1], output, reads.seen, recorder.largest_weight)
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, model: TorchModel, tensors: TensorTable) -> None:
         super().__init__()
         self.calls: list[Call] = []
+        self.largest_weight = 0
         self._tensors, self._stepped = tensors, model.stepping is not None
         self._paths = {module: path for path, module in model.module.named_modules()}
         self._running = [model.module]
@@ -77,7 +79,7 @@ class _Recorder(TorchDispatchMode):
         self._steps_done: Counter[Hashable] = Counter()
         self._read_neurons = cache(lambda module: neurons.reader_of(module)(module))
         self._draws: dict[int, str] = {}  # For each storage of random values, what drew them.
-        self._in_neurons = 0
+        self._hidden = 0  # The running modules whose insides are ignored.
         self._started_from_state = False
 
     @classmethod
@@ -99,6 +101,11 @@ class _Recorder(TorchDispatchMode):
                 enter = module.register_forward_pre_hook(lambda it, _: self._running.append(it))
                 stack.enter_context(enter)
                 stack.enter_context(module.register_forward_hook(leave))
+            for module in brevitas.quantizers(self._running[0], of_weights=True):
+                stack.enter_context(module.register_forward_hook(self._note_weights))
+            for module in brevitas.quantizers(self._running[0], of_weights=False):
+                stack.enter_context(module.register_forward_pre_hook(self._enter_quantizer))
+                stack.enter_context(module.register_forward_hook(self._leave_quantizer))
             stack.enter_context(neurons.hooks(self._running[0], self._enter, self._leave))
             # Autograd takes composite operations apart. That turns a Linear layer's steps into
             # rows, as a spiking model needs, but it hides the rows and columns of feature maps.
@@ -109,7 +116,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if self._in_neurons:
+        if self._hidden:
             return func(*args, **kwargs)
         name = func.overloadpacket.__name__.strip("_")
         self._uses[name] += 1
@@ -184,8 +191,27 @@ class _Recorder(TorchDispatchMode):
         after = f", after layer {last!r}," if (last := self._last_layer(arguments)) else ""
         return f"{name} in {type(module).__name__}.forward(){after}"
 
+    def _note_weights(self, module: nn.Module, args: Any, result: Any) -> None:
+        self.largest_weight = max(self.largest_weight, brevitas.largest_integer(result))
+
+    def _enter_quantizer(self, module: nn.Module, args: Any) -> None:
+        self._hidden += 1
+
+    def _leave_quantizer(self, module: nn.Module, args: Any, result: Any) -> None:
+        if place := self._tensors.place(args[0]):
+            path = self._paths[module].split(".fused_activation")[0]
+            operation: Quantizer | Refused
+            try:
+                with torch._C.DisableTorchFunction():  # The probe is no part of the model's run.
+                    operation = brevitas.checked_quantizer(module, args, result)
+            except Unsupported as reason:
+                operation = Refused(str(reason))
+            what = f"the quantizer in layer {path!r}"
+            self._add(operation, ((place,), {}), result[:1], path, what)
+        self._hidden -= 1
+
     def _enter(self, module: nn.Module, args: Any, kwargs: Any) -> None:
-        self._in_neurons += 1
+        self._hidden += 1
         states = [state for state in [*args, *kwargs.values()][1:] if isinstance(state, Tensor)]
         self._started_from_state = not self._steps_done[module] and any(s.any() for s in states)
 
@@ -215,7 +241,7 @@ class _Recorder(TorchDispatchMode):
                 resets = Refused("is read, and it resets: use its spikes")
                 self._add(resets, arguments, [state], path, f"the membrane of {what}")
         self._add(firing, arguments, [spikes], path, what)
-        self._in_neurons -= 1
+        self._hidden -= 1
 
 
 def _reads_only_shape(name: str) -> bool:

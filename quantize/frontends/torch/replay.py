@@ -23,6 +23,7 @@ from spikefold.quantize.frontends.torch.tape import (
 from spikefold.quantize.graph.builder import GraphBuilder
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.kernels import ABSENT
+from spikefold.quantize.graph.levels import Quantizer
 from spikefold.quantize.graph.refusals import AlreadyRefused, Unsupported
 from spikefold.quantize.graph.traced import Traced
 
@@ -31,6 +32,7 @@ def replay(recording: Recording, model: TorchModel) -> tuple[FloatGraph, int | N
     """The graph, and the axis of the model's output along which time runs, if there is one."""
     stepping = model.stepping
     builder = GraphBuilder(model.frame, model.batch, stepping.steps if stepping else None)
+    builder.keep_weights(recording.largest_weight)
     steps = StepBuilder(builder, stepping) if stepping else None
     player = _Player(builder, steps)
     player.write(recording.input, steps.input if steps else builder.input)
@@ -97,6 +99,12 @@ class _Player:
             case NeuronStep() as neurons:
                 assert self._steps
                 return self._steps.neurons(neurons, self.read(call.arguments[0][0]))
+            case Quantizer() as quantizer:
+                x = self.read(call.arguments[0][0])
+                if levels := self._builder.quantize(x, quantizer):
+                    return levels
+                # It has too many levels for a window, or it follows a final function.
+                return self._builder.clip(x, *quantizer.bounds) if x.source.terms else x
             case Aten(name, function):
                 return self._aten(name, function, call.arguments)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spikefold.quantize.graph.kernels import Reals
+from spikefold.quantize.graph.levels import Quantizer
 from spikefold.quantize.graph.neurons import NeuronSpec
 
 
@@ -68,7 +69,7 @@ class Refused:
 
 @dataclass(frozen=True)
 class Call:
-    operation: Aten | NeuronStep | Refused
+    operation: Aten | NeuronStep | Quantizer | Refused
     arguments: tuple[Any, dict[str, Any]]
     """Positional and keyword arguments, with a `Place` or a `Constant` for each tensor."""
     reads: frozenset[int]
@@ -88,3 +89,5 @@ class Recording:
     output: Place
     reads_values: bool
     """Whether forward() took values that depend on the input out of torch, as item() does."""
+    largest_weight: int
+    """The largest integer that a quantizer made of any weights, or 0."""
