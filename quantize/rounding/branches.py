@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from spikefold.network import progress
 from spikefold.network.conv import SHIFTS, Branch
 from spikefold.quantize.graph.float_graph import FloatLayer, Reals
 from spikefold.quantize.graph.kernels import Indices, Kernel
+from spikefold.quantize.rounding.effects import Effect, draw_by_effect
 from spikefold.quantize.rounding.weights import (
     LayerInputs,
     clipping_units,
@@ -21,6 +22,7 @@ from spikefold.quantize.rounding.weights import (
 
 _MOST_PATCHES = 1 << 14
 _PATCH_VALUES = 1 << 23
+_FEWEST_PATCHES, _PATCHES_PER_WEIGHT = 1 << 11, 64
 _WIDE = 1024  # Inputs. A wider layer tries its units on only some of them.
 _TRIED_INPUTS = 256
 _DEAD_VARIANCE = 1e-12
@@ -58,16 +60,20 @@ class _Group:
 class WeightFit:
     """Fits a layer's integer weights by least squares, on a seeded random draw of its positions."""
 
-    def __init__(self, op: FloatLayer, sources: Sequence[BranchInput], bits: int) -> None:
-        self._kernels, self._bits = op.kernels, bits
-        places = _draw_places(op, len(sources[0].exact))
-        self._targets = np.zeros((len(places[0]), len(op.biases)))
+    def __init__(
+        self, op: FloatLayer, sources: Sequence[BranchInput], bits: int, effect: Effect
+    ) -> None:
+        self._kernels, self._bits, self._effects = op.kernels, bits, effect.channels
+        places, shares = _draw_places(op, effect.potentials)
+        # What the unrounded weights get wrong on the integer network's values.
+        self._errors = np.zeros((len(shares), len(op.biases)), order="F")
         self._groups: list[list[_Group]] = []
         for kernel, source in zip(op.kernels, sources, strict=True):
-            self._groups.append(_groups(kernel, source.inputs, places))
+            self._groups.append(_groups(kernel, source.inputs, places, shares))
             exact = np.split(_patches(kernel, source.exact, places), kernel.groups, axis=1)
             for group, patches in zip(self._groups[-1], exact, strict=True):
-                self._targets[:, group.channels] += patches @ group.weights.T
+                gaps = patches - group.inputs.values
+                self._errors[:, group.channels] += gaps @ group.weights.T.astype(gaps.dtype)
         self._shifts = self._choose_shifts()
 
     def units(self, *, shared: bool) -> Reals:
@@ -108,10 +114,12 @@ class WeightFit:
                     group.weights[:, ::stride],
                     group.inputs.columns(slice(0, None, stride)),
                 )
-                targets = inputs.values @ weights.T
+                errors = np.zeros((len(inputs.values), len(weights)))
+                effects = self._effects[group.channels]
                 for row in progress.track(range(len(options))):
                     units = options[row, group.channels] * (1 << shift)
-                    losses[row] += round_weights(weights, inputs, targets, units, self._bits).loss
+                    fit = round_weights(weights, inputs, errors, units, self._bits, effects)
+                    losses[row] += fit.loss
         return self.round(options[losses.argmin()])
 
     def round(self, units: Reals) -> RoundedLayer:
@@ -119,21 +127,19 @@ class WeightFit:
 
         The first branch is the largest and can correct the most, so it is rounded last.
         """
-        residuals = self._targets.copy()
-        for group in (group for groups in self._groups for group in groups):
-            residuals[:, group.channels] -= group.inputs.values @ group.weights.T
+        errors = self._errors.copy(order="F")
         branches, loss = [], 0.0
         for kernel, groups, shift in reversed(
             list(zip(self._kernels, self._groups, self._shifts, strict=True))
         ):
             weights = []
             for group in groups:
-                values, unit = group.inputs.values, units[group.channels] * (1 << shift)
-                targets = residuals[:, group.channels] + values @ group.weights.T
-                rounded = round_weights(group.weights, group.inputs, targets, unit, self._bits)
-                steps = np.take_along_axis(group.inputs.steps, rounded.choices[None], axis=0)
-                real = rounded.weights * unit[:, None] / steps
-                residuals[:, group.channels] = targets - values @ real.T
+                own, inputs = errors[:, group.channels], group.inputs
+                unit, effects = units[group.channels] * (1 << shift), self._effects[group.channels]
+                rounded = round_weights(group.weights, inputs, own, unit, self._bits, effects)
+                if groups is not self._groups[0]:  # No branch is rounded after the first.
+                    change = rounded.weights * unit[:, None] / inputs.default_step - group.weights
+                    own -= inputs.values @ change.T.astype(inputs.values.dtype)
                 weights.append(rounded.weights)
                 loss += rounded.loss
             branches.append(kernel.rounded(np.vstack(weights).reshape(kernel.weights.shape), shift))
@@ -171,15 +177,13 @@ def _one_weight_per_channel(weights: Reals) -> bool:
     return bool(np.count_nonzero(weights, axis=1).max() <= 1)
 
 
-def _draw_places(op: FloatLayer, samples: int) -> tuple[Indices, ...]:
-    """Draw the neurons to fit on, and return each one's sample, row and column."""
-    grid = (samples, *op.unpooled_shape[1:])
+def _draw_places(op: FloatLayer, effects: Reals) -> tuple[tuple[Indices, ...], Reals]:
+    """Draw the neurons to fit on. Return each one's sample, row and column, and its share."""
     patch = sum(kernel.view[0] * kernel.taps for kernel in op.kernels)
-    count = max(samples, min(_MOST_PATCHES, _PATCH_VALUES // patch))
-    places = np.arange(math.prod(grid))
-    if count < len(places):
-        places = np.sort(np.random.default_rng(0).choice(places, count, replace=False))
-    return np.unravel_index(places, grid)
+    wanted = max(_FEWEST_PATCHES, _PATCHES_PER_WEIGHT * sum(k.weights[0].size for k in op.kernels))
+    count = min(wanted, _MOST_PATCHES, _PATCH_VALUES // patch)
+    places, shares = draw_by_effect(effects, count)
+    return np.unravel_index(places, (len(effects), *op.unpooled_shape[1:])), shares
 
 
 def _patches(kernel: Kernel, values: Reals, places: tuple[Indices, ...]) -> Reals:
@@ -190,21 +194,30 @@ def _patches(kernel: Kernel, values: Reals, places: tuple[Indices, ...]) -> Real
     if kernel.flat:
         return values
     sample, *outputs = places
-    taps = [kernel.positions(axis, each) for axis, each in enumerate(outputs)]
-    rows, columns = (each.clip(0, n - 1) for each, n in zip(taps, kernel.view[1:], strict=True))
-    inside = (rows == taps[0])[:, :, None] & (columns == taps[1])[:, None, :]
-    maps = kernel.maps(values)
-    patches = maps[:, rows[:, :, None], columns[:, None, :], sample[:, None, None]] * inside
-    patches = patches.sum(axis=(2, 3)) if kernel.tied else patches
-    return patches.swapaxes(0, 1).reshape(len(sample), -1).astype(np.float64, copy=False)
+    channels, height, width = kernel.view
+    taps = [kernel.positions(axis, each).T for axis, each in enumerate(outputs)]
+    rows, columns = taps[0].clip(0, height - 1), taps[1].clip(0, width - 1)
+    inside = ((rows == taps[0])[:, None] & (columns == taps[1])).reshape(kernel.taps, -1)
+    position_gap, channel_gap = (channels, 1) if kernel.channels_last else (1, height * width)
+    positions = (rows[:, None] * width + columns).reshape(inside.shape)
+    flat, first = values.ravel(), sample * values.shape[1] + positions * position_gap
+    # Each input's values are kept together, and in float32, which makes all later sums fast.
+    patches = np.empty((channels, kernel.weights[0, 0].size, len(sample)), np.float32)
+    for channel in range(channels):
+        read = flat[channel * channel_gap :].take(first) * inside
+        patches[channel] = read.sum(axis=0) if kernel.tied else read
+    return patches.reshape(-1, len(sample)).T
 
 
-def _groups(kernel: Kernel, inputs: LayerInputs, places: tuple[Indices, ...]) -> list[_Group]:
+def _groups(
+    kernel: Kernel, inputs: LayerInputs, places: tuple[Indices, ...], shares: Reals
+) -> list[_Group]:
     weights = kernel.weights.reshape(len(kernel.weights), -1)
-    if not kernel.flat:
-        steps = kernel.maps(inputs.steps)[:, 0, 0, 0]
-        patches = _patches(kernel, inputs.values, places)
-        inputs = LayerInputs.fixed(patches, steps.repeat(kernel.weights[0, 0].size))
+    if kernel.flat:
+        inputs = replace(inputs, shares=shares)
+    else:
+        steps = kernel.maps(inputs.steps)[:, 0, 0, 0].repeat(kernel.weights[0, 0].size)
+        inputs = LayerInputs.fixed(_patches(kernel, inputs.values, places), steps, shares)
     height, width = len(weights) // kernel.groups, weights.shape[1]
     groups = []
     for group in range(kernel.groups):

@@ -18,6 +18,7 @@ from spikefold.network.widths import bias_bits
 from spikefold.quantize.graph.float_graph import FloatLayer, Reals, chunks
 from spikefold.quantize.graph.simplify import narrow_biases
 from spikefold.quantize.rounding.branches import BranchInput, RoundedLayer, WeightFit
+from spikefold.quantize.rounding.effects import Effect
 from spikefold.quantize.rounding.grids import by_channel
 from spikefold.quantize.rounding.weights import LayerInputs
 
@@ -58,14 +59,22 @@ class ChargeFit:
     """Fits the charge (potential plus bias) of the float layer ``op``, which reads ``sources``.
 
     First call :meth:`fix_weights` or :meth:`fix_output_weights`, which set ``potentials`` and the
-    unrounded ``biases``. Then :meth:`layer` makes the integer layer.
+    unrounded ``biases``. Then :meth:`layer` makes the integer layer. Without an ``effect``, every
+    error counts alike.
     """
 
-    def __init__(self, op: FloatLayer, sources: Sequence[CodedValues], bits: int) -> None:
+    def __init__(
+        self,
+        op: FloatLayer,
+        sources: Sequence[CodedValues],
+        bits: int,
+        effect: Effect | None = None,
+    ) -> None:
         self.op, self.dense = op, op.dense
+        self.effect = effect or Effect.even(op, len(sources[0].exact))
         self._sources, self.bits = sources, bits
         branch_inputs = [source.as_branch_input(may_choose=self.dense) for source in sources]
-        self.weight_fit = WeightFit(self.op, branch_inputs, bits)
+        self.weight_fit = WeightFit(self.op, branch_inputs, bits, self.effect)
         self.targets = op.potentials(*(source.exact for source in sources))
         window = max(source.window for source in sources)
         self._bias_limit = (1 << (bias_bits(bits, window.bit_length()) - 1)) - 1
@@ -83,7 +92,7 @@ class ChargeFit:
         """Adopt the rounded weights, fit the biases, and return the charges on the samples.
 
         A charge of 0 stands for the real value ``low``. The biases cancel each channel's mean
-        error.
+        error, where each place counts by its effect.
         """
         self._sources[0].choose_steps(rounded.choices)
         self._branches = rounded.branches
@@ -99,11 +108,13 @@ class ChargeFit:
         self.potentials = np.empty(self.targets.shape)
         for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
             self.potentials[part] = node.evaluate(*(s.codes[part] for s in self._sources))
+        shares = self.effect.results / self.effect.results.size
         wanted, got = (
-            self.maps(each).mean(axis=(0, 2)) for each in (self.targets, self.potentials)
+            np.einsum("scp,sp->c", self.maps(each), shares)
+            for each in (self.targets, self.potentials)
         )
         self.biases = (wanted - low) / rounded.units - got
-        return by_channel(self.potentials, len(low)) + self.biases
+        return by_channel(self.potentials, len(low), self.effect.results).values + self.biases
 
     def fix_output_weights(self, finest: float = 0.0, *, shared: bool) -> Reals:
         """Round a last layer's weights at the best units, adopt them, and return the units.

@@ -122,9 +122,10 @@ class _LayerFit:
                 nodes = groups.ravel() == group
                 block, step = np.ix_(nodes, sources), self.step[sources]
                 inputs = LayerInputs.fixed(codes[:, sources] * step, step)
-                weights[block] = round_weights(
-                    self.op.matrix[block], inputs, self.drives[:, nodes], units[nodes], self.bits
-                ).weights
+                real = self.op.matrix[block]
+                errors, even = self.drives[:, nodes] - inputs.values @ real.T, np.ones(len(real))
+                fit = round_weights(real, inputs, errors, units[nodes], self.bits, even)
+                weights[block] = fit.weights
         sums = (codes.astype(np.float64) @ weights.T).astype(np.int64)
         biases = np.mean((self.drives - zero) / unit - ((sums * gains) >> GAIN_SHIFT), axis=0)
         return {

@@ -4,8 +4,8 @@ Many functions here take ``gains``, the size of the next layer's weights on each
 a value with a larger gain does more harm.
 """
 
-import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from spikefold.network import Encoding
 from spikefold.quantize.graph.float_graph import Reals, chunks
+from spikefold.quantize.rounding.effects import draw_by_effect
 from spikefold.quantize.rounding.weights import LayerInputs
 
 _CLIP_FRACTIONS = np.geomspace(1, 0.2, 16)
@@ -47,19 +48,23 @@ class Grid:
         return Encoding(shape=shape, window=self.window, low=low, step=step)
 
 
-def by_channel(values: Reals, channels: int) -> Reals:
+class Rows(NamedTuple):
+    values: Reals
+    shares: Reals
+    """How much each row counts. The mean is 1."""
+
+
+def by_channel(values: Reals, channels: int, effects: Reals | None = None) -> Rows:
     """Rearrange ``[samples, size]`` values as one column for each channel.
 
-    A row is one position of one sample. If there are too many, a seeded random draw is kept.
+    A row is one position of one sample. If there are too many, a seeded draw is kept, by their
+    ``[samples, positions]`` effects.
     """
     maps = values.reshape(len(values), channels, -1)
-    grid = (len(values), maps.shape[2])
-    count = max(len(values), min(_CHANNEL_VALUES, _LAYER_VALUES // channels))
-    if count >= math.prod(grid):
-        return maps.swapaxes(1, 2).reshape(-1, channels)
-    drawn = np.random.default_rng(0).choice(math.prod(grid), count, replace=False)
-    samples, positions = np.unravel_index(np.sort(drawn), grid)
-    return maps[samples, :, positions]
+    effects = np.ones((len(values), maps.shape[2])) if effects is None else effects
+    drawn, shares = draw_by_effect(effects, min(_CHANNEL_VALUES, _LAYER_VALUES // channels))
+    samples, positions = np.unravel_index(drawn, effects.shape)
+    return Rows(maps[samples, :, positions], shares)
 
 
 def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
@@ -94,13 +99,18 @@ def signed_range(values: Reals, window: int, gains: Reals) -> tuple[Reals, Reals
     return grid.low, grid.step * window
 
 
-def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals) -> LayerInputs:
-    """Return the ReLU of ``potentials``, with the error that each candidate step would add."""
+def activation_inputs(
+    potentials: Reals, shares: Reals, steps: Reals, window: int, gains: Reals
+) -> LayerInputs:
+    """Return the ReLU of ``potentials``, with the error that each candidate step would add.
+
+    Each row of ``potentials`` counts by its entry in ``shares``.
+    """
     values = np.maximum(potentials, 0)
     tops, peaks = steps * window, values.max(axis=0)
     noises = np.hstack(
         [
-            _coding_errors(values[:, part], steps[:, part], window)
+            _coding_errors(values[:, part], shares, steps[:, part], window)
             for part in chunks(*values.shape[::-1])
         ]
     )
@@ -111,23 +121,25 @@ def activation_inputs(potentials: Reals, steps: Reals, window: int, gains: Reals
     best = steps[noises.argmin(axis=0), np.arange(len(peaks))]
     # A neuron with small outgoing weights gets a coarser step, so that they survive rounding.
     default_step = np.maximum(best, np.sqrt(best * _typical_width(best, gains)))
-    return LayerInputs(values, steps, noises, np.minimum(default_step, steps[-1]))
+    return LayerInputs(values, steps, noises, np.minimum(default_step, steps[-1]), shares)
 
 
-def _coding_errors(values: Reals, steps: Reals, window: int) -> Reals:
+def _coding_errors(values: Reals, shares: Reals, steps: Reals, window: int) -> Reals:
     """Return the ``[steps, columns]`` mean squared error of coding values that are 0 or more.
 
     Rounding a value adds step²/12, or the value's square if that is less. Clipping adds the square
     of the excess. Running sums over each sorted column give these for all steps at once.
     """
-    ordered = torch.from_numpy(np.sort(np.ascontiguousarray(values.T), axis=1))
-    count, step = len(values), torch.from_numpy(np.ascontiguousarray(steps.T))
-    sums, squares = (functional.pad((ordered**n).cumsum(1), (1, 0)) for n in (1, 2))
+    order = np.argsort(columns := np.ascontiguousarray(values.T), axis=1)
+    ordered = torch.from_numpy(np.take_along_axis(columns, order, axis=1))
+    step, share = torch.from_numpy(np.ascontiguousarray(steps.T)), torch.from_numpy(shares[order])
+    moments = (share, share * ordered, share * ordered**2)
+    counts, sums, squares = (functional.pad(each.cumsum(1), (1, 0)) for each in moments)
     small, kept = (torch.searchsorted(ordered, step * factor) for factor in (12**-0.5, window))
-    rounding = squares.gather(1, small) + (count - small) * step**2 / 12
-    first, second = (each[:, -1:] - each.gather(1, kept) for each in (sums, squares))
-    clipping = second - 2 * first * step * window + (count - kept) * (step * window) ** 2
-    return ((rounding + clipping.clamp(min=0)) / count).T.numpy()
+    rounding = squares.gather(1, small) + (counts[:, -1:] - counts.gather(1, small)) * step**2 / 12
+    count, first, second = (each[:, -1:] - each.gather(1, kept) for each in (counts, sums, squares))
+    clipping = second - 2 * first * step * window + count * (step * window) ** 2
+    return ((rounding + clipping.clamp(min=0)) / len(values)).T.numpy()
 
 
 def _exact_grid(x: Reals, window: int) -> Grid | None:

@@ -155,7 +155,7 @@ def kept_input(graph: FloatGraph, x: Floats, window: int) -> tuple[Encoding, Gri
         return Grid(low, step, grid.window).encoding(graph.input_shape), grid
     if not _needs_one_step(graph, INPUT):
         return None
-    grid = input_grid(by_channel(x.astype(np.float64), 1), window, np.ones(1))
+    grid = input_grid(by_channel(x.astype(np.float64), 1).values, window, np.ones(1))
     return grid.encoding(graph.input_shape), grid
 
 
@@ -180,7 +180,7 @@ def kept_layer(
         thresholds = grid.low + grid.step * (np.arange(grid.window) + 0.5)
     choices = []
     if whole:
-        seen = np.searchsorted(thresholds, by_channel(potentials, len(op.biases)), "right")
+        seen = np.searchsorted(thresholds, by_channel(potentials, len(op.biases)).values, "right")
         node = _ramps_on(whole, sources, bits, thresholds, seen)
         parts = chunks(len(exact), math.prod(op.unpooled_shape))
         codes = np.concatenate([node.evaluate(*(s.codes[p] for s in sources)) for p in parts])
@@ -278,7 +278,7 @@ def _bias_limit(sources: Sequence[CodedValues], bits: int) -> int:
 
 def _shared_grid(op: FloatLayer, values: Reals, window: int) -> Grid:
     """Choose one grid for all channels of a layer that the model gave no levels."""
-    grid = input_grid(by_channel(values, 1), window, np.ones(1))
+    grid = input_grid(by_channel(values, 1).values, window, np.ones(1))
     if not op.neuron:
         return grid
     top = grid.low + grid.step * grid.window

@@ -16,6 +16,7 @@ from spikefold.quantize.graph.kernels import Kernel
 from spikefold.quantize.rounding.branches import BranchInput
 from spikefold.quantize.rounding.ceilings import units_within, window_within
 from spikefold.quantize.rounding.charges import ChargeFit, CodedValues
+from spikefold.quantize.rounding.effects import Effect, measure_effects
 from spikefold.quantize.rounding.grids import (
     Grid,
     activation_inputs,
@@ -26,9 +27,10 @@ from spikefold.quantize.rounding.grids import (
 )
 from spikefold.quantize.rounding.kept import kept_input, kept_last_layer, kept_layer
 from spikefold.quantize.rounding.membranes import SpikeCounts, exact_layer, leaky_readout, lif_layer
+from spikefold.quantize.rounding.spares import with_spares_used
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
-_WINDOW_SPANS = np.geomspace(0.25, 6, 64)
+_WINDOW_SPANS = np.geomspace(0.15, 6, 72)
 """The ranges that a neuron's window may cover, as multiples of its range in calibration."""
 
 
@@ -59,7 +61,7 @@ class _Ramps(CodedValues):
         self.name, self.window = charge.op.name, window
         channels = len(charge.op.biases)
         gains = np.sqrt(np.mean(_gains(readers).reshape(channels, -1) ** 2, axis=1))
-        targets = by_channel(charge.targets, channels)
+        targets, shares = by_channel(charge.targets, channels, charge.effect.results)
         ceilings = np.full(channels, np.inf) if charge.op.ceilings is None else charge.op.ceilings
         if rectified:
             # Cap the gain of a dead channel, which would distort the others' ranges.
@@ -92,7 +94,7 @@ class _Ramps(CodedValues):
         self._slopes = np.clip(np.rint(_WINDOW_SPANS[:, None] * tick / self._units), 1, steepest)
         steps = self._slopes * self._units
         values = np.minimum(charges * self._units, ceilings - low)
-        self._candidates = activation_inputs(values, steps, self.window, gains)
+        self._candidates = activation_inputs(values, shares, steps, self.window, gains)
         self._charge: ChargeFit | None = charge  # None once the slopes are chosen.
         self.exact = (
             charge.op.neuron.respond(charge.targets) if charge.op.neuron else charge.targets
@@ -121,13 +123,16 @@ def quantize_ttfs(
     layers: LayerWidths = UNIFORM,
     *,
     own_scales: bool = False,
+    logits: bool = False,
     watch: Callable[[CodedValues], None] = lambda rounded: None,
 ) -> Network:
     """Fit each layer in turn to the float model's values, given the rounded layers before it.
 
     ``x`` holds the model's inputs. With ``own_scales``, each output has a scale of its own.
+    ``logits`` says that the outputs are the scores of classes, whose odds then matter most.
     ``watch`` is given the input and each hidden layer, as soon as it is rounded.
     """
+    graph = with_spares_used(graph, x) if logits else graph
     last = graph.layers[-1]
     frames = graph.frames(x)
     window = layers.window(INPUT, widths)
@@ -135,14 +140,17 @@ def quantize_ttfs(
     encoding = kept[0] if kept else _input_grid(graph, frames, window).encoding(graph.input_shape)
     coded: dict[str, CodedValues] = {INPUT: _Input(encoding, frames, kept[1] if kept else encoding)}
     watch(coded[INPUT])
+    effects = measure_effects(graph, frames, logits=logits)
     last_readers = {name: op for op in graph.layers for name in op.inputs}
     nodes = {}
     for op in progress.track(graph.layers):
         sources, bits = [coded[name] for name in op.inputs], layers.bits(op.name, widths)
         if op is last:
-            nodes[op.name], scales = _last_layer(graph, sources, bits, shared=not own_scales)
+            nodes[op.name], scales = _last_layer(
+                graph, sources, bits, effects[op.name], shared=not own_scales
+            )
         else:
-            coded[op.name] = _hidden_layer(graph, op, sources, widths, layers)
+            coded[op.name] = _hidden_layer(graph, op, sources, effects[op.name], widths, layers)
             watch(coded[op.name])
         # A layer's values are large, so keep only its node once nothing more reads them.
         for name in set(op.inputs) - {INPUT}:
@@ -166,6 +174,7 @@ def _hidden_layer(
     graph: FloatGraph,
     op: FloatLayer,
     sources: list[CodedValues],
+    effect: Effect,
     widths: Widths,
     layers: LayerWidths,
 ) -> CodedValues:
@@ -179,11 +188,11 @@ def _hidden_layer(
     readers, window = graph.kernels_reading(op.name), layers.window(op.name, widths)
     if kept := kept_layer(graph, op, sources, bits, window):
         return kept
-    return _Ramps(ChargeFit(op, sources, bits), readers, window, op.never_negative)
+    return _Ramps(ChargeFit(op, sources, bits, effect), readers, window, op.never_negative)
 
 
 def _last_layer(
-    graph: FloatGraph, sources: list[CodedValues], bits: int, *, shared: bool
+    graph: FloatGraph, sources: list[CodedValues], bits: int, effect: Effect, *, shared: bool
 ) -> tuple[Layer, Reals]:
     """Round the last layer, and return it with the scale of each of its channels."""
     op = graph.layers[-1]
@@ -194,7 +203,8 @@ def _last_layer(
         return layer, graph.scale * units
     if kept := kept_last_layer(graph, sources, bits, shared=shared):
         return kept
-    charge = ChargeFit(_centred(op) if graph.function.endswith("softmax") else op, sources, bits)
+    op = _centred(op) if graph.function.endswith("softmax") else op
+    charge = ChargeFit(op, sources, bits, effect)
     units = charge.fix_output_weights(shared=shared)
     return charge.layer(charge.biases, Integrator()), units
 
@@ -216,7 +226,7 @@ def _input_grid(graph: FloatGraph, x: Floats, window: int) -> Grid:
     if not kernel:
         return input_grid(values, window, gains)
     places = kernel.maps(np.arange(len(gains))[None]).reshape(kernel.view[0], -1)
-    columns = by_channel(values[:, places.ravel()], len(places))
+    columns = by_channel(values[:, places.ravel()], len(places)).values
     grid = input_grid(columns, window, np.sqrt(np.mean(gains[places] ** 2, axis=1)))
     if len(grid.step) == 1:
         return grid

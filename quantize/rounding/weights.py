@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import progress
+from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.float_graph import Reals, chunks
 
 _CLIP_FRACTIONS = np.geomspace(1, 0.25, 16)
 """The ranges of weights to try, as fractions of the range that clips no weight."""
 _BLOCK_INPUTS = 1024  # Rounding in blocks keeps time and memory linear in the fan-in.
-_DAMPING = 0.2
+_DAMPING = 0.75
+_LEAST_DAMPING = 1e-4  # It is well above the error of covariances that are summed in float32.
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,42 @@ class LayerInputs:
     """The mean squared error that each candidate step would add, shaped ``[choices, inputs]``."""
     default_step: Reals
     """The step of each input that is assumed until rounding the weights has chosen one."""
+    shares: Reals
+    """How much each sample counts in the fit. The mean is 1."""
 
     @classmethod
-    def fixed(cls, values: Reals, step: Reals) -> Self:
+    def fixed(cls, values: Reals, step: Reals, shares: Reals | None = None) -> Self:
         """Describe values that are already coded, with one ``step`` or one for each input."""
         step = np.broadcast_to(step.astype(np.float64), values.shape[1])
-        return cls(values, step[None], np.zeros((1, len(step))), step)
+        shares = np.ones(len(values)) if shares is None else shares
+        return cls(values, step[None], np.zeros((1, len(step))), step, shares)
 
     def columns(self, chosen: slice) -> Self:
-        return type(self)(
-            *(v[..., chosen] for v in (self.values, self.steps, self.noises, self.default_step))
-        )
+        arrays = (self.values, self.steps, self.noises, self.default_step)
+        values, steps, noises, default_step = (each[..., chosen] for each in arrays)
+        return type(self)(values, steps, noises, default_step, self.shares)
+
+    def deviations(self, values: Reals) -> Reals:
+        """Centre and scale ``[samples, size]`` values, as ``[size, samples]``.
+
+        The product of two rows of such results is their covariance, with each sample at its share.
+        """
+        shares = (self.shares / len(values)).astype(values.dtype)
+        centred = np.subtract(values.T, (shares @ values)[:, None], order="C")
+        centred *= np.sqrt(shares)
+        return centred
+
+    @cached_property
+    def codes(self) -> Floats:
+        """The deviations of the inputs' codes, at their default steps."""
+        codes = self.deviations(self.values)
+        codes /= self.default_step[:, None].astype(codes.dtype)
+        return codes.astype(np.float32, copy=False)
 
     @cached_property
     def variances(self) -> Reals:
         """The variance of each input's code, at its default step."""
-        return self.values.var(axis=0) / self.default_step**2
+        return np.einsum("is,is->i", self.codes, self.codes).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -95,60 +117,100 @@ def clipping_units(
 
 
 def round_weights(
-    weights: Reals, inputs: LayerInputs, targets: Reals, units: Reals, bits: int
+    weights: Reals, inputs: LayerInputs, errors: Reals, units: Reals, bits: int, effects: Reals
 ) -> RoundedWeights:
-    """Find integer weights, in ``units``, that map the inputs' codes to ``targets`` up to a bias.
+    """Find integer weights, in ``units``, that give the float model's potentials up to a bias.
+
+    ``errors`` holds those potentials less what ``weights`` make of the inputs, for each sample.
+    ``effects`` says how much each neuron's error counts.
 
     The weights are first refitted by least squares, which undoes some of the error of earlier
     layers. They are then rounded one input at a time, and the inputs that remain make up for each
     error, as in GPTQ (Frantar et al. 2022). Each input takes the candidate step at which its
-    weights round best.
+    weights round best. A sweep then rounds each input again, given all the others.
     """
     samples, fan_in = inputs.values.shape
-    # Scale the codes and the weights to be near the integers that they will become.
-    codes = (inputs.values - inputs.values.mean(axis=0)) / inputs.default_step
+    # Scale the weights to be near the integers that they will become.
     weights = (weights * inputs.default_step).T / units
     ratios = (inputs.steps / inputs.default_step).T
     noises = (inputs.noises / inputs.default_step**2).T
-    residuals = (targets - targets.mean(axis=0)) / units - codes @ weights
-    variances = np.mean(codes**2, axis=0)
+    importance = units**2 * effects
+    residuals = (inputs.deviations(errors).T / units).astype(np.float32)
     # With few samples for each input, the correlations are unreliable, so damp them more.
-    damping = _DAMPING * fan_in / samples * (variances.mean() or 1) + noises.min(axis=1)
-    by_importance = np.argsort(-variances * (weights**2 @ units**2), kind="stable")
+    scarcity = fan_in / samples
+    damping = max(_DAMPING * scarcity * min(4 * scarcity, 1), _LEAST_DAMPING)
+    damping *= inputs.variances.mean() or 1
+    order = np.argsort(-inputs.variances * (weights**2 @ importance), kind="stable")
     rounded, choices = np.empty(weights.shape, np.int8), np.empty(fan_in, np.intp)
     loss = 0.0
     # With far more inputs than samples, large blocks are slow and round no better.
     size = _BLOCK_INPUTS // 4 if fan_in > 4 * max(samples, _BLOCK_INPUTS) else _BLOCK_INPUTS
-    blocks = np.split(by_importance, range(size, fan_in, size))
+    blocks = np.split(order, range(size, fan_in, size))
     for block in progress.track(blocks):
-        part = codes[:, block]
-        hessian = part.T @ part / samples + np.diag(damping[block])
-        refitted = weights[block] + np.linalg.solve(hessian, part.T @ residuals / samples)
-        done = _round_in_turn(refitted, hessian, ratios[block], noises[block], units**2, bits)
-        rounded[block], choices[block] = done.weights, done.choices
-        residuals -= part @ (done.weights / ratios[block, done.choices, None] - weights[block])
-        loss += done.loss
+        part = inputs.codes[block]
+        hessian = part @ part.T + np.diag(damping + noises[block].min(axis=1))
+        refitted = weights[block] + np.linalg.solve(hessian, part @ residuals)
+        fit = _Block(refitted, hessian, ratios[block], noises[block], importance, bits)
+        fit.round_in_turn()
+        if scarcity < 1:  # Otherwise a closer fit would only suit these samples.
+            fit.sweep()
+        rounded[block], choices[block] = fit.rounded, fit.choices
+        if len(blocks) > 1:
+            residuals -= part.T @ (refitted - fit.errors - weights[block]).astype(np.float32)
+        loss += fit.loss()
     return RoundedWeights(rounded.T, choices, loss)
 
 
-def _round_in_turn(
-    weights: Reals, hessian: Reals, ratios: Reals, noises: Reals, importance: Reals, bits: int
-) -> RoundedWeights:
-    """Round ``[inputs, neurons]`` weights, one input at a time.
+class _Block:
+    """Rounds ``[inputs, neurons]`` weights for the least ``errorsᵀ · hessian · errors``.
 
-    Write the Hessian as Lᵀ·L, with L lower triangular. The loss is then |L·errors|², and row i of
-    that product depends only on the inputs up to i.
+    ``ratios`` holds each input's candidate steps over its default step, and ``noises`` the error
+    that each candidate adds to the input. ``importance`` weighs the neurons' losses.
     """
-    lower = np.linalg.cholesky(hessian[::-1, ::-1])[::-1, ::-1].T
-    feedback = np.ascontiguousarray(lower / lower.diagonal()[:, None])
-    rounded, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape)
-    choices, loss = np.empty(len(weights), np.intp), 0.0
-    for i, (row, ratio) in enumerate(zip(weights, ratios[:, :, None], strict=True)):
-        corrected = row + feedback[i, :i] @ errors[:i]
-        whole = _nearest(corrected * ratio, bits)
-        losses = lower[i, i] ** 2 * ((whole / ratio - corrected) ** 2 @ importance)
-        losses += noises[i] * (corrected**2 @ importance)
-        best = choices[i] = losses.argmin()
-        rounded[i], errors[i] = whole[best], row - whole[best] / ratio[best]
-        loss += losses[best]
-    return RoundedWeights(rounded, choices, loss)
+
+    def __init__(
+        self,
+        weights: Reals,
+        hessian: Reals,
+        ratios: Reals,
+        noises: Reals,
+        importance: Reals,
+        bits: int,
+    ) -> None:
+        self._weights, self._hessian, self._importance = weights, hessian, importance
+        self._ratios, self._noises, self._bits = ratios, noises, bits
+        self.rounded, self.errors = np.empty(weights.shape, np.int8), np.empty(weights.shape)
+        self.choices = np.zeros(len(weights), np.intp)
+
+    def round_in_turn(self) -> None:
+        """Round one input at a time, and let the inputs still to come make up for its error.
+
+        Write the Hessian as Lᵀ·L, with L lower triangular. The loss is then |L·errors|², and row i
+        of that product depends only on the inputs up to i.
+        """
+        lower = np.linalg.cholesky(self._hessian[::-1, ::-1])[::-1, ::-1].T
+        feedback = np.ascontiguousarray(lower / lower.diagonal()[:, None])
+        for i, row in enumerate(self._weights):
+            self._round(i, row + feedback[i, :i] @ self.errors[:i], lower[i, i] ** 2)
+
+    def sweep(self) -> None:
+        """Round each input again, given the errors of all the others. The loss can only fall."""
+        for i, (row, coupling) in enumerate(zip(self._weights, self._hessian, strict=True)):
+            self.errors[i] = 0
+            self._round(i, row + coupling @ self.errors / coupling[i], coupling[i])
+
+    def loss(self) -> float:
+        noises = self._noises[np.arange(len(self.choices)), self.choices]
+        losses = np.sum(self.errors * (self._hessian @ self.errors), axis=0)
+        return float((losses + noises @ (self._weights - self.errors) ** 2) @ self._importance)
+
+    def _round(self, i: int, wanted: Reals, curvature: float) -> None:
+        """Give input i the step and the weights that come nearest to the ``wanted`` weights."""
+        ratios = self._ratios[i, :, None]
+        whole = _nearest(wanted * ratios, self._bits)
+        real, best = whole / ratios, 0
+        if len(ratios) > 1:
+            losses = curvature * ((real - wanted) ** 2 @ self._importance)
+            losses += self._noises[i] * (real**2 @ self._importance)
+            best = self.choices[i] = int(losses.argmin())
+        self.rounded[i], self.errors[i] = whole[best], self._weights[i] - real[best]

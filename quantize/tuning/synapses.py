@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spikefold.network.conv import Branch, Pair, Stencil
+from spikefold.network.conv import Branch
 from spikefold.network.layer import Layer
 from spikefold.network.node import Span
 from spikefold.network.widths import bias_bits
+from spikefold.quantize.graph.torch_maps import convolve, max_pool
 from spikefold.quantize.tuning.gradients import round_through, straight_through
 
 
@@ -91,25 +92,11 @@ class Charges(nn.Module):
         return total
 
     def _potentials(self, branch: Branch, latent: nn.Module, values: Tensor) -> Tensor:
-        channels, rows, columns = branch.view
-        if branch.channels_last:
-            maps = values.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
-        else:
-            maps = values.reshape(-1, channels, rows, columns)
-        maps = _pad_and_crop(maps, branch, self._node.size, 0)
         weights = latent() * (1 << branch.shift) if branch.shift else latent()
-        weights = weights.expand(-1, -1, *branch.kernel)
-        # TF32 holds these integers exactly, but would round them after such a transform.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            return functional.conv2d(
-                maps, weights, None, branch.stride, 0, branch.dilation, branch.groups
-            )
+        return convolve(branch, weights, values, self._node.size)
 
     def pooled(self, values: Tensor) -> Tensor:
-        if not (pool := self._node.pool):
-            return values
-        maps = _pad_and_crop(values, pool, pool.size, -math.inf)
-        return functional.max_pool2d(maps, pool.kernel, pool.stride, 0, pool.dilation)
+        return max_pool(self._node.pool, values)
 
     def export(self) -> Layer:
         """Return the layer with the current weights and biases, rounded."""
@@ -126,16 +113,3 @@ class Charges(nn.Module):
 def _only_routes(branch: Branch) -> bool:
     """Whether a branch has one weight per channel, like a shortcut, a pool or a concatenation."""
     return bool(np.count_nonzero(branch.weights, axis=(1, 2, 3)).max() <= 1)
-
-
-def _pad_and_crop(maps: Tensor, stencil: Stencil, size: Pair, fill: float) -> Tensor:
-    """Pad and crop the maps to exactly what the stencil reads for ``size`` outputs."""
-    pads, kept = [], []
-    for axis in (1, 0):
-        reads = stencil.positions(axis, np.array([0, size[axis] - 1]))
-        first, end = int(reads.min()), int(reads.max()) + 1
-        pads += [max(-first, 0), max(end - maps.shape[2 + axis], 0)]
-        kept.append(slice(max(first, 0), end + max(-first, 0)))
-    if any(pads):
-        maps = functional.pad(maps, pads, value=fill)
-    return maps[:, :, kept[1], kept[0]]
