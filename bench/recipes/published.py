@@ -198,18 +198,25 @@ MODELS = {
 }
 
 
-def converted(name: str, **options: Any) -> Network:
-    """The network for ``MODELS[name]``, made anew when the model, data or converter changes."""
+def converted(name: str, *, afresh: bool = False, **options: Any) -> Network:
+    """The network for ``MODELS[name]``, made anew when the model, data or converter changes.
+
+    A network that misses its aim is given too, with the warning in its report.
+    """
     model, package = MODELS[name], Path(sf.__file__).parent
     digest = hashlib.sha256(model.path.read_bytes() + model.calibration.tobytes())
-    for folder in ("network", "quantize"):
+    for folder in ("network", "program", "quantize"):
         for source in sorted((package / folder).rglob("*.py")):
             digest.update(source.read_bytes())
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            model.convert(**options).save(path := Path(folder) / "network.spk")
+            model.convert(**{"accept_poor": True, **options}).save(
+                path := Path(folder) / "network.spk"
+            )
             return path.read_bytes()
 
-    inputs = (digest.hexdigest(), model.preprocessing, options)
-    return sf.load(CacheEntry("published", inputs, ".spk").find_or_make(make))
+    entry = CacheEntry("published", (digest.hexdigest(), model.preprocessing, options), ".spk")
+    if afresh:
+        entry.remove()
+    return sf.load(entry.find_or_make(make))
