@@ -116,12 +116,17 @@ class _Batch(NamedTuple):
     """Whether the samples came with labels of any kind, including ones that ``y`` cannot hold."""
 
 
+def _form(x: NDArray[Any]) -> tuple[object, ...]:
+    """What all batches must share. A narrow integer type can say what its values mean."""
+    return x.shape[1:], x.dtype.name if x.dtype in (np.uint8, np.int8, np.int16) else None
+
+
 def _gather_stream(data: Any, enough: Callable[[int], int] | None) -> _Batch:
     xs: list[NDArray[Any]] = []
     ys: list[NDArray[Any] | None] = []
     count, size, any_paired = 0, 0, False
     for x, y, paired in _batches(data):
-        if xs and (x.shape[1:], x.dtype == np.uint8) != (xs[0].shape[1:], xs[0].dtype == np.uint8):
+        if xs and _form(x) != _form(xs[0]):
             raise DataError(
                 f"sample {count} is {x.dtype} shaped {x.shape[1:]}, and the first is {xs[0].dtype} "
                 f"shaped {xs[0].shape[1:]}. Make them all alike."

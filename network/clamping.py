@@ -53,6 +53,7 @@ def measure_clamping(network: Network, x: Samples) -> Clamping:
 
     steps = encoding.preprocessing
     as_pixels = raw.dtype == np.uint8 and steps.scale is None and not steps.flags
+    as_pixels = as_pixels and not steps.is_quantized(raw)
     problem, worst = None, int(far_out.argmax())
     if 2 * outside > active:
         problem = (

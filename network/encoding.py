@@ -12,6 +12,8 @@ from spikefold.network.columns import column_names, find_names, selected
 from spikefold.network.errors import DataError, ModelError
 from spikefold.network.preprocessing import Floats, Preprocessing
 
+_STRAY_SHARE = 0.1
+
 
 def same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """Whether one shape can be read as the other with no doubt about the order of elements."""
@@ -114,6 +116,15 @@ class Encoding:
         least, greatest = float(values.min()), float(values.max())
         if not math.isfinite(least + greatest):
             raise DataError("the data holds NaN or infinite values. Remove or fill them first.")
+        if self.preprocessing.is_quantized(raw):
+            return  # Their type says what they mean.
+        grid = self.preprocessing.integers
+        if grid and grid.clamps(values).mean() > _STRAY_SHARE and grid.holds(raw):
+            raise DataError(
+                f"the data is {raw.dtype}, so it is read in real units, and much of it lies "
+                f"outside the model's range of {grid.span[0]:.4g} to {grid.span[1]:.4g}. If these "
+                f"whole numbers are the model's own integers, pass them as {grid.dtype}."
+            )
         if self.calibrated is None or self.calibrated[0] >= self.calibrated[1]:
             return
         if advice := self._scale_advice(raw, values, (least, greatest), self.calibrated):

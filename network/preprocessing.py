@@ -7,12 +7,51 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from spikefold.network.errors import OptionError
+from spikefold.network.errors import ModelError, OptionError
 
 Floats = NDArray[np.float32]
 
 _UNIT_SLACK = 0.25  # Images with noise added still count as lying from 0 to 1.
 _FAR_FROM_FLAGS = 8
+_SCALES = (1e-30, 1e30)  # Within these, float32 holds every value of a grid.
+
+
+@dataclass(frozen=True)
+class InputGrid:
+    """A quantized model's input: the integer ``q`` stands for ``(q − zero_point) · scale``."""
+
+    dtype: str
+    scale: float
+    zero_point: int
+
+    def __post_init__(self) -> None:
+        if self.dtype not in ("int8", "uint8", "int16"):
+            raise ModelError(f"the model's input is quantized to {self.dtype}. Use int8 or float.")
+        if not (_SCALES[0] < self.scale < _SCALES[1] and self.holds(np.array(self.zero_point))):
+            raise ModelError(
+                f"the model's {self.dtype} input has an impossible scale or zero point: "
+                f"{self.scale:.4g} and {self.zero_point}. Copy or export it again."
+            )
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The least and the greatest real value."""
+        limits = np.iinfo(self.dtype)
+        low, high = ((end - self.zero_point) * self.scale for end in (limits.min, limits.max))
+        return low, high
+
+    def real(self, integers: NDArray[Any]) -> Floats:
+        return (integers.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+
+    def holds(self, raw: NDArray[Any]) -> bool:
+        """Whether every value is a whole number that the grid's type can store."""
+        limits = np.iinfo(self.dtype)
+        return bool(limits.min <= raw.min() and raw.max() <= limits.max and not (raw % 1).any())
+
+    def clamps(self, x: Floats) -> NDArray[np.bool_]:
+        """Which real values lie more than a step outside the grid."""
+        low, high = self.span
+        return (x < low - self.scale) | (x > high + self.scale)
 
 
 @dataclass(frozen=True)
@@ -30,6 +69,9 @@ class Preprocessing:
     flags: bool = False
     """Whether calibration saw only 0 and 1. With no ``scale``, an unsigned 8-bit sample is then
     pixels only if most of its values, zeros aside, are above 8."""
+    integers: InputGrid | None = None
+    """The input of a model that takes integers. Data of that very type is read on this grid, and
+    nothing else is applied to it."""
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -49,8 +91,14 @@ class Preprocessing:
             return replace(self, scale=None, flags=flags)
         return replace(self, scale=1.0)
 
+    def is_quantized(self, raw: NDArray[Any]) -> bool:
+        """Whether the data is the model's own integers."""
+        return self.integers is not None and raw.dtype == self.integers.dtype
+
     def apply(self, raw: NDArray[Any]) -> Floats:
         """The model's inputs, as a new array, for raw data shaped ``[samples, ...]``."""
+        if self.integers and self.is_quantized(raw):
+            return self.integers.real(raw)
         values = raw.astype(np.float32)
         if self.scale is not None:
             values *= np.float32(self.scale)

@@ -15,6 +15,7 @@ from spikefold.network.encoding import squeezed
 from spikefold.network.errors import DataError
 from spikefold.network.labels import class_labels
 from spikefold.network.preprocessing import Floats
+from spikefold.quantize.calibration.input_grid import check_range, on_grid
 from spikefold.quantize.calibration.pixels import presumed_scale, settled_scale
 from spikefold.quantize.calibration.samples import CalibrationData, draw_order, model_inputs
 from spikefold.quantize.frontends.source import FrontEnd, Source
@@ -120,7 +121,8 @@ class Calibration:
         return _run(self.graph, raw, self.inputs)
 
     def inputs(self, raw: NDArray[Any]) -> Floats:
-        return model_inputs(raw, self.source.shape, self.preprocessing)
+        x, grid = model_inputs(raw, self.source.shape, self.preprocessing), self.source.input_grid
+        return x.clip(*grid.span) if grid else x
 
     def _short_of_classes(self) -> bool:
         classes = self.standard().classes(self.expected, self.y)
@@ -172,10 +174,18 @@ def _imported(
     source: Source, raw: NDArray[Any], y: NDArray[Any] | None, given: Preprocessing
 ) -> tuple[Preprocessing, FloatGraph, Floats]:
     """The settled preprocessing, the float graph, and the samples as the model takes them."""
-    presumed = presumed_scale(raw, given)
+    grid = source.input_grid
+    if grid:
+        presumed = on_grid(raw, given, grid, takes_integers=source.takes_integers)
+    else:
+        presumed = presumed_scale(raw, given)
     x = model_inputs(raw, source.shape, presumed)
     if (x == x[0]).all():
         raise DataError("the calibration samples are all the same. Pass a few hundred real ones.")
+    if grid:
+        check_range(x, grid)
+        x = x.clip(*grid.span)
+        return presumed, source.float_graph(x), x
     graph = source.float_graph(x)
     settled = settled_scale(
         raw, y, given, lambda some, steps: graph.run(model_inputs(some, source.shape, steps))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from spikefold.network.errors import DataError
-from spikefold.network.preprocessing import Floats
+from spikefold.network.preprocessing import Floats, InputGrid
 from spikefold.quantize.frontends.results import ResultChoice
 from spikefold.quantize.graph.float_graph import FloatGraph
 
@@ -18,6 +18,10 @@ class Source:
     result: ResultChoice
     float_graph: Callable[[Floats], FloatGraph]
     """Builds the graph, and checks it against the model's own outputs on the given samples."""
+    input_grid: InputGrid | None = None
+    """The grid to which a quantized model rounds its input, which shows the input's range."""
+    takes_integers: bool = False
+    """Whether the model's own runtime is given the integers of that grid, and not real values."""
 
 
 @dataclass(frozen=True)

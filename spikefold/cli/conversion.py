@@ -27,8 +27,7 @@ class ModelOptions:
         Argument(
             metavar="MODEL",
             help="An .onnx, .tflite or .nir file, or path/to/file.py:name, where name is a "
-            "PyTorch module, "
-            "or a class or function that makes one.",
+            "PyTorch module, or a class or function that makes one.",
         ),
     ]
     calibrate: Annotated[Path, option("DATA", "Typical inputs: a few hundred are enough.")]

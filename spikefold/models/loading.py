@@ -16,6 +16,7 @@ from torch import nn
 
 from spikefold.models.weights import is_named_as_weights, load_state, read_state
 from spikefold.network.errors import ModelError, OptionError, summarise
+from spikefold.quantize.frontends.tflite.keras import refuse_keras
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -29,6 +30,7 @@ def open_model(
     spec: str | PathLike[str], weights: str | PathLike[str] | None = None
 ) -> "nn.Module | ModelProto | Path":
     """Open the MODEL argument: a model's file, or torch code for ``load_model``."""
+    refuse_keras(Path(spec))
     if (suffix := Path(spec).suffix.lower()) not in (".onnx", ".tflite", ".nir"):
         return load_model(spec, weights)
     if weights is not None:

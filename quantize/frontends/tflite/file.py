@@ -26,7 +26,9 @@ _MAX_NAME = 1 << 16
 _TYPES = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
 _NUMBERS = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64")
 _OPTIONS = {code: name for name, code in vars(tflite.BuiltinOptions).items() if "Options" in name}
-_KERAS_LAYER = re.compile(r"(\w+)/(?:BiasAdd|MatMul|Conv2D|convolution|depthwise)\d*\b")
+_KERAS_LAYER = re.compile(
+    r"(\w+)/(?:BiasAdd|Tensordot|MatMul|conv2d_transpose|Conv2D|convolution|depthwise)\d*\b"
+)
 
 
 def damaged(path: Path, problem: str) -> ModelError:
@@ -51,6 +53,12 @@ class Tensor:
     @property
     def quantized(self) -> bool:
         return self.scales.size > 0 and self.dtype in _NUMBERS and "int" in self.dtype
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The least and the greatest real value that a tensor with one scale can hold."""
+        limits, scale, zero_point = np.iinfo(self.dtype), self.scales[0], int(self.zero_points[0])
+        return float(scale) * (limits.min - zero_point), float(scale) * (limits.max - zero_point)
 
     def allows(self, shape: tuple[int, ...]) -> bool:
         """Whether the file agrees that this tensor can have the given shape."""
@@ -96,6 +104,9 @@ class Operator:
         found = _KERAS_LAYER.search(names) if "CONV" in self.kind or "FULLY" in self.kind else None
         return found[1][-100:] if found else f"{self.kind.lower()}{self.place}"
 
+    def __str__(self) -> str:
+        return f"{self.kind} in operator {self.place}"
+
 
 @dataclass(frozen=True, eq=False)
 class TfliteModel:
@@ -105,6 +116,8 @@ class TfliteModel:
     operators: list[Operator]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    output_names: list[str]
+    """The names that the model's maker knows, where the file has kept them."""
 
 
 def read_tflite(path: Path) -> TfliteModel:
@@ -152,22 +165,30 @@ def _model(path: Path, content: bytes) -> TfliteModel:
         tuple(tensors[i] for i in _integers(vector, _MAX_OPERANDS))
         for vector in (graph.InputsAsNumpy(), graph.OutputsAsNumpy())
     )
-    if not outputs:
-        raise ValueError("it has no output")
-    return TfliteModel(path, operators, inputs, outputs)
+    if not (outputs and all(op.outputs for op in operators)):
+        raise ValueError("the model or one of its operators has no output")
+    names = {tensors.get(index): name for index, name in _signature_names(model)}
+    return TfliteModel(path, operators, inputs, outputs, [names.get(t, t.name) for t in outputs])
+
+
+def _signature_names(model: Any) -> Iterator[tuple[int, str]]:
+    """The tensor's number and the name of each output in the main subgraph's signature."""
+    if model.SignatureDefsLength() and not (signature := model.SignatureDefs(0)).SubgraphIndex():
+        for entry in map(signature.Outputs, range(min(signature.OutputsLength(), _MAX_OPERANDS))):
+            yield entry.TensorIndex(), _text(entry.Name())
 
 
 def _tensor(table: Any, model: Any, content: bytes) -> Tensor:
-    name, grid = table.Name() or b"", table.Quantization()
+    grid = table.Quantization()
     shape = _integers(table.ShapeAsNumpy(), _MAX_RANK)
     signature = _integers(table.ShapeSignatureAsNumpy(), _MAX_RANK)
-    if len(name) > _MAX_NAME or min(shape, default=0) < 0:
-        raise ValueError("a tensor has an impossible name or shape")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"a tensor is shaped {shape}")
     scales = _vector(grid.ScaleAsNumpy() if grid else 0)
     zero_points = _vector(grid.ZeroPointAsNumpy() if grid else 0)
     data = _buffer(model.Buffers(_index(table.Buffer(), model.BuffersLength())), content)
     return Tensor(
-        name=name.decode(errors="replace"),
+        name=_text(table.Name()),
         shape=shape,
         free_axes=tuple(axis for axis, length in enumerate(signature) if length < 0),
         dtype=_TYPES.get(table.Type(), f"type {table.Type()}"),
@@ -191,7 +212,7 @@ def _operator(table: Any, place: int, model: Any, tensors: dict[int, Tensor]) ->
     code = model.OperatorCodes(_index(table.OpcodeIndex(), model.OperatorCodesLength()))
     kind = tflite.BUILTIN_OPCODE2NAME.get(code.BuiltinCode(), f"operator {code.BuiltinCode()}")
     if kind == "CUSTOM":
-        kind = f"CUSTOM {(code.CustomCode() or b'')[:100].decode(errors='replace')!r}"
+        kind = f"CUSTOM {_text(code.CustomCode())[:100]!r}"
     options = None
     if (stored := table.BuiltinOptions()) and table.BuiltinOptionsType() in _OPTIONS:
         options = getattr(tflite, _OPTIONS[table.BuiltinOptionsType()])()
@@ -205,6 +226,12 @@ def _operator(table: Any, place: int, model: Any, tensors: dict[int, Tensor]) ->
         outputs=tuple(tensors[i] for i in outputs),
         options=options,
     )
+
+
+def _text(stored: bytes | None) -> str:
+    if len(stored or b"") > _MAX_NAME:
+        raise ValueError(f"a name is longer than {_MAX_NAME:,} bytes")
+    return (stored or b"").decode(errors="replace")
 
 
 def _vector(vector: Any) -> NDArray[Any]:

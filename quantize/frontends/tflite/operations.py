@@ -20,7 +20,6 @@ from spikefold.quantize.graph.traced import Traced
 
 Handler = Callable[..., Traced]
 
-_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _FUSED = {code: name for name, code in vars(ActivationFunctionType).items() if name.isupper()}
 
 
@@ -50,7 +49,15 @@ def _fixed_weights(handler: Handler) -> Handler:
     return handle
 
 
-def _pair(op: Operator, option: str) -> tuple[int, int]:
+def _channels_first(x: Traced) -> Traced:
+    return x.viewed(np.moveaxis(x.layout, -1, 1))
+
+
+def _channels_last(x: Traced) -> Traced:
+    return x.viewed(np.moveaxis(x.layout, 1, -1))
+
+
+def _pair(op: Operator, option: str) -> tuple[int, ...]:
     return op.option(option.format("H")), op.option(option.format("W"))
 
 
@@ -84,34 +91,39 @@ def _batch_matmul(graph: GraphBuilder, op: Operator, left: Any, right: Any) -> T
     return arithmetic.matmul(graph, left, right)
 
 
-def _conv(graph: GraphBuilder, op: Operator, x: Traced, weights: Any, bias: Any = None) -> Traced:
-    """Weights are ``[channels, rows, columns, inputs]``, or ``[1, rows, columns, channels]``."""
-    depthwise = op.kind == "DEPTHWISE_CONV_2D"
-    weights = weights.transpose((3, 0, 1, 2) if depthwise else _CHANNELS_FIRST)
-    dilation = _pair(op, "Dilation{}Factor")
+def _conv(
+    graph: GraphBuilder, op: Operator, x: Traced, weights: Any, bias: Any = None, *blocks: Any
+) -> Traced:
+    """Weights are ``[channels, rows, columns, inputs]``, or ``[1, rows, columns, channels]``.
+
+    ``with_dilations`` gives ``blocks`` to a convolution that it has put back together.
+    """
+    weights = weights.transpose((3, 0, 1, 2) if "DEPTHWISE" in op.kind else (0, 3, 1, 2))
+    stride, dilation = _pair(op, "Stride{}"), _pair(op, "Dilation{}Factor")
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(weights.shape[2:], dilation, strict=True)]
-    y = graph.conv(
-        x.transpose(_CHANNELS_FIRST),
-        weights,
-        bias,
-        stride=_pair(op, "Stride{}"),
-        padding=_padding(op, x.shape[1:3], spans),
-        dilation=dilation,
-        groups=x.shape[3] // weights.shape[1],
-    )
-    return y.transpose(_CHANNELS_LAST)
+    padding = _padding(op, x.shape[1:3], spans)
+    if blocks:
+        plain = max(*stride, *dilation) == 1 and not np.any(padding)
+        dilation, padded, cropped = blocks
+        padding, stride = padded - cropped, (1,) * len(dilation)
+        if not plain or np.min(padding) < 0:
+            raise Unsupported("reads SPACE_TO_BATCH_ND in a way that is no dilated convolution")
+        weights = weights.squeeze(2) if len(dilation) == 1 else weights
+    groups = x.shape[-1] // weights.shape[1]
+    y = graph.conv(_channels_first(x), weights, bias, stride, padding, dilation, groups)
+    return _channels_last(y)
 
 
 def _pool(graph: GraphBuilder, op: Operator, x: Traced) -> Traced:
     kernel = op.option("FilterHeight"), op.option("FilterWidth")
     pool = partial(graph.avg_pool, count_include_pad=False)
     y = (graph.max_pool if op.kind == "MAX_POOL_2D" else pool)(
-        x.transpose(_CHANNELS_FIRST),
+        _channels_first(x),
         kernel,
         stride=_pair(op, "Stride{}"),
         padding=_padding(op, x.shape[1:3], kernel),
     )
-    return y.transpose(_CHANNELS_LAST)
+    return _channels_last(y)
 
 
 def _reduce(kind: str, graph: GraphBuilder, op: Operator, x: Traced, axes: Any) -> Traced:
@@ -168,6 +180,10 @@ HANDLERS: dict[str, Handler] = {
     "RELU_0_TO_1": _plain(arithmetic.clamp, low=0, high=1),
     "RELU_N1_TO_1": _plain(arithmetic.clamp, low=-1, high=1),
     "MAXIMUM": _plain(arithmetic.maximum),
+    "MINIMUM": _plain(arithmetic.minimum),
+    "LEAKY_RELU": lambda graph, op, x: graph.leaky_relu(x, op.option("Alpha")),
+    "PRELU": _fixed_weights(_plain(GraphBuilder.leaky_relu)),
+    "LOG": _plain(GraphBuilder.log),
     "LOGISTIC": _plain(GraphBuilder.activation, function="sigmoid"),
     "TANH": _plain(GraphBuilder.activation, function="tanh"),
     "SOFTMAX": _softmax,
