@@ -4,6 +4,7 @@ Many functions here take ``gains``, the size of the next layer's weights on each
 a value with a larger gain does more harm.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _SEARCHED_VALUES = 1 << 17
 _CHANNEL_VALUES = 1 << 13
 _LAYER_VALUES = 1 << 19
 _BACKGROUND_SHARE = 0.1
+_VALUES_PER_LEVEL = 64  # With fewer, the values may lie on a grid by chance.
 _HEADROOM = 0.4  # A window of 255 ticks widens its range by this share, and a shorter one by less.
 _TAIL = 0.5  # Values beyond the peak seen are assumed to decay over this many standard deviations.
 
@@ -69,7 +71,9 @@ def by_channel(values: Reals, channels: int, effects: Reals | None = None) -> Ro
 
 def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
     """Choose one grid for all inputs, as suits an image, unless one for each is far better."""
-    if exact := _exact_grid(x, window):
+    levels = np.unique(x)
+    exact = _exact_grid(levels, window) if len(levels) <= x.size // _VALUES_PER_LEVEL else None
+    if exact and exact.window + 1 == len(levels):
         return exact
     pooled = x.reshape(-1, 1)
     if len(pooled) > _SEARCHED_VALUES:
@@ -79,7 +83,9 @@ def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
     separate = _fit_range(x, window, gains)
     shared_error, separate_error = (gains**2 @ grid.errors(x) for grid in (shared, separate))
     # Separate grids overfit the calibration samples, so they must win clearly.
-    return shared if shared_error <= 2 * separate_error else separate
+    if shared_error > 2 * separate_error:
+        return separate
+    return _with_headroom(exact, x, window) if exact else shared
 
 
 def activation_range(potentials: Reals, gains: Reals) -> tuple[Reals, Reals]:
@@ -142,18 +148,24 @@ def _coding_errors(values: Reals, shares: Reals, steps: Reals, window: int) -> R
     return ((rounding + clipping.clamp(min=0)) / len(values)).T.numpy()
 
 
-def _exact_grid(x: Reals, window: int) -> Grid | None:
-    """Return the exact grid of data with a few evenly spaced levels, such as bits, or None.
+def _exact_grid(levels: Reals, window: int) -> Grid | None:
+    """Return the shortest grid that holds these sorted levels exactly, or None.
 
-    That grid may have a shorter window than was allowed.
+    Bits lie on such a grid, and so does data that was once stored as bytes.
     """
-    levels = np.unique(x)
-    if not 2 <= len(levels) <= min(window + 1, x.size // 64):
+    if len(levels) < 2 or (ticks := round(np.ptp(levels) / np.diff(levels).min())) > window:
         return None
-    step = np.ptp(levels) / (len(levels) - 1)
-    if not np.allclose(np.diff(levels), step, rtol=1e-3, atol=0):
-        return None
-    return Grid(levels[:1], np.array([step]), len(levels) - 1)
+    step = np.ptp(levels) / ticks
+    codes = (levels - levels[0]) / step
+    exact = np.allclose(codes, np.rint(codes), rtol=0, atol=0.01)
+    return Grid(levels[:1], np.array([step]), ticks) if exact else None
+
+
+def _with_headroom(grid: Grid, x: Reals, longest: int) -> Grid:
+    """Add ticks to an exact grid. Some of its levels were not seen, so more may lie beyond it."""
+    spare = min(longest - grid.window, math.ceil(_HEADROOM * grid.window))
+    below = 0 if np.mean(x == grid.low) >= _BACKGROUND_SHARE else spare // 2
+    return Grid(grid.low - below * grid.step, grid.step, grid.window + spare)
 
 
 def _fit_range(values: Reals, window: int, gains: Reals) -> Grid:

@@ -94,6 +94,16 @@ def test_bits_get_a_window_of_one_tick():
     np.testing.assert_array_equal(network.encoding.encode(x), x)
 
 
+@pytest.mark.parametrize(("spread", "window"), [(3, 63), (30, 255)])
+def test_data_on_a_grid_is_coded_exactly_though_some_levels_are_unseen(spread, window):
+    whole = np.rint(spread * samples(1000, 32)).clip(-4 * spread, 4 * spread)
+    x = np.float32(0.37 * np.where(whole == 2, 3, whole) - 5)
+    encoding = quantize_ttfs(random_graph(32, 8, 3), x, Widths(4, 8)).encoding
+    assert encoding.window <= window
+    x[0, :3] = x.min() - 0.37, 2 * 0.37 - 5, x.max() + 0.37
+    np.testing.assert_allclose(encoding.encode(x) * encoding.step + encoding.low, x, atol=1e-3)
+
+
 def test_dead_and_ever_firing_neurons_and_offsets_cost_nothing():
     graph = random_graph(10, 16, 2)
     graph.layers[0].biases[:3, 0, 0] = -1e6, -20, 500
