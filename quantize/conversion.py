@@ -186,7 +186,9 @@ def _search(known: Calibration, standard: Standard, core: str, layers: LayerWidt
         if core == "folded":
             network = quantize_folded(graph, x, widths)
         else:
-            network = quantize_ttfs(graph, x, widths, layers, own_scales=own_scales)
+            network = quantize_ttfs(
+                graph, x, widths, layers, own_scales=own_scales, logits=standard.has_logits
+            )
         return outputs.restore(network)
 
     trials = Trials(quantize, standard, known.x, known.expected, known.y, graph.widest)

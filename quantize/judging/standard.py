@@ -41,6 +41,11 @@ class Standard:
         return self.task not in ("regression", "autoencoder")
 
     @property
+    def has_logits(self) -> bool:
+        """Whether the outputs are taken to be the scores of classes, and not quantities."""
+        return self.task in ("classifier", "presumed classifier")
+
+    @property
     def each_class(self) -> EachClass | None:
         """The aim for each class, if the outputs may stand for classes."""
         return next((aim for aim in self.aims if isinstance(aim, EachClass)), None)

@@ -127,7 +127,7 @@ def _squared_gradients(
 def _random_change(outputs: Tensor, logits: bool, generator: torch.Generator) -> Tensor:
     """Draw a direction in which to change each sample's outputs."""
     signs = torch.randint(2, outputs.shape, generator=generator) * 2.0 - 1
-    if not logits:
+    if not logits or outputs.shape[1] == 1:  # A softmax of one output never changes.
         return signs
     odds = (outputs / _TEMPERATURE).softmax(dim=1)
     change = signs * odds.sqrt()

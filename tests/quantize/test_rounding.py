@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+import spikefold as sf
 from spikefold.quantize.rounding import ttfs, weights
 from spikefold.quantize.rounding.effects import Effect, draw_by_effect, measure_effects
 from spikefold.quantize.rounding.spares import with_spares_used
@@ -98,6 +99,16 @@ def test_spare_neurons_lower_the_error():
         for each in (graph, with_spares_used(graph, x[:400]))
     )
     assert spared < 0.8 * plain
+
+
+@pytest.mark.parametrize("classifier", [True, False])
+def test_convert_uses_the_spare_neurons_of_a_classifier_only(classifier):
+    model, x = mlp(12, 24, 5), samples(900, 12)
+    model[0].bias.data[:6] = -100
+    labels = model(torch.tensor(x)).detach().numpy()
+    network = sf.convert(model, (x, labels.argmax(axis=1) if classifier else labels), time_bits=6)
+    times = network.nodes[0].evaluate(network.encoding.encode(x))
+    assert times[:, :6].any() == classifier
 
 
 def test_no_neuron_is_given_up_on_few_samples_or_on_a_trained_grid():
