@@ -48,11 +48,16 @@ class Netlist:
         self.readers[old].discard((name, pin))
         self.readers[new].add((name, pin))
 
+    def remove(self, name: str) -> Cell:
+        cell = self.cells.pop(name)
+        for pin, nets in cell["connections"].items():
+            for net in nets:
+                self.readers[net].discard((name, pin))
+        return cell
+
     def bypass(self, name: str, *, data: str) -> None:
         """Remove a flip-flop. What read its output ``Q`` now reads the net at its ``data`` pin."""
-        flip_flop = self.cells.pop(name)
-        for pin, (net,) in flip_flop["connections"].items():
-            self.readers[net].discard((name, pin))
+        flip_flop = self.remove(name)
         for reader, pin in list(self.readers[net_at(flip_flop, "Q")]):
             self.rewire(reader, pin, net_at(flip_flop, "Q"), net_at(flip_flop, data))
 

@@ -36,7 +36,7 @@ INPUTS = {"data": 36, "written": 11, "address": 11, "writing": 1, "enable": 1}
 class Blocks(wiring.Component):
     def __init__(self):
         ports = {name: In(bits) for name, bits in INPUTS.items()}
-        super().__init__(ports | {"answers": Out(256)})
+        super().__init__(ports | {"answers": Out(320)})
 
     def elaborate(self, platform):
         m, reads = Module(), {}
@@ -64,6 +64,13 @@ class Blocks(wiring.Component):
             delayed(m, product),
             delayed(m, self.data[:12] * self.data[24:], enable=self.enable),
         ]
+        a, b, c = (self.data.word_select(n, 12) for n in range(3))
+        answers += [
+            a + Mux(self.enable, b, c),
+            Mux(self.writing, b, 0) + Mux(self.enable, c, 0),
+            a - (b ^ c),
+            b + (a | c | self.address),  # No table of a carry cell does this.
+        ]
         m.d.comb += self.answers.eq(delayed(m, Cat(answers)))
         return m
 
@@ -87,6 +94,9 @@ async def the_netlist_follows_the_rtl(dut):
 
 
 def test_the_rewriting_changes_only_what_cannot_matter(tmp_path):
+    def cells(kind):
+        return re.findall(rf"(?ms)^  {kind} .*?^  \);", netlist)
+
     def blocks(kind, parameter):
         found = re.findall(rf"(?ms)^  {kind} (?:#\((.*?)^  \) )?\\?(\w+)", netlist)
         return [name for parameters, name in found if parameter in parameters]
@@ -97,13 +107,15 @@ def test_the_rewriting_changes_only_what_cannot_matter(tmp_path):
     assert blocks("DP16KD", "READBEFOREWRITE") == ["one_port"]
     # The product with an enable keeps its flip-flops.
     assert (len(blocks("MULT18X18D", "")), len(blocks("MULT18X18D", "CLK0"))) == (2, 1)
+    # The first two sums use all four inputs of their carry cells.
+    assert len(re.findall(r"\.D[01]\((?!1'h1)", "".join(cells("CCU2C")))) == 2 * 12
 
     (tmp_path / "rtl.v").write_text(rtl)
     (tmp_path / "n.v").write_text(netlist.replace("module blocks(", "module netlist("))
     ports = ", ".join(f"input [{bits - 1}:0] {name}" for name, bits in INPUTS.items())
     joined = ", ".join(f".{name}({name})" for name in ("clk", "rst", *INPUTS))
     (tmp_path / "both.v").write_text(
-        f"""module both(input clk, rst, {ports}, output [255:0] from_rtl, from_netlist);
+        f"""module both(input clk, rst, {ports}, output [319:0] from_rtl, from_netlist);
               blocks rtl({joined}, .answers(from_rtl));
               netlist netlist({joined}, .answers(from_netlist));
               endmodule"""
