@@ -75,6 +75,7 @@ CAPACITY_FIELDS = {
     "dsp_lanes": Field(43, 0),
     "dsp_bits": Field(44, 18),
     "spread_words": Field(45, 1),
+    "cursors": Field(46),
 }
 """One table serves every core: a field has the same number in each capacity that has it."""
 

@@ -53,28 +53,26 @@ class Core(wiring.Component):
             m.submodules[name] = ResetInserter(loader.busy)(stage)
             return stage
 
-        def sequence(
-            name: str, memory: Memory, fields: dict[str, int], sink: wiring.PureInterface
-        ) -> None:
-            _, rows = capacity.memories[memory]
-            sequencer = add(name, Sequencer(fields=fields, rows=rows))
+        def sequence(name: str, memory: Memory, sink: wiring.PureInterface) -> None:
+            sequencer = add(name, Sequencer(capacity, memory))
             wiring.connect(m, loader.write(memory), sequencer.write)
             wiring.connect(m, sequencer.o, sink)
 
-        order = add("order", Order(capacity))
         integrate = add("integrate", Integrate(capacity))
         fire = add("fire", Fire(capacity))
         output = add("outlet", Output(capacity))
-        sequence("windows", Memory.PLAYS, capacity.play_fields, order.windows)
-        sequence("tiles", Memory.TILES, capacity.tile_fields, fire.tiles)
+        sequence("tiles", Memory.TILES, fire.tiles)
         for bank, write in enumerate(integrate.writes):
             wiring.connect(m, loader.write(Memory.WEIGHTS + bank), write)
         wiring.connect(m, loader.write(Memory.NEURONS), fire.write)
-        wiring.connect(m, order.step, integrate.step)
         wiring.connect(m, integrate.drain, fire.drain)
         wiring.connect(m, fire.results, output.results)
         wiring.connect(m, output.result, wiring.flipped(self.result))
-        m.d.comb += order.release.eq(fire.release | output.release)
+        if not capacity.gathers_for_lanes:
+            order = add("order", Order(capacity))
+            sequence("windows", Memory.PLAYS, order.windows)
+            wiring.connect(m, order.step, integrate.step)
+            m.d.comb += order.release.eq(fire.release | output.release)
 
         frames = wiring.flipped(self.sample)
         if capacity.steps > 1:
@@ -86,13 +84,18 @@ class Core(wiring.Component):
 
         if capacity.has_spike_memory:
             store, gather = add("store", Store(capacity)), add("gather", Gather(capacity))
-            sequence("gathers", Memory.GATHERS, capacity.gather_fields, gather.gathers)
+            sequence("gathers", Memory.GATHERS, gather.gathers)
             wiring.connect(m, loader.write(Memory.PATTERNS), gather.write)
             wiring.connect(m, frames, store.sample)
             wiring.connect(m, fire.words, store.words)
             wiring.connect(m, store.reader, gather.reader)
-            wiring.connect(m, gather.spikes, order.spikes)
-            m.d.comb += [gather.freed.eq(order.freed), gather.resume.eq(fire.words.close)]
+            wiring.connect(m, store.progress, gather.progress)
+            if capacity.gathers_for_lanes:
+                wiring.connect(m, gather.step, integrate.step)
+                m.d.comb += gather.release.eq(output.release)
+            else:
+                wiring.connect(m, gather.spikes, order.spikes)
+                m.d.comb += gather.freed.eq(order.freed)
         else:
             feed = add("feed", Feed(capacity))
             wiring.connect(m, frames, feed.sample)

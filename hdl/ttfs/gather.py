@@ -1,25 +1,27 @@
-"""The gather stage: from spike memory to the order stage, a patch at a time."""
+"""The gather stage: from spike memory to the order stage or the lanes, a patch at a time."""
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import row_write
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.greatest import greatest_digits
-from spikefold.hdl.ttfs.patches import Patches
-from spikefold.hdl.ttfs.picker import Picker
+from spikefold.hdl.ttfs.pacer import Pacer
+from spikefold.hdl.ttfs.patches import Patches, run_layout
+from spikefold.hdl.ttfs.picker import PICK_CYCLES, Picker
 from spikefold.hdl.ttfs.sequencer import descriptors
-from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
+from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, Memory, TtfsCapacity
 
 
 class Gather(wiring.Component):
     """Reads a run of up to ``run_words`` consecutive words in a cycle, and passes on their spikes.
 
-    A patch starts when the part of the sample that it needs has arrived, the order stage has a free
-    buffer, and gather is not paused between layers. A pulse of ``freed`` gives a buffer back, and
-    one of ``resume`` ends a pause. The patch's first spikes show ``gather_cycles`` after its start.
+    A patch's first spikes show ``gather_cycles`` after the :class:`Pacer` starts it. For adding
+    lanes they go to the order stage as ``spikes``, and a pulse of ``freed`` gives a buffer back.
+    Multiplying lanes take them as ``step``. Their next tile ends only when fire has room for it,
+    which after an emitted tile is when ``release`` has pulsed.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -29,95 +31,136 @@ class Gather(wiring.Component):
                 "write": In(row_write(*capacity.memories[Memory.PATTERNS])),
                 "gathers": In(descriptors(capacity.gather_fields)),
                 "reader": In(signatures.spike_reader(capacity)),
-                "spikes": Out(signatures.spikes(capacity)),
-                "freed": In(1),
-                "resume": In(1),
+                "progress": In(signatures.progress(capacity)),
+                **(
+                    {"step": Out(signatures.step(capacity)), "release": In(1)}
+                    if capacity.multiplies
+                    else {"spikes": Out(signatures.spikes(capacity)), "freed": In(1)}
+                ),
             }
         )
 
     def elaborate(self, platform: None) -> Module:
         m, capacity, reader = Module(), self._capacity, self.reader
-        tag = data.StructLayout(
-            {"index": capacity.index_bits, "phase": capacity.run_bits, "turn": capacity.tree_levels}
-        )
+        m.submodules.pacer = pacer = Pacer(capacity)
         m.submodules.patches = patches = Patches(capacity)
         m.submodules.picker = picker = Picker(
-            words=capacity.run_words, banks=capacity.banks, time_bits=capacity.time_bits, tag=tag
+            words=capacity.run_words,
+            banks=capacity.banks,
+            time_bits=capacity.time_bits,
+            tag=run_layout(capacity),
         )
+        wiring.connect(m, wiring.flipped(self.gathers), pacer.i)
+        wiring.connect(m, wiring.flipped(self.progress), pacer.progress)
+        wiring.connect(m, pacer.o, patches.gathers)
         wiring.connect(m, wiring.flipped(self.write), patches.write)
-        m.d.comb += [patches.advance.eq(picker.advance), reader.enable.eq(picker.advance)]
-        self._pace(m, patches)
-
-        # Word `address + n` comes from RAM `(phase + n) % run_words` of spike memory.
-        run, phase = patches.run, patches.run.address[: capacity.run_bits]
-        wanted = Cat(self._place(ram, phase) <= run.last_word for ram in range(capacity.run_words))
-        turn = (run.number - phase * capacity.word_rotation)[: capacity.tree_levels]
-
-        def with_words(value: Value, init: int | None = None) -> Value:
-            return delayed(m, value, capacity.read_cycles, init=init, enable=picker.advance)
-
         m.d.comb += [
-            reader.address.eq(run.address),
-            picker.wanted.eq(with_words(Mux(patches.valid, wanted, 0), init=0)),
-            picker.last.eq(with_words(run.last, init=0)),
-            picker.tag.eq(with_words(Cat(run.index, phase, turn))),
+            patches.advance.eq(picker.advance),
+            reader.enable.eq(picker.advance),
+            reader.address.eq(patches.run.address),
+            pacer.recycle.eq(reader.recycle),
+        ]
+
+        run, rams = patches.run, range(capacity.run_words)
+        to_pick = run.valid & ~run.patch.spread.any()
+        addressed = Stage(m, "reading", enable=picker.advance).put(run=run)
+        addressed.put_flags(
+            wanted=Cat(to_pick & (self._place(ram, run) <= run.last_word) for ram in rams),
+            spreads=run.valid & run.patch.spread.any(),
+            completes=run.completes,
+            last=run.last,
+        )
+        read = addressed.after(capacity.read_cycles).put(words=reader.words)
+        m.d.comb += [
+            picker.wanted.eq(read.wanted),
+            picker.last.eq(read.completes),
+            picker.tag.eq(read.run),
         ]
         for ram, word in enumerate(reader.words):
             m.d.comb += picker.words[ram].eq(
                 Cat(word).rotate_right(ram * capacity.word_rotation * capacity.time_bits)
             )
-        self._pass_on(m, picker)
+        # The next sample may come in once the last words are being read.
+        reading_last = addressed.after(capacity.read_cycles - 2).last & picker.advance
+        m.d.sync += reader.recycle.eq(reading_last)
+
+        times, places = self._turned(m, picker, read.after(PICK_CYCLES - 1).run)
+        if capacity.multiplies:
+            self._to_lanes(m, picker, read.after(PICK_CYCLES - 1), times, places)
+        else:
+            self._to_order(m, picker, times, places)
+            m.d.comb += pacer.freed.eq(self.freed)
         return m
 
-    def _pass_on(self, m: Module, picker: Picker) -> None:
-        """Rotate the picked spikes by the banks that their whole run shares, and number them.
+    def _turned(
+        self, m: Module, picker: Picker, picking: data.View
+    ) -> tuple[list[Value], list[Value]]:
+        """Rotate the picked spikes by the banks that their whole run shares.
 
         The rotation that differs from word to word was made before picking, by wiring alone.
+        Returns each bank's spike time, and its word's place in the run.
         """
-        capacity, picked = self._capacity, picker.picked_tag
+        capacity, bits = self._capacity, self._capacity.time_bits
+        turn = picking.turn - picking.address[: capacity.run_bits] * capacity.word_rotation
         spikes: list[Value] = [
-            Cat(time, self._place(ram, picked.phase))
+            Cat(time, self._place(ram, picker.picked_tag))
             for time, ram in zip(picker.times, picker.slots, strict=True)
         ]
-        for level, turning in enumerate(picked.turn):
-            turned = spikes[1 << level :] + spikes[: 1 << level]
-            spikes = [Mux(turning, new, old) for new, old in zip(turned, spikes, strict=True)]
-        index = delayed(m, picked.index)
-        for bank, spike in enumerate(spikes):
-            place = delayed(m, spike[capacity.time_bits :])
-            m.d.sync += self.spikes.times[bank].eq(spike[: capacity.time_bits])
-            m.d.comb += self.spikes.indices[bank].eq(index + place)
-        m.d.sync += self.spikes.close.eq(picker.close)
-        bound = greatest_digits(m, capacity, list(picker.times), restart=self.spikes.close)
-        m.d.comb += self.spikes.bound.eq(Mux(self.spikes.close, bound, 0))
+        for level, turning in enumerate(delayed(m, turn[: capacity.tree_levels])):
+            spikes = _rotated(spikes, 1 << level, turning)
+        return [spike[:bits] for spike in spikes], [spike[bits:] for spike in spikes]
 
-    def _pace(self, m: Module, patches: Patches) -> None:
-        """Start each patch when it may, and free the sample's region after the last one."""
-        capacity, reader, following = self._capacity, self.reader, self.gathers.payload
-        free = Signal(capacity.buffers, init=(1 << capacity.buffers) - 1)  # A bit for each buffer.
-        paused, finished = Signal(), Signal()
-        starts = patches.gathers.valid & patches.gathers.ready
-        started = delayed(m, starts, init=0)
-        arrived = reader.complete | (reader.arrived > following.after)
-        m.d.comb += [patches.gathers.payload.eq(following), self.gathers.ready.eq(started)]
-        # Only the start of a patch makes these conditions false, so they can be registered.
-        startable = self.gathers.valid & arrived & free[0] & ~paused
+    def _to_order(self, m: Module, picker: Picker, times: list[Value], places: list[Value]) -> None:
+        spikes, index = self.spikes, delayed(m, picker.picked_tag.index)
+        m.d.sync += [spikes.times.eq(Cat(times)), spikes.close.eq(picker.close)]
+        for bank, place in enumerate(places):
+            m.d.comb += spikes.indices[bank].eq(index + delayed(m, place))
+        bound = greatest_digits(m, self._capacity, list(picker.times), restart=spikes.close)
+        m.d.comb += spikes.bound.eq(Mux(spikes.close, bound, 0))
+
+    def _to_lanes(
+        self, m: Module, picker: Picker, picking: Stage, times: list[Value], places: list[Value]
+    ) -> None:
+        step, run = self.step, picker.picked_tag
+        spreading = picking.spreads & picker.advance  # A run that has to wait still counts once.
+        words = self._spread(m, picking.words, picking.run, spreading)
+        spread = delayed(m, spreading, init=0)
+        # Whichever of the picked and the spread times is not in use is all zeros.
         m.d.sync += [
-            patches.gathers.valid.eq(startable & ~starts & ~started),
-            reader.recycle.eq(finished & reader.complete & ~reader.recycle),
+            step.times.eq(Cat(word | Cat(times) for word in words)),
+            step.valid.eq(Cat(time.any() | spread for time in times)),
+            step.weight_row.eq(run.patch.weight_row + run.index),
+            step.shift.eq(run.patch.shift),
+            step.fire.eq(picker.close),
         ]
-        with m.If(started != self.freed):
-            m.d.sync += free.eq(Mux(started, free >> 1, free << 1 | 1))
-        final = delayed(
-            m, patches.run.final, capacity.read_cycles - 2, init=0, enable=reader.enable
-        )
-        with m.If(final & reader.enable):  # The sample's last words are being read.
-            m.d.sync += finished.eq(1)
-        with m.If(self.resume | reader.recycle):
-            m.d.sync += [paused.eq(0), finished.eq(0)]
-        with m.If(started):
-            m.d.sync += paused.eq(following.pause | following.last)
+        for bank, place in enumerate(places):
+            m.d.sync += step.indices[bank].eq(Mux(spread, 0, place))
 
-    def _place(self, ram: Value | int, phase: Value) -> Value:
+        ends_tile, patch = picking.completes & picker.advance, picking.run.patch
+        sending, left = Signal(), Signal.like(patch.last_group)
+        resting = delayed(m, ends_tile, DESCRIPTOR_CYCLES - 2, init=0)
+        m.d.comb += picker.hold.eq(ends_tile | resting | sending | left[1:].any())
+        with m.If(ends_tile):
+            m.d.sync += [sending.eq(patch.emit), left.eq(patch.last_group)]
+        with m.Else():
+            m.d.sync += [sending.eq(sending & ~self.release), left.eq(left - left.any())]
+
+    def _spread(self, m: Module, words: Value, run: data.View, spreading: Value) -> list[Value]:
+        """A cycle later, the run's words in the order of their addresses, with zeros as padding."""
+        capacity, ordered = self._capacity, [Cat(word) for word in words]
+        for level in reversed(range(capacity.run_bits)):
+            ordered = _rotated(ordered, 1 << level, run.address[level])
+        return [
+            delayed(m, Mux(spreading & (run.turn <= place) & (place <= run.last_word), word, 0))
+            for place, word in enumerate(ordered[: capacity.spread_words])
+        ]
+
+    def _place(self, ram: Value | int, run: data.View) -> Value:
         """The place in its run of the word that comes from this RAM of spike memory."""
-        return (ram - phase)[: self._capacity.run_bits]
+        bits = self._capacity.run_bits
+        return (ram - run.address[:bits])[:bits]
+
+
+def _rotated(values: list[Value], by: int, turning: Value) -> list[Value]:
+    turned = values[by:] + values[:by]
+    return [Mux(turning, new, old) for new, old in zip(turned, values, strict=True)]

@@ -1,43 +1,52 @@
 """From a gather descriptor to the addresses of its patch."""
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import drive, row_write
 from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import decremented, delayed
+from spikefold.hdl.pipeline import Stage, decremented, delayed
 from spikefold.hdl.ttfs.sequencer import descriptors
 from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
 from spikefold.program.widths import address_bits
 
 
-class Patches(wiring.Component):
-    """Gives a patch's runs of words, one in each cycle in which ``advance`` is high. The runs come
-    from a loaded pattern, so any kernel, stride, dilation and grouping costs the same logic.
+def run_layout(capacity: TtfsCapacity) -> data.StructLayout:
+    """Up to ``run_words`` consecutive words of spike memory.
 
-    The first ``run`` shows four cycles after its descriptor is taken. In a run, ``number`` counts
-    the patch's earlier runs, and ``index`` their words. ``last`` marks the last run of a patch, and
-    ``final`` the last run of the whole program.
+    ``index`` is the first word's number in its patch. ``turn`` rotates the words' banks or, if the
+    patch is spread, numbers the first word that is no padding. ``completes`` and ``last`` are the
+    descriptor's flags, and are set only on its last run.
+    """
+    return data.StructLayout(
+        {
+            "address": address_bits(capacity.spike_rows),
+            "last_word": capacity.run_bits,
+            "index": capacity.index_bits,
+            "turn": capacity.pattern_fields["turn"],
+            "patch": data.StructLayout(capacity.gather_fields),
+            **dict.fromkeys(("valid", "completes", "last"), 1),
+        }
+    )
+
+
+class Patches(wiring.Component):
+    """Gives a patch's runs of words, one in each cycle in which ``advance`` is high.
+
+    A patch is a list of stretches of consecutive words. The list is a loaded pattern, so any
+    kernel, stride, dilation, grouping and padding costs the same logic. The first ``run`` shows
+    four cycles after its descriptor is taken.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
         self._capacity = capacity
-        run = {
-            "address": address_bits(capacity.spike_rows),
-            "last_word": capacity.run_bits,
-            "index": capacity.index_bits,
-            "number": capacity.tree_levels,
-            "last": 1,
-            "final": 1,
-        }
         super().__init__(
             {
                 "write": In(row_write(*capacity.memories[Memory.PATTERNS])),
                 "gathers": In(descriptors(capacity.gather_fields)),
                 "advance": In(1),
-                "valid": Out(1),
-                "run": Out(data.StructLayout(run)),
+                "run": Out(run_layout(capacity)),
             }
         )
 
@@ -49,47 +58,65 @@ class Patches(wiring.Component):
         drive(m, memory.write_port(), self.write)
         read = memory.read_port()
 
-        def later(value: Value, cycles: int, init: int | None = None) -> Value:
-            return delayed(m, value, cycles, init=init, enable=self.advance)
-
+        ends_stretch = Signal(init=1)  # The present run is its stretch's last.
+        next_stretch = self.advance & ends_stretch
         running, vacant = Signal(), Signal(init=1)
         patch = Signal(following.shape(), reset_less=True)
         m.d.comb += [
-            self.gathers.ready.eq(vacant & self.advance),
+            self.gathers.ready.eq(vacant & next_stretch),
             read.addr.eq(patch.pattern_row),
-            read.en.eq(self.advance),
+            read.en.eq(next_stretch),
         ]
         with m.If(self.gathers.ready):
             m.d.sync += [
                 patch.eq(following),
                 running.eq(self.gathers.valid),
-                vacant.eq(~self.gathers.valid | (following.last_run == 0)),
+                vacant.eq(~self.gathers.valid | (following.last_stretch == 0)),
             ]
-        with m.Elif(self.advance):
+        with m.Elif(next_stretch):
             m.d.sync += [
                 patch.pattern_row.eq(patch.pattern_row + 1),
-                patch.last_run.eq(decremented(patch.last_run)),
-                vacant.eq(patch.last_run == 1),
+                patch.last_stretch.eq(decremented(patch.last_stretch)),
+                vacant.eq(patch.last_stretch == 1),
             ]
 
-        # Reading a row of the pattern takes two cycles, so these are delayed to match.
-        listed = delayed(m, read.data, enable=self.advance)
-        valid, last = later(running, 2, init=0), later(vacant, 2, init=1)
-        plain = later(patch.plain, 2)
-        plain_last_word = later(Mux(vacant, patch.tail, capacity.run_words - 1), 2)
-        last_word = Mux(plain, plain_last_word, listed.last_word)[: capacity.run_bits]
-        index = Signal.like(self.run.index, reset_less=True)
-        number = Signal.like(self.run.number, reset_less=True)
+        addressed = Stage(m, "stretches", enable=next_stretch).put(patch=patch)
+        addressed.put_flags(
+            valid=running,
+            completes=running & vacant & patch.completes.all(),
+            last=running & vacant & patch.last,
+        )
+        listed = addressed.after(1).put(stretch=read.data).after(1)
+        cut = listed.put_flags(filled=listed.valid & ~listed.stretch.blank).after(1)
+        stretch, run, bits = listed.stretch, self.run, capacity.run_bits
+
+        address = Signal.like(run.address, reset_less=True)
+        index, turn = (Signal.like(value, reset_less=True) for value in (run.index, run.turn))
+        runs_left = Signal.like(stretch.last_word[bits:], reset_less=True)
         with m.If(self.advance):
             m.d.sync += [
-                index.eq(Mux(last, 0, index + last_word + 1)),
-                number.eq(Mux(last, 0, number + 1)),
-                self.valid.eq(valid),
-                self.run.address.eq(later(patch.address, 2) + Mux(plain, index, listed.offset)),
-                self.run.last_word.eq(last_word),
-                self.run.index.eq(index),
-                self.run.number.eq(number),
-                self.run.last.eq(valid & last),
-                self.run.final.eq(valid & last & later(patch.last, 2)),
+                address.eq(
+                    Mux(ends_stretch, listed.patch.address, address)
+                    + Mux(ends_stretch, stretch.offset, capacity.run_words)
+                ),
+                index.eq(Mux(ends_stretch, stretch.index, index + capacity.run_words)),
+                turn.eq(Mux(ends_stretch, stretch.turn, turn + 1)),
+                runs_left.eq(Mux(ends_stretch, stretch.last_word[bits:], decremented(runs_left))),
+                ends_stretch.eq(
+                    Mux(
+                        ends_stretch,
+                        ~listed.valid | (stretch.last_word[bits:] == 0),
+                        runs_left == 1,
+                    )
+                ),
             ]
+        tail = delayed(m, stretch.last_word[:bits], enable=next_stretch)
+        m.d.comb += [
+            Cat(run.address, run.index, run.turn).eq(Cat(address, index, turn)),
+            run.last_word.eq(Mux(ends_stretch, tail, capacity.run_words - 1)),
+            run.patch.eq(cut.patch),
+            run.valid.eq(cut.filled),
+            run.completes.eq(cut.completes & ends_stretch),
+            run.last.eq(cut.last & ends_stretch),
+        ]
         return m

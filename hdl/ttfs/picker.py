@@ -7,6 +7,9 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.pipeline import delayed, lowest, one_hot_choice, without_lowest
 
+PICK_CYCLES = 3
+"""The cycles from taking words to showing their first spikes."""
+
 
 class Picker(wiring.Component):
     """Takes ``words`` in each cycle in which ``advance`` is high, and gives the spikes of those
@@ -15,7 +18,7 @@ class Picker(wiring.Component):
     That takes as many cycles as the fullest bank has spikes, and at least one. The first spikes
     show in ``times`` three cycles after their words are taken, and ``slots`` numbers the word that
     each came from. ``tag`` comes out with the spikes as ``picked_tag``. If ``last`` was high,
-    ``close`` comes with the final ones.
+    ``close`` comes with the final ones. While ``hold`` is high, those cannot come two cycles later.
     """
 
     def __init__(self, *, words: int, banks: int, time_bits: int, tag: ShapeLike) -> None:
@@ -26,6 +29,7 @@ class Picker(wiring.Component):
                 "wanted": In(words),
                 "last": In(1),
                 "tag": In(tag),
+                "hold": In(1),
                 "advance": Out(1, init=1),
                 "times": Out(word),
                 "slots": Out(data.ArrayLayout(words.bit_length() - 1, banks)),
@@ -38,10 +42,12 @@ class Picker(wiring.Component):
         m, advance = Module(), self.advance
         words = delayed(m, self.words, 2, enable=advance)
         m.d.comb += self.picked_tag.eq(delayed(m, delayed(m, self.tag, 2, enable=advance)))
-        m.d.sync += self.close.eq(advance & delayed(m, self.last, 2, init=0, enable=advance))
+        last_next = delayed(m, self.last, init=0, enable=advance)
+        last = delayed(m, last_next, init=0, enable=advance)
+        m.d.sync += self.close.eq(advance & last)
 
         # `advance` stalls much logic, so it is worked out a cycle early and comes from a register.
-        busy_next = []
+        busy_next = [self.hold & Mux(advance, last_next, last)]
         for bank in range(len(self.times)):
             spiking = Cat(word[bank].any() for word in self.words)
             fires = delayed(m, spiking & self.wanted, init=0, enable=advance)

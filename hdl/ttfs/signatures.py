@@ -4,7 +4,7 @@ from amaranth import signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.program.ttfs.capacity import ARRIVAL_BITS, TtfsCapacity
+from spikefold.program.ttfs.capacity import TtfsCapacity
 from spikefold.program.widths import address_bits
 
 
@@ -57,19 +57,27 @@ def spike_reader(capacity: TtfsCapacity) -> wiring.Signature:
     After ``read_cycles`` cycles with ``enable``, ``words`` holds the ``run_words`` words from
     ``address`` on. The word at address a is in ``words[a % run_words]``.
 
-    ``arrived`` counts the 32nds of the sample's region that have been written, until the sample is
-    ``complete``. A pulse of ``recycle`` lets the next sample in.
+    A pulse of ``recycle`` lets the next sample in.
     """
     return wiring.Signature(
         {
             "address": In(address_bits(capacity.spike_rows)),
             "enable": In(1),
             "words": Out(data.ArrayLayout(capacity.time_bits * capacity.banks, capacity.run_words)),
-            "arrived": Out(ARRIVAL_BITS + 1),
-            "complete": Out(1),
             "recycle": In(1),
         }
     )
+
+
+def progress(capacity: TtfsCapacity) -> wiring.Signature:
+    """To gather: how far the sample, and the layer that fire works on, have been written.
+
+    A block is 2^``arrival_shift`` words of spike memory. All of the sample's words below
+    ``sample_block`` are written, and likewise the layer's. ``layer_ends`` comes with its last word.
+    """
+    block = address_bits(capacity.spike_rows) - capacity.arrival_shift
+    flags = {"sample_complete": Out(1), "layer_ends": Out(1)}
+    return wiring.Signature({"sample_block": Out(block), "layer_block": Out(block), **flags})
 
 
 def step(capacity: TtfsCapacity) -> wiring.Signature:

@@ -15,9 +15,8 @@ class Store(wiring.Component):
     """Writes each word from fire at its address. In the cycles between those, it writes the
     sample's words, from address 0 up.
 
-    After a reset it first sets every word to 0, a row of all its RAMs in each cycle. The words that
-    are never written again are the layers' padding. A sample that is too long is cut short, so that
-    it cannot overwrite them.
+    After a reset it first sets every word to 0, a row of all its RAMs in each cycle. A sample that
+    is too long is cut short.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -27,6 +26,7 @@ class Store(wiring.Component):
                 "sample": In(AxiStream(capacity.port_bits)),
                 "words": In(signatures.words(capacity)),
                 "reader": Out(signatures.spike_reader(capacity)),
+                "progress": Out(signatures.progress(capacity)),
             }
         )
 
@@ -63,16 +63,22 @@ class Store(wiring.Component):
             address=Mux(words.valid, words.address, pointer),
             word=words.times.as_value() | Mux(moves, word, 0),
         )
-        m.d.comb += reader.arrived.eq(Mux(sweeping, 0, pointer >> capacity.arrival_shift))
+        progress, shift = self.progress, capacity.arrival_shift
+        m.d.comb += progress.sample_block.eq(Mux(sweeping, 0, pointer >> shift))
+        m.d.comb += progress.layer_ends.eq(words.close)
+        with m.If(words.valid):
+            m.d.sync += progress.layer_block.eq(Mux(words.close, 0, words.address >> shift))
         with m.If(steps):
             m.d.sync += pointer.eq(pointer + Mux(sweeping, capacity.run_words, 1))
             m.d.sync += full.eq(pointer == capacity.input_rows - 1)
-        m.d.sync += reader.complete.eq(~sweeping & ~admitted & ~held[0])
+        m.d.sync += progress.sample_complete.eq(~sweeping & ~admitted & ~held[0])
         swept = delayed(
             m, sweeping & (pointer[capacity.run_bits :] == capacity.spike_ram_rows - 2), init=0
         )
         with m.If(swept | reader.recycle):
-            m.d.sync += [signal.eq(0) for signal in (sweeping, pointer, full, reader.complete)]
+            m.d.sync += [
+                signal.eq(0) for signal in (sweeping, pointer, full, progress.sample_complete)
+            ]
             m.d.sync += admitted.eq(1)
         return m
 

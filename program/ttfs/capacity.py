@@ -34,11 +34,14 @@ MEMBRANE_CYCLES = 5
 ZERO_ROW = 0
 """The row of zero weights, which a bank reads when it has no spike."""
 
-REPEAT_BITS, STRIDE_BITS = 4, 6
-"""With spike memory, a descriptor is used up to 16 times, moving up to 63 words each time."""
+LOOP_LEVELS, REPEAT_BITS = 2, 8
+"""With spike memory, descriptors form loops two deep, whose rounds are counted in so many bits."""
 
-ARRIVAL_BITS = 5
-"""A gather descriptor says in 32nds how much of the sample it must wait for."""
+DESCRIPTOR_CYCLES = 3
+"""A stage can take a new descriptor in every third cycle."""
+
+ARRIVAL_BITS = 7
+"""Gather follows the writing of spike memory in at most 2^7 blocks."""
 
 
 class Memory(IntEnum):
@@ -86,11 +89,13 @@ class TtfsCapacity(Capacity):
     input_rows: int = 0
     """The words of spike memory that hold the sample."""
     hidden_rows: int = 0
-    """The words of spike memory that hold the hidden layers."""
+    """The other words of spike memory. The hidden layers use these, and then the sample's too."""
     run_words: int = field(default=1, metadata={STORED_AS: "slots"})
     """The longest run of consecutive words that gather reads in one cycle: a power of two."""
     gather_rows: int = 0
     pattern_rows: int = 0
+    cursors: int = 1
+    """The number of different rates at which one layer's branches can move through their inputs."""
     pool_taps: int = 1
     """The most neurons in one max-pool: a power of two."""
     shifts: int = 0
@@ -155,6 +160,11 @@ class TtfsCapacity(Capacity):
         return self.input_rows > 0
 
     @property
+    def gathers_for_lanes(self) -> bool:
+        """Whether gather feeds the lanes itself, with no stage between and no play descriptors."""
+        return self.has_spike_memory and bool(self.multiplies)
+
+    @property
     def spike_rows(self) -> int:
         return self.input_rows + self.hidden_rows
 
@@ -177,11 +187,9 @@ class TtfsCapacity(Capacity):
         """
         return max(self.banks // self.run_words, 1) % self.banks
 
-    def gather_order(self, runs: NDArray[np.int64]) -> NDArray[np.int64]:
-        """``[words, banks]``: which input of its word each bank gets, for runs of these lengths."""
-        number = np.repeat(np.arange(len(runs)), runs)
-        place = np.arange(len(number)) - (np.cumsum(runs) - runs)[number]
-        rotations = number + place * self.word_rotation
+    def gather_order(self, run: NDArray[np.int64], place: NDArray[np.int64]) -> NDArray[np.int64]:
+        """``[words, banks]``: which input each bank gets of the words at these places in runs."""
+        rotations = run + place * self.word_rotation
         return (rotations[:, np.newaxis] + np.arange(self.banks)) % self.banks
 
     @property
@@ -236,8 +244,8 @@ class TtfsCapacity(Capacity):
 
     @property
     def arrival_shift(self) -> int:
-        """The shift that turns a count of the sample's words into 32nds of its region."""
-        return max(address_bits(self.input_rows) - ARRIVAL_BITS, 0)
+        """The shift that turns an address of spike memory into the number of its block."""
+        return max(address_bits(self.spike_rows) - ARRIVAL_BITS, 0)
 
     @property
     def groups(self) -> int:
@@ -337,7 +345,7 @@ class TtfsCapacity(Capacity):
 
     @property
     def play_fields(self) -> dict[str, int]:
-        """See :class:`spikefold.program.ttfs.descriptors.Play`."""
+        """See :class:`spikefold.program.ttfs.compile.descriptors.Play`."""
         return {
             "weight_row": address_bits(self.weight_rows),
             "shift": address_bits(len(SHIFTS)) * self.shifts,
@@ -346,13 +354,12 @@ class TtfsCapacity(Capacity):
             "drop": 1,
             "admit": int(not self.has_spike_memory and not self.has_intake_buffers),
             "inner": int(self.has_intake_buffers),
-            "repeats": REPEAT_BITS * self.has_spike_memory,
             "last": 1,
         }
 
     @property
     def tile_fields(self) -> dict[str, int]:
-        """See :class:`spikefold.program.ttfs.descriptors.Tile`."""
+        """See :class:`spikefold.program.ttfs.compile.descriptors.Tile`."""
         leaks = int(self.membrane_rows > 0)
         return {
             "neuron_row": address_bits(self.neuron_rows),
@@ -366,25 +373,45 @@ class TtfsCapacity(Capacity):
             "reset": address_bits(len(RESETS)) * leaks,
             "strict": leaks,
             "emit": 1,
+            "address": address_bits(self.spike_rows) * self.has_spike_memory,
             "close": 1,
-        } | self._repeat_fields
+            "last": 1,
+        }
 
     @property
     def gather_fields(self) -> dict[str, int]:
-        """See :class:`spikefold.program.ttfs.descriptors.Gather`."""
+        """See :class:`spikefold.program.ttfs.compile.descriptors.Gather`."""
+        for_lanes = {
+            "completes": 1,
+            "weight_row": address_bits(self.weight_rows),
+            "shift": self.play_fields["shift"],
+            "spread": int(self.spread_words > 1),
+            "last_group": self.tile_fields["last_step"],
+            "emit": 1,
+        }
         return {
+            "address": address_bits(self.spike_rows),
             "pattern_row": address_bits(self.pattern_rows),
-            "last_run": self.index_bits,
-            "plain": 1,
-            "tail": self.run_bits,
-            "after": ARRIVAL_BITS,
-            "pause": 1,
-        } | self._repeat_fields
+            "last_stretch": min(self.index_bits, address_bits(self.pattern_rows)),
+            "span": ARRIVAL_BITS,
+            "waits": 1,
+            "close": 1,
+            "last": 1,
+        } | {name: bits * self.multiplies for name, bits in for_lanes.items()}
 
     @property
     def pattern_fields(self) -> dict[str, int]:
-        """A run of words: its distance from the gather's address, and its length less one."""
-        return {"offset": address_bits(self.spike_rows), "last_word": self.run_bits}
+        """A stretch of consecutive words, ``offset`` words after the gather descriptor's address.
+
+        See :func:`spikefold.hdl.ttfs.patches.run_layout`. A ``blank`` patch is all padding.
+        """
+        return {
+            "offset": address_bits(self.spike_rows),
+            "last_word": max(self.index_bits, self.run_bits),
+            "index": self.index_bits,
+            "turn": max(self.tree_levels, self.spread_words.bit_length() - 1),
+            "blank": 1,
+        }
 
     @property
     def setting_fields(self) -> dict[str, int]:
@@ -392,24 +419,42 @@ class TtfsCapacity(Capacity):
         return {"last_beat": address_bits(self.frame_beats), "last_step": address_bits(self.steps)}
 
     @property
-    def _repeat_fields(self) -> dict[str, int]:
-        widths = {
-            "address": address_bits(self.spike_rows),
-            "stride": STRIDE_BITS,
-            "repeats": REPEAT_BITS,
-        }
-        return {name: bits * self.has_spike_memory for name, bits in widths.items()} | {"last": 1}
+    def descriptor_fields(self) -> dict[Memory, dict[str, int]]:
+        """The fields that the stages get from each of the core's lists of descriptors."""
+        lists = {} if self.gathers_for_lanes else {Memory.PLAYS: self.play_fields}
+        lists[Memory.TILES] = self.tile_fields
+        return lists | ({Memory.GATHERS: self.gather_fields} if self.has_spike_memory else {})
+
+    def stored_fields(self, memory: Memory) -> dict[str, int]:
+        """A descriptor as it is stored. See :class:`spikefold.program.ttfs.compile.loops.Row`."""
+        fields, cursors = self.descriptor_fields[memory], self.cursors - 1
+        return (
+            self._loop_fields
+            | {"cursor": cursors.bit_length() * (memory == Memory.GATHERS)}
+            | {"stride": fields.get("address", 0)}
+            | fields
+        )
+
+    @property
+    def _loop_fields(self) -> dict[str, int]:
+        """The fields that say which descriptor comes next."""
+        loops = {"opens": LOOP_LEVELS, "closes": LOOP_LEVELS, "repeats": REPEAT_BITS}
+        return {name: bits * self.has_spike_memory for name, bits in loops.items()} | {"last": 1}
 
     @cached_property
     def memories(self) -> dict[int, tuple[int, int]]:
-        """The (bits, rows) of each loadable memory."""
-        memories: dict[int, tuple[int, int]] = {
-            Memory.PLAYS: (sum(self.play_fields.values()), self.play_rows),
-            Memory.TILES: (sum(self.tile_fields.values()), self.tile_rows),
-            Memory.NEURONS: (self.banks * sum(self.neuron_fields.values()), self.neuron_rows),
+        """The (bits, rows) of each loadable memory. A descriptor takes two rows."""
+        counts = {
+            Memory.PLAYS: self.play_rows,
+            Memory.TILES: self.tile_rows,
+            Memory.GATHERS: self.gather_rows,
         }
+        memories: dict[int, tuple[int, int]] = {}
+        for memory in self.descriptor_fields:
+            half = -(-sum(self.stored_fields(memory).values()) // 2)
+            memories[memory] = (max(half, sum(self._loop_fields.values())), 2 * counts[memory])
+        memories[Memory.NEURONS] = (self.banks * sum(self.neuron_fields.values()), self.neuron_rows)
         if self.has_spike_memory:
-            memories[Memory.GATHERS] = (sum(self.gather_fields.values()), self.gather_rows)
             memories[Memory.PATTERNS] = (sum(self.pattern_fields.values()), self.pattern_rows)
         if self.steps > 1:
             memories[Memory.SETTINGS] = (sum(self.setting_fields.values()), 1)

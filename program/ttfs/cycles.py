@@ -10,10 +10,9 @@ from spikefold.network import INPUT, Network
 from spikefold.network.activity import code_shares, draw_codes
 from spikefold.network.node import Integers
 from spikefold.program.ttfs.capacity import TICKS, TtfsCapacity
-from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import Schedule
 from spikefold.program.ttfs.compile.search import best_schedule
-from spikefold.program.ttfs.cost.latency import Pipeline, delays
+from spikefold.program.ttfs.cost.latency import Pipeline
 from spikefold.program.ttfs.cost.spikes import MeanSpikes, SampleSpikes, Spikes
 from spikefold.program.ttfs.work import Activity
 
@@ -52,7 +51,7 @@ def typical_layer_cycles(capacity: TtfsCapacity, network: Network) -> dict[str, 
     spikes: Spikes
     if capacity.has_spike_memory:  # There may be thousands of patches, too many to draw.
         spikes = MeanSpikes(capacity, _activity(network))
-        pipeline = Pipeline(schedule, capacity, max, _known_layers(network, delays(capacity)))
+        pipeline = Pipeline(schedule, capacity, max)
     else:
         spikes = SampleSpikes(schedule, capacity, _drawn_spikes(network))
         pipeline = Pipeline(schedule, capacity, np.maximum)
@@ -64,12 +63,6 @@ def typical_layer_cycles(capacity: TtfsCapacity, network: Network) -> dict[str, 
         name: float(np.mean(sum(step[name] for step in steps) + later * cycles))
         for name, cycles in steps[-1].items()
     }
-
-
-@lru_cache(maxsize=32)
-def _known_layers(network: Network, delays: tuple[int, ...]) -> dict[Routine, float]:
-    """The planner's candidates share many routines, so those with equal delays share this table."""
-    return {}
 
 
 @lru_cache(maxsize=8)
@@ -86,10 +79,10 @@ def _drawn_spikes(network: Network) -> dict[str, Integers]:
 
 def cycle_bound(capacity: TtfsCapacity, schedule: Schedule) -> int:
     """The worst case: just after a reset, all inputs fire one by one, and no stages overlap."""
-    pipeline, digits = 64 + capacity.lanes, len(capacity.digit_bits)
+    pipeline = 64 + capacity.lanes
     cycles = 2 * schedule.layouts[INPUT].words * capacity.banks + pipeline
     for routine in schedule.routines:
-        reads = [read for tile in routine.row_tiles for read in tile.reads]
-        spikes = sum(len(read.patch.words) * (1 + capacity.banks) + TICKS for read in reads)
-        cycles += routine.rows * (digits * spikes + len(reads) * pipeline)
+        for count, (read, plays) in routine.all_gathered():
+            spikes = read.patch.steps * (1 + capacity.banks) + TICKS
+            cycles += count * len(plays) * (spikes + pipeline)
     return capacity.spike_ram_rows + schedule.lowered.steps * cycles

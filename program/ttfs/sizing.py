@@ -56,9 +56,10 @@ def holding(
     port_bits: int = 64,
     lut_ram: int = 1,
     run_words: int = 1,
+    **sizes: int,
 ) -> TtfsCapacity:
     """The smallest core with these lanes and banks that holds each network's fastest schedule."""
-    least = _least(networks, run_words, port_bits, banks, lanes=lanes, lut_ram=lut_ram)
+    least = _least(networks, run_words, port_bits, banks, lanes=lanes, lut_ram=lut_ram, **sizes)
     return next(_with_room(least, networks))
 
 
@@ -135,7 +136,7 @@ def _with_room(least: TtfsCapacity, networks: Sequence[Network]) -> Iterator[Ttf
                 f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
                 f"{least.most_reach:,} at these widths. Make the widest layer's input smaller."
             )
-        for name in most.keys() & {"fan_in", "reach", "pool_taps"}:
+        for name in most.keys() & {"fan_in", "reach", "pool_taps", "cursors"}:
             most[name] = power_of_two(most[name])
         if least.has_spike_memory:
             most["input_rows"] += -most["input_rows"] % least.words_per_beat
@@ -170,6 +171,7 @@ def _in_whole_rams(capacity: TtfsCapacity, family: Family) -> TtfsCapacity:
                 depths[name] = capacity.weight_rows + -capacity.weight_rows % SPRAM_ROWS
             elif memory in memories:
                 bits, rows = memories[memory]
-                depths[name] = family.round_rows(rows, bits)
+                rows_each = rows // getattr(capacity, name)
+                depths[name] = family.round_rows(rows, bits) // rows_each
         capacity = replace(capacity, **depths)
     return capacity

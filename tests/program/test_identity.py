@@ -17,7 +17,7 @@ from tests.networks import random_network
 
 # Written out by hand from docs/protocol.md. Every later version must read it as this identity.
 FIELDS = ["01 80 d8 f1 16", "03 80 02", "06 08", "07 02", "08 03", "0b 40", "0c 80 01"]
-FIELDS += ["0d f0 a2 04", "0e 10", "0f 04", "10 06"]
+FIELDS += ["0d f0 a2 04", "0e 10", "0f 04", "10 06", "2e 01"]
 BODY = b"SF\x02\x01" + bytes.fromhex("".join(FIELDS))
 IDENTITY = Identity(
     capacity=TtfsCapacity(

@@ -21,9 +21,10 @@ from tests.sim.test_ttfs_core import check
 from tests.stepping_networks import stepping
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_networks_on_random_cores(seed, tmp_path):
-    rng = random.Random(seed)
+    """The first twelve cores add, and the others multiply."""
+    rng, run_words = random.Random(seed), RUN_WORDS[(seed + seed // 4) % 4]
     time_bits, banks = rng.choice((1, 3, 4, 4, 4, 6, 8)), 1 << seed % 4
     network = random_conv_network(seed, weight_bits=rng.randint(2, 8), time_bits=time_bits)
     capacity = TtfsCapacity.holding(
@@ -32,7 +33,8 @@ def test_random_networks_on_random_cores(seed, tmp_path):
         banks=banks,
         port_bits=64 if banks == 8 else rng.choice((32, 64)),
         lut_ram=seed // 4 % 2,
-        run_words=RUN_WORDS[(seed + seed // 4) % 4],
+        run_words=run_words,
+        **({"multiplies": 1, "spread_words": max(run_words >> seed % 2, 1)} if seed >= 12 else {}),
     )
     check(capacity, network, tmp_path)
 

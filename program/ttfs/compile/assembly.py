@@ -1,77 +1,89 @@
-"""A schedule's descriptors for every row of every layer, with their final addresses and flags."""
+"""A schedule's descriptors as rows of memory, with their final addresses and flags."""
+
+from collections.abc import Iterator
+from itertools import accumulate
 
 from spikefold.network import INPUT
 from spikefold.program.ttfs.capacity import ARRIVAL_BITS, ZERO_ROW, TtfsCapacity
+from spikefold.program.ttfs.compile.loops import Row
+from spikefold.program.ttfs.compile.patterns import Pattern
 from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import Schedule
-from spikefold.program.ttfs.descriptors import Gather, Play, Tile
 
-WHOLE_SAMPLE = (1 << ARRIVAL_BITS) - 1
-"""The value of ``Gather.after`` that waits for all of the sample."""
+Fields = dict[str, int]
 
 
-def awaited(routine: Routine, branch: int, row: int, arrival_shift: int) -> int:
-    """``Gather.after`` for the patches that one output row reads for a branch."""
-    if routine.layer.inputs[branch] != INPUT:
-        return 0
-    return min(routine.last_word(branch, row) >> arrival_shift, WHOLE_SAMPLE)
+def span(pattern: Pattern, capacity: TtfsCapacity) -> int:
+    """A gather descriptor's ``span``: the blocks by which a patch may reach past its first."""
+    blocks = -(-(pattern.last_word - pattern.first_word) >> capacity.arrival_shift)
+    return min(blocks, (1 << ARRIVAL_BITS) - 1)
 
 
-def gathers(schedule: Schedule, capacity: TtfsCapacity) -> list[Gather]:
-    listed: list[Gather] = []
-    pattern_row = 0
-    for routine in schedule.routines:
-        gathering = routine.gathering(schedule.run_words)
-        starts = [schedule.start(name, capacity.input_rows) for name in routine.layer.inputs]
-        listed += [
-            gather._replace(
-                address=starts[branch] + gather.address + row * routine.tiling.row_stride(branch),
-                pattern_row=pattern_row + gather.pattern_row,
-                after=awaited(routine, branch, row, capacity.arrival_shift),
+def gathers(schedule: Schedule, capacity: TtfsCapacity) -> list[Fields]:
+    patterns = schedule.patterns
+    firsts = accumulate((pattern.rows for pattern in patterns.values()), initial=0)
+    pattern_rows = dict(zip(patterns, firsts, strict=False))
+    listed = []
+    for routine, weight_row in _with_first_rows(schedule):
+        for row in routine.gathers:
+            gather = row.descriptor
+            source, pattern = routine.layer.inputs[gather.branch], patterns[gather.footprint]
+            listed.append(
+                _fields(row, routine.gathers, routine, schedule)
+                | {
+                    "address": schedule.layouts[source].start + row.address + pattern.first_word,
+                    "pattern_row": pattern_rows[gather.footprint],
+                    "last_stretch": pattern.rows - 1,
+                    "waits": schedule.awaits(routine, gather.branch) and not pattern.is_blank,
+                    "span": span(pattern, capacity),
+                    "weight_row": weight_row + gather.weight_row,
+                    "spread": gather.footprint.spread > 1,
+                    "last_group": gather.groups - 1,
+                    "emit": gather.emit and routine is schedule.routines[-1],
+                }
             )
-            for row in range(routine.rows)
-            for branch, gather in gathering.descriptors
-        ]
-        listed[-1] = listed[-1]._replace(pause=True)
-        pattern_row += gathering.pattern_rows
-    # Even if the network ignores the end of a sample, its results must not come before that end.
-    listed[-1] = listed[-1]._replace(pause=False, last=True, after=WHOLE_SAMPLE)
     return listed
 
 
-def plays(schedule: Schedule) -> list[Play]:
-    listed: list[Play] = []
-    weight_row = ZERO_ROW + 1
+def plays(schedule: Schedule) -> list[Fields]:
+    return [
+        _fields(row, routine.plays, routine, schedule)
+        | {
+            "weight_row": weight_row + row.descriptor.weight_row,
+            "inner": routine.layer.inputs[0] != INPUT,
+            "admit": row is schedule.routines[-1].plays[0],
+        }
+        for routine, weight_row in _with_first_rows(schedule)
+        for row in routine.plays
+    ]
+
+
+def tiles(schedule: Schedule) -> list[Fields]:
+    listed, neuron_row = [], 0
     for routine in schedule.routines:
-        inner = routine is not schedule.routines[0]
-        listed += routine.rows * [
-            play._replace(weight_row=weight_row + play.weight_row, inner=inner)
-            for play in routine.plays
+        is_last = routine is schedule.routines[-1]
+        listed += [
+            _fields(row, routine.tiles, routine, schedule)
+            | {
+                "address": schedule.layouts[routine.layer.name].start + row.address,
+                "neuron_row": neuron_row + row.descriptor.neuron_row,
+                "emit": is_last and row.descriptor.emit,
+                "close": not is_last and row is routine.tiles[-1],  # Emitting writes no layer.
+            }
+            for row in routine.tiles
         ]
-        weight_row += routine.weight_rows
-    first_of_last_row = -len(schedule.routines[-1].plays)
-    listed[first_of_last_row] = listed[first_of_last_row]._replace(admit=True)
-    listed[-1] = listed[-1]._replace(last=True)
-    return listed
-
-
-def tiles(schedule: Schedule, capacity: TtfsCapacity) -> list[Tile]:
-    listed: list[Tile] = []
-    neuron_row = 0
-    for routine in schedule.routines:
-        is_last, layout = routine is schedule.routines[-1], schedule.layouts[routine.layer.name]
-        start = schedule.start(routine.layer.name, capacity.input_rows)
-        for row, row_class in enumerate(routine.tiling.row_classes):
-            word = start + (layout.origin + row * layout.pitch) // capacity.banks
-            neurons = neuron_row + row_class * len(routine.tiling.neuron_groups)
-            listed += [
-                tile._replace(
-                    address=word + tile.address,
-                    neuron_row=neurons + tile.neuron_row,
-                    emit=is_last and tile.emit,
-                )
-                for tile in routine.tiles
-            ]
-        listed[-1] = listed[-1]._replace(close=not is_last, last=is_last)
         neuron_row += routine.tiling.neuron_rows
     return listed
+
+
+def _with_first_rows(schedule: Schedule) -> Iterator[tuple[Routine, int]]:
+    """Each routine, and the row at which its weights start."""
+    rows = accumulate((routine.weight_rows for routine in schedule.routines), initial=ZERO_ROW + 1)
+    return zip(schedule.routines, rows, strict=False)
+
+
+def _fields(row: Row, layers_rows: list[Row], routine: Routine, schedule: Schedule) -> Fields:
+    """A row's own fields and its descriptor's, and the flags that end a layer and the program."""
+    closes_layer = row is layers_rows[-1]
+    flags = {"close": closes_layer, "last": closes_layer and routine is schedule.routines[-1]}
+    return row._asdict() | row.descriptor._asdict() | flags

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from spikefold.program.image import Image, pack_fields, pack_records
 from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
 from spikefold.program.ttfs.compile import assembly
-from spikefold.program.ttfs.compile.gathering import runs_of
+from spikefold.program.ttfs.compile.patterns import pattern_of
 from spikefold.program.ttfs.compile.schedule import Schedule
-from spikefold.program.ttfs.descriptors import Descriptor
 
 
 def make_images(schedule: Schedule, capacity: TtfsCapacity) -> list[Image]:
@@ -22,14 +21,12 @@ def make_images(schedule: Schedule, capacity: TtfsCapacity) -> list[Image]:
     by_field = zip(*(routine.tiling.neurons() for routine in schedule.routines), strict=True)
     neurons = list(map(np.concatenate, by_field))
     memories[Memory.NEURONS] = pack_fields(neurons, capacity.neuron_fields.values())
-    memories[Memory.PLAYS] = _pack(assembly.plays(schedule), capacity.play_fields)
-    memories[Memory.TILES] = _pack(assembly.tiles(schedule, capacity), capacity.tile_fields)
+    listed = {Memory.PLAYS: assembly.plays(schedule), Memory.TILES: assembly.tiles(schedule)}
     if capacity.has_spike_memory:
-        gathers = assembly.gathers(schedule, capacity)
-        memories[Memory.GATHERS] = _pack(gathers, capacity.gather_fields)
-        patterns = [p for r in schedule.routines for p in r.gathering(schedule.run_words).patterns]
-        rows = np.concatenate(patterns or [np.zeros((1, 2), int)])  # Gather always reads a row.
-        memories[Memory.PATTERNS] = pack_fields(list(rows.T), capacity.pattern_fields.values())
+        listed[Memory.GATHERS] = assembly.gathers(schedule, capacity)
+        memories[Memory.PATTERNS] = _patterns(schedule, capacity)
+    for memory in capacity.descriptor_fields:
+        memories[memory] = _in_two_rows(listed[memory], memory, capacity)
     if capacity.steps > 1:
         beats, steps = schedule.frame_beats(capacity), schedule.lowered.steps
         settings = {"last_beat": beats - 1, "last_step": steps - 1}
@@ -37,8 +34,20 @@ def make_images(schedule: Schedule, capacity: TtfsCapacity) -> list[Image]:
     return [Image(memory, rows) for memory, rows in memories.items()]
 
 
-def _pack(descriptors: Sequence[Descriptor], fields: dict[str, int]) -> NDArray[np.uint8]:
-    return pack_records([descriptor._asdict() for descriptor in descriptors], fields)
+def _in_two_rows(
+    descriptors: Sequence[assembly.Fields], memory: Memory, capacity: TtfsCapacity
+) -> NDArray[np.uint8]:
+    bits, _ = capacity.memories[memory]
+    whole = pack_records(descriptors, capacity.stored_fields(memory))
+    halves = np.unpackbits(whole, axis=1, count=2 * bits, bitorder="little").reshape(-1, bits)
+    return np.packbits(halves, axis=1, bitorder="little")
+
+
+def _patterns(schedule: Schedule, capacity: TtfsCapacity) -> NDArray[np.uint8]:
+    fields, patterns = capacity.pattern_fields, schedule.patterns.values()
+    each = [(pattern.stretches(capacity.word_rotation), pattern.rows) for pattern in patterns]
+    values = [np.concatenate([s.get(name, [0] * rows) for s, rows in each]) for name in fields]
+    return pack_fields(values, fields.values())
 
 
 def _weights(schedule: Schedule, capacity: TtfsCapacity) -> NDArray[np.uint8]:
@@ -47,8 +56,10 @@ def _weights(schedule: Schedule, capacity: TtfsCapacity) -> NDArray[np.uint8]:
     blocks = [patch.weights(capacity.lanes) for patch in patches]
     if capacity.has_spike_memory:
         for rows, patch in zip(blocks, patches, strict=True):
-            order = capacity.gather_order(runs_of(patch.pattern, capacity.run_words)[1])
-            rows[:] = np.take_along_axis(rows, order[..., np.newaxis], axis=1)
+            if patch.spread == 1:
+                pattern = pattern_of(patch.footprint(0, 0)[1], capacity.run_words)
+                order = capacity.gather_order(*pattern.run_and_place)
+                rows[:] = np.take_along_axis(rows, order[..., np.newaxis], axis=1)
     else:
         for rows in blocks[: len(schedule.routines[0].patches)]:
             inputs = rows.reshape(-1, capacity.lanes)

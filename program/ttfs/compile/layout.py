@@ -1,7 +1,7 @@
 """Where each layer's spike times lie in spike memory.
 
-A layer is stored by rows, then columns, then channels, and each row starts a new word. Padding is
-stored too, as spike times that stay 0. So a patch has the same pattern of addresses wherever it is.
+A layer is stored by rows, then columns, then channels, and each row starts a new word. Its words
+are used again as soon as the last layer that reads them has passed them.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import INPUT
+from spikefold.program.ttfs.capacity import RUN_WORDS
 from spikefold.program.ttfs.compile.lowering import Lowered, LoweredLayer, View
+
+_MOST_CODES_IN_A_BEAT = 64
 
 
 @dataclass(frozen=True)
@@ -19,63 +22,99 @@ class Layout:
     """A layer's region. A place counts spike times from its start, and a word has ``banks``."""
 
     view: View
-    origin: int
-    """The place of the first row's first channel."""
-    pitch: int
-    """The number of places from one row to the next."""
-    words: int
+    banks: int
+    origin: int = 0
+    """The place of a row's first value in that row."""
     start: int = 0
-    """The region's first word, counted from the end of the sample's region."""
+    """The region's first word."""
+
+    @cached_property
+    def pitch(self) -> int:
+        """The words of a row."""
+        channels, _, columns = self.view
+        return -(-(self.origin + columns * channels) // self.banks)
+
+    @property
+    def words(self) -> int:
+        return self.view[1] * self.pitch
 
     @cached_property
     def places(self) -> NDArray[np.int64]:
         """The place of each value, as ``[channels, rows, columns]``."""
         channel, row, column = np.indices(self.view, sparse=True)
-        return self.origin + row * self.pitch + column * self.view[0] + channel
+        return self.origin + row * self.pitch * self.banks + column * self.view[0] + channel
 
 
-def _overhang(layer: LoweredLayer, branch_number: int) -> NDArray[np.int64]:
-    """How far a branch reads outside its input, as ``[axis, before or after]``."""
-    branch, overhang = layer.branches[branch_number], np.zeros((2, 2), np.int64)
-    for axis in (0, 1):
-        neurons = layer.pool.positions(axis, np.array([0, layer.pool.size[axis] - 1]))
-        reads = branch.positions(axis, neurons.ravel())
-        overhang[axis] = -reads.min(), reads.max() + 1 - branch.view[1 + axis]
-    return overhang.clip(min=0)
+def _first_taps(layer: LoweredLayer, branch: int, axis: int) -> NDArray[np.int64]:
+    """The first input that each output reads along an axis. It is negative in the padding."""
+    neurons = layer.pool.positions(axis, np.arange(layer.pool.size[axis]))[:, 0]
+    return layer.branches[branch].positions(axis, neurons)[:, 0]
 
 
-def _padded(view: View, overhang: NDArray[np.int64], banks: int, aligned: bool) -> Layout:
-    channels, rows, columns = view
-    (top, bottom), (left, right) = overhang[0].tolist(), (overhang[1] * channels).tolist()
-    row = columns * channels
-    pitch = -(-(row + max(left, right)) // banks) * banks  # Neighbouring rows share their padding.
-    origin = top * pitch + (-(-left // banks) * banks if aligned else left)
-    end = origin + (rows + bottom - 1) * pitch + row + right
-    return Layout(view, origin, pitch, -(-end // banks))
+def _lead(layer: LoweredLayer, result: Layout, source_name: str, source: Layout) -> int:
+    """How many words before its source a layer must start, if it is to write over that source.
+
+    Each output must land below all of the words that it and the later outputs read.
+    """
+    channels, rows, columns = layer.view
+    ends = np.arange(rows)[:, np.newaxis] * result.pitch
+    ends = ends + -(-np.arange(1, columns + 1) * channels // result.banks)
+    lead = 0
+    for branch in (n for n, name in enumerate(layer.inputs) if name == source_name):
+        top, left = (_first_taps(layer, branch, axis).clip(min=0) for axis in (0, 1))
+        firsts = top[:, np.newaxis] * source.pitch + left * source.view[0] // source.banks
+        still_needed = np.minimum.accumulate(firsts.ravel()[::-1])[::-1]
+        lead = max(lead, int((ends.ravel() - still_needed).max()))
+    return min(lead + max(RUN_WORDS), result.words)  # A spread step also reads words before those.
 
 
 @lru_cache(maxsize=32)
 def lay_out(lowered: Lowered, banks: int) -> dict[str, Layout]:
     """A layout for the sample and for every layer. The last layer's takes no memory."""
-    names = [INPUT, *(layer.name for layer in lowered.layers)]
-    overhangs = {name: np.zeros((2, 2), np.int64) for name in names}
-    last_read = {name: turn for turn, name in enumerate(names, -1)}
-    for turn, layer in enumerate(lowered.layers):
-        for number, source in enumerate(layer.inputs):
-            overhangs[source] = np.maximum(overhangs[source], _overhang(layer, number))
-            last_read[source] = turn
+    layers = lowered.layers
+    # The host can start the sample's rows anywhere, so it lets the first patch start a word.
+    padding = -int(_first_taps(layers[0], 0, 1)[0]) * lowered.input_view[0]
+    layouts = {INPUT: Layout(lowered.input_view, banks, origin=max(padding, 0) % banks)}
+    layouts |= {layer.name: Layout(layer.view, banks) for layer in layers}
+    sizes = {name: layout.words for name, layout in layouts.items()}
+    sizes[INPUT] += -sizes[INPUT] % (_MOST_CODES_IN_A_BEAT // banks)  # It comes in whole beats.
 
-    # Fire writes whole words, so a layer's rows start on a word. The host can start the sample's
-    # rows anywhere, and starts them so that the padding, and so the first patch, starts a word.
-    layouts = {INPUT: _padded(lowered.input_view, overhangs[INPUT], banks, aligned=False)}
-    regions: dict[Layout, int] = {}  # Each region, and the last layer to read what it holds.
-    end = 0
-    for turn, layer in enumerate(lowered.layers):
-        name = layer.name
-        layout = _padded(layer.view, overhangs[name], banks, aligned=True)
-        # A region is reused only by an equal layout, because any other would write on its padding.
-        free = (r for r, read in regions.items() if read < turn and replace(r, start=0) == layout)
-        layouts[name] = next(free, replace(layout, start=end))
-        end = max(end, layouts[name].start + layout.words)
-        regions[layouts[name]] = last_read[name]
-    return layouts
+    last_read = {name: turn for turn, name in enumerate(layouts, -1)}
+    last_read |= {name: turn for turn, layer in enumerate(layers) for name in layer.inputs}
+    # Layer a's start less layer b's must not lie strictly between the two numbers of clashes[a][b].
+    clashes: dict[str, dict[str, tuple[int, int]]] = {name: {} for name in layouts}
+    for turn, layer in enumerate(layers[:-1]):
+        for earlier in (name for name in list(layouts)[: turn + 1] if last_read[name] >= turn):
+            lead = sizes[layer.name]
+            if last_read[earlier] == turn and earlier != INPUT:
+                lead = _lead(layer, layouts[layer.name], earlier, layouts[earlier])
+            clashes[earlier][layer.name] = (-sizes[earlier], lead)
+            clashes[layer.name][earlier] = (-lead, sizes[earlier])
+
+    # Going backwards lets each layer lie just above the next. Large layers first leaves few gaps.
+    backwards = [layer.name for layer in reversed(layers[:-1])]
+    orders = backwards, sorted(backwards, key=lambda name: -sizes[name])
+    starts = min(
+        (_lowest_starts(order, clashes) for order in orders),
+        key=lambda starts: max(start + sizes[name] for name, start in starts.items()),
+    )
+    return {name: replace(layout, start=starts.get(name, 0)) for name, layout in layouts.items()}
+
+
+def _lowest_starts(
+    order: list[str], clashes: dict[str, dict[str, tuple[int, int]]]
+) -> dict[str, int]:
+    """Give each layer in turn the lowest start that clashes with none of those before it."""
+    starts = {INPUT: 0}
+    for name in order:
+        taken = [
+            (starts[other] + low, starts[other] + high)
+            for other, (low, high) in clashes[name].items()
+            if other in starts
+        ]
+        start = 0
+        for low, high in sorted(taken):
+            if low < start < high:
+                start = high
+        starts[name] = start
+    return starts

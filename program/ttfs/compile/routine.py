@@ -1,62 +1,130 @@
-"""One layer's part of a program: an order for its tiles, and their descriptors."""
+"""One layer's part of a program: its descriptors, and their loops."""
 
-from collections import Counter
-from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from spikefold.network.conv import SHIFTS
-from spikefold.program.ttfs.compile.gathering import Gathering
-from spikefold.program.ttfs.compile.tiling import Ints, Read, RowTile, Tiling
-from spikefold.program.ttfs.descriptors import Play, Tile, with_repeats
+from spikefold.program.ttfs.compile.descriptors import Gather, Play, Tile
+from spikefold.program.ttfs.compile.loops import Entry, Item, Row, looped, rows_of, with_repeats
+from spikefold.program.ttfs.compile.patterns import Footprint, Ints, pattern_of
+from spikefold.program.ttfs.compile.tiling import PlacedTile, Read, Tiling
+
+
+class Gathered(NamedTuple):
+    """A read that gather makes, and each play of its spikes with the tile that it works on."""
+
+    read: Read
+    plays: list[tuple[Play, PlacedTile]]
 
 
 class Routine:
-    """The descriptors of one output row, with addresses counted from the layer's own bases.
+    """A layer's descriptors, with addresses counted from the layer's own bases.
 
-    In the order in which tiles lie in the row, neighbours can share a patch. ``by_weights`` instead
-    runs together the tiles that share their weights, so that a few descriptors repeat for them all.
-    ``coarse`` plays both digits of the spike times, and ``repeats`` lets descriptors repeat.
+    ``coarse`` says for each branch whether both digits of its spike times are played. With
+    ``replays``, tiles that read the same words in turn share one read, which the core keeps.
     """
 
-    def __init__(self, tiling: Tiling, *, by_weights: bool, coarse: bool, repeats: bool) -> None:
-        self.tiling, self.layer = tiling, tiling.layer
-        self.rows = self.layer.view[1]
-        self.patches = list(tiling.patches.values())
-        *firsts, self.weight_rows = accumulate((len(p.words) for p in self.patches), initial=0)
+    def __init__(self, tiling: Tiling, *, coarse: Sequence[bool], replays: bool) -> None:
+        self.tiling, self.layer, self.patches = tiling, tiling.layer, tiling.patches
+        self._coarse, self._replays = coarse, replays
+        *firsts, self.weight_rows = accumulate((p.steps for p in self.patches), initial=0)
         self._weight_row = dict(zip(self.patches, firsts, strict=True))
-        self.row_tiles = tiling.tiles
-        if by_weights:
-            self.row_tiles = sorted(tiling.tiles, key=lambda t: self._weight_row[t.reads[0].patch])
+        self.cells = {
+            (band, strip): self._gathered(band.start, strip.start)
+            for band in tiling.bands
+            for strip in tiling.strips
+        }
+        """The reads of the first row and period of each band and strip. The others only move."""
 
-        self.gathered, plays = self._plays((True, False) if coarse else (False,))
-        """The reads that fill a buffer. Each of the other reads replays the one before it."""
-        self.gathering = cache(partial(Gathering, self.gathered))
-        """Takes the capacity's ``run_words``."""
-        tiles = list(map(self._tile, self.row_tiles))
-        self.plays = with_repeats(plays) if repeats else plays
-        self.tiles = with_repeats(tiles) if repeats else tiles
-
-    def _plays(self, digits: Sequence[bool]) -> tuple[list[Read], list[Play]]:
-        reads = [(read, read is tile.reads[-1]) for tile in self.row_tiles for read in tile.reads]
-        spikes = [(read.branch, read.word, read.patch.pattern) for read, _ in reads]
-        changes = [a != b for a, b in pairwise([None, *spikes, None])]
-        gathered, plays = [], []
-        for (read, fires), (is_new, drop) in zip(reads, pairwise(changes), strict=True):
+    def _gathered(self, row: int, period: int) -> list[Gathered]:
+        """The reads of one period of one output row."""
+        reads = [(read, tile) for tile in self.tiling.tiles(row, period) for read in tile.reads]
+        sources = list(zip(self.layer.inputs, self.strides, strict=True))
+        words = [(sources[read.branch], read.word, read.footprint) for read, _ in reads]
+        changes = [a != b or not self._replays for a, b in pairwise([None, *words, None])]
+        gathered = []
+        for (read, tile), (is_new, drop) in zip(reads, pairwise(changes), strict=True):
             if is_new:
-                gathered.append(read)
-            row, shift = self._weight_row[read.patch], SHIFTS.index(read.patch.branch.shift)
-            plays += [Play(row, shift, coarse, fires and not coarse, drop) for coarse in digits]
-        return gathered, plays
+                gathered.append(Gathered(read, []))
+            weight_row, shift = self._weight_row[read.patch], SHIFTS.index(read.patch.branch.shift)
+            for coarse in (True, False) if self._coarse[read.branch] else (False,):
+                fires = read is tile.reads[-1] and not coarse
+                gathered[-1].plays.append((Play(weight_row, shift, coarse, fires, drop), tile))
+        return gathered
 
-    def _tile(self, tile: RowTile) -> Tile:
+    def all_gathered(self) -> Iterator[tuple[int, Gathered]]:
+        """Each distinct read, after the number of times that the layer makes it."""
+        for (band, strip), cell in self.cells.items():
+            yield from ((len(band) * len(strip), gathered) for gathered in cell)
+
+    @cached_property
+    def footprints(self) -> list[Footprint]:
+        return list(dict.fromkeys(gathered.read.footprint for _, gathered in self.all_gathered()))
+
+    @cached_property
+    def strides(self) -> list[tuple[int, int]]:
+        """The words by which each branch moves in a round of the outer and of the inner loop."""
+        tiling = self.tiling
+        loops = [max(map(len, ranges)) > 1 for ranges in (tiling.bands, tiling.strips)]
+        moves = map(tiling.moves, range(len(tiling.sources)))
+        return [
+            (rows * source.pitch * loops[0], words * loops[1])
+            for (rows, words), source in zip(moves, tiling.sources, strict=True)
+        ]
+
+    @cached_property
+    def gathers(self) -> list[Row]:
+        cursors = list(dict.fromkeys(self.strides))
+
+        def entries(gathered: Gathered) -> list[Entry]:
+            read, (play, tile) = gathered.read, gathered.plays[0]
+            gather = Gather(read.branch, read.footprint)
+            if not self._replays:
+                lanes = play.fire, play.weight_row, play.shift, tile.groups, tile.results > 0
+                gather = Gather(read.branch, read.footprint, *lanes)
+            return [Entry(gather, read.word, cursors.index(self.strides[read.branch]))]
+
+        return self._in_loops(entries, dict(enumerate(cursors)))
+
+    @cached_property
+    def plays(self) -> list[Row]:
+        """A core that does not replay needs none, since its gather descriptors say as much."""
+        if not self._replays:
+            return []
+        return self._in_loops(lambda gathered: [Entry(play) for play, _ in gathered.plays], {})
+
+    @cached_property
+    def tiles(self) -> list[Row]:
+        def entries(gathered: Gathered) -> list[Entry]:
+            return [
+                Entry(self._tile(tile), tile.word) for play, tile in gathered.plays if play.fire
+            ]
+
+        return self._in_loops(entries, {0: (self.tiling.pitch, self.tiling.period_words)})
+
+    def _in_loops(
+        self, entries: Callable[[Gathered], list[Entry]], strides: Mapping[int, tuple[int, int]]
+    ) -> list[Row]:
+        """Loop over each band's rows and each strip's periods. ``strides`` is for each cursor."""
+        down, across = ({cursor: pair[n] for cursor, pair in strides.items()} for n in (0, 1))
+        items: list[Item] = []
+        for band in self.tiling.bands:
+            row: list[Item] = []
+            for strip in self.tiling.strips:
+                period = [entry for each in self.cells[band, strip] for entry in entries(each)]
+                row += looped(len(strip), with_repeats(period), across)
+            items += looped(len(band), row, down)
+        return rows_of(items)
+
+    def _tile(self, tile: PlacedTile) -> Tile:
         layer, by_tap = self.layer, self.tiling.size.by_tap
         return Tile(
-            address=tile.word,
             neuron_row=tile.neuron_row,
-            last_step=len(tile.groups) - 1,
+            last_step=tile.groups - 1,
             last_tap=0 if by_tap else layer.pool.taps - 1,
             merge=by_tap and tile.tap > 0,
             hold=by_tap and not tile.results,
@@ -69,54 +137,24 @@ class Routine:
         )
 
     @cached_property
-    def plays_by_read(self) -> list[list[tuple[Play, Tile | None]]]:
-        """For each gathered read, every play of its spikes, and the tile that the play fires."""
-        tiles = (tile for tile in self.tiles for _ in range(tile.repeats + 1))
-        buffers: list[list[tuple[Play, Tile | None]]] = [[]]
-        for play in (each for each in self.plays for _ in range(each.repeats + 1)):
-            buffers[-1].append((play, next(tiles) if play.fire else None))
-            if play.drop and not play.coarse:
-                buffers.append([])
-        return buffers[:-1]
-
-    @cached_property
-    def tile_counts(self) -> Counter[tuple[int, tuple[tuple[int, int], ...]]]:
-        """Counts a row's tiles by their number of groups and the (branch, words) of their reads."""
-        return Counter(
-            (len(tile.groups), tuple((read.branch, len(read.patch.words)) for read in tile.reads))
-            for tile in self.row_tiles
-        )
+    def groups(self) -> int:
+        """The groups of ``banks`` neurons that the whole layer fires."""
+        return self.layer.view[1] * self.tiling.pitch * self.layer.pool.taps
 
     def needs(self, run_words: int) -> dict[str, int]:
-        """The rows that the whole layer takes of each memory."""
-        gathering = self.gathering(run_words)
-        groups = sum(groups * count for (groups, _), count in self.tile_counts.items())
+        """The rows that the layer takes of each memory."""
         return {
-            "membrane_rows": self.rows * groups if self.layer.leaks else 0,
+            "membrane_rows": self.groups if self.layer.leaks else 0,
             "weight_rows": self.weight_rows,
             "neuron_rows": self.tiling.neuron_rows,
-            "play_rows": self.rows * len(self.plays),
-            "tile_rows": self.rows * len(self.tiles),
-            "gather_rows": self.rows * len(gathering.descriptors),
-            "pattern_rows": gathering.pattern_rows,
+            "play_rows": len(self.plays),
+            "tile_rows": len(self.tiles),
+            "gather_rows": len(self.gathers),
+            "pattern_rows": sum(pattern_of(each, run_words).rows for each in self.footprints),
         }
-
-    def last_word(self, branch: int, row: int) -> int:
-        """The furthest word that an output row reads for a branch. It may lie past the source."""
-        return self._first_row_last_words[branch] + row * self.tiling.row_stride(branch)
-
-    @cached_property
-    def _first_row_last_words(self) -> list[int]:
-        last = [0] * len(self.layer.branches)
-        for read in self.gathered:
-            end = read.word + int(read.patch.words[-1] - read.patch.words[0])
-            last[read.branch] = max(last[read.branch], end)
-        return last
 
     def result_order(self) -> Ints:
         """If the layer is emitted: the neuron that each result belongs to, in the order sent."""
-        channels, rows, columns = self.layer.view
-        banks = self.tiling.banks
-        row = np.concatenate([t.word * banks + np.arange(t.results) for t in self.row_tiles])
-        column, channel = np.divmod(row, channels)
-        return ((channel * rows + np.arange(rows)[:, np.newaxis]) * columns + column).ravel()
+        return (
+            np.arange(np.prod(self.layer.view)).reshape(self.layer.view).transpose(1, 2, 0).ravel()
+        )

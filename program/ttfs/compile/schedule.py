@@ -9,8 +9,8 @@ from spikefold.network import INPUT
 from spikefold.program.ttfs.capacity import ZERO_ROW, TtfsCapacity
 from spikefold.program.ttfs.compile.layout import Layout
 from spikefold.program.ttfs.compile.lowering import Lowered
+from spikefold.program.ttfs.compile.patterns import Footprint, Ints, Pattern, pattern_of
 from spikefold.program.ttfs.compile.routine import Routine
-from spikefold.program.ttfs.compile.tiling import Ints
 
 _CHAIN_UNITS = {
     "fan_in": "inputs to a patch",
@@ -27,6 +27,7 @@ UNITS = _CHAIN_UNITS | {
     "hidden_rows": "words of spike memory for its layers",
     "gather_rows": "gather descriptors",
     "pattern_rows": "rows of patterns",
+    "cursors": "cursors, for branches that move at different rates",
     "pool_taps": "taps to a pool",
     "shifts": "shifter for layers with several branches",
 }
@@ -46,24 +47,26 @@ class Schedule:
     run_words: int
 
     @cached_property
+    def patterns(self) -> dict[Footprint, Pattern]:
+        """The contents of pattern memory. Layers of the same shape share theirs."""
+        footprints = (footprint for routine in self.routines for footprint in routine.footprints)
+        return {each: pattern_of(each, self.run_words) for each in dict.fromkeys(footprints)}
+
+    @cached_property
     def needs(self) -> dict[str, int]:
         """The least value of each of :data:`UNITS` that holds this schedule."""
         routines, layers = self.routines, [routine.layer for routine in self.routines]
         each = [routine.needs(self.run_words) for routine in routines]
         needs = {name: sum(rows[name] for rows in each) for name in each[0]}
-        sample = self.layouts[INPUT].words
-        ends = [self.start(x.name, sample) + self.layouts[x.name].words for x in layers[:-1]]
-        ends += [
-            self.start(name, sample) + routine.last_word(branch, routine.rows - 1) + 1
-            for routine in routines
-            for branch, name in enumerate(routine.layer.inputs)
-        ]
+        sample, *stored = (self.layouts[name] for name in (INPUT, *(x.name for x in layers[:-1])))
         return needs | {
             "weight_rows": ZERO_ROW + 1 + needs["weight_rows"],
-            "fan_in": max(len(p.words) * p.banks for r in routines for p in r.patches),
+            "pattern_rows": sum(pattern.rows for pattern in self.patterns.values()),
+            "fan_in": sample.banks * max(p.steps for r in routines for p in r.patches),
             "reach": max(layer.reach for layer in layers),
-            "input_rows": sample,
-            "hidden_rows": max(ends) - sample,
+            "input_rows": sample.words,
+            "hidden_rows": max(x.start + x.words for x in (sample, *stored)) - sample.words,
+            "cursors": max(len(set(routine.strides)) for routine in routines),
             "steps": self.lowered.steps,
             "pool_taps": max(layer.pool.taps for layer in layers),
             "shifts": int(any(len(layer.branches) > 1 for layer in layers)),
@@ -84,6 +87,8 @@ class Schedule:
         """Which of one time step's output beats carries each of the network's outputs."""
         return np.argsort(self.routines[-1].result_order())
 
-    def start(self, name: str, input_rows: int) -> int:
-        """The first word of a layer's region in spike memory."""
-        return 0 if name == INPUT else input_rows + self.layouts[name].start
+    def awaits(self, routine: Routine, branch: int) -> bool:
+        """Whether a branch reads what comes just before its layer, which may be unfinished."""
+        turn = self.routines.index(routine)
+        before = self.routines[turn - 1].layer.name if turn else INPUT
+        return routine.layer.inputs[branch] == before

@@ -4,23 +4,23 @@ from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any
 
-from spikefold.network import Network
+from spikefold.network import INPUT, Network
 from spikefold.network.widths import MEMBRANE_BITS
-from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
-from spikefold.program.ttfs.compile.gathering import mean_gather_cycles
+from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TICKS, TtfsCapacity
 from spikefold.program.ttfs.compile.layout import lay_out
 from spikefold.program.ttfs.compile.lowering import Lowered, lower
+from spikefold.program.ttfs.compile.mean_work import mean_work
 from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import UNITS, Schedule, units_for
 from spikefold.program.ttfs.compile.tiling import TileSize, Tiling, tile_sizes
-from spikefold.program.ttfs.work import Activity, even_activity, mean_window_cycles
+from spikefold.program.ttfs.work import Activity, even_activity
 
 _CYCLES_PER_RAM_BIT = (0.0005, 0.003, 0.01, 0.03, 0.1, 10.0)
 """Prices for memory. The lowest gives the fastest schedule, and the highest the smallest."""
 
 # Roughly what a row of each memory takes. The exact widths depend on the schedule that is chosen.
 _NEURON_BITS = 32
-_DESCRIPTOR_BITS = {"play_rows": 20, "tile_rows": 48, "gather_rows": 48, "pattern_rows": 12}
+_DESCRIPTOR_BITS = {"play_rows": 32, "tile_rows": 64, "gather_rows": 72, "pattern_rows": 32}
 _SPRAM_DISCOUNT = 16  # SPRAM is plentiful, and can hold nothing but weights.
 
 _DEFAULT_DEPTHS: dict[str, Any] = {
@@ -60,7 +60,7 @@ def schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
 
 @lru_cache(maxsize=16)
 def _schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
-    lowered, banks, gathers = lower(network), capacity.banks, capacity.has_spike_memory
+    lowered, banks = lower(network), capacity.banks
     weight_row_bits = capacity.lanes * banks * capacity.weight_bits
     row_bits = _DESCRIPTOR_BITS | {
         "weight_rows": weight_row_bits / (_SPRAM_DISCOUNT if capacity.spram else 1),
@@ -69,17 +69,16 @@ def _schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
     }
     choices = []
     for number, layer in enumerate(lowered.layers):
-        windows = [network.spans[name].high for name in layer.inputs]
-        # A patch may hold words of other layers. Only playing their coarse digits clears those.
-        longest_window = 2**capacity.time_bits - 1 if gathers else windows[0]
-        coarse = longest_window >> DIGIT_BITS > 0
+        activities = [even_activity(network.spans[name].high) for name in layer.inputs]
+        coarse = tuple(_has_coarse_digits(network, name, capacity) for name in layer.inputs)
+        sizes = tile_sizes(layer, capacity.lanes, banks, may_merge=bool(capacity.lut_ram))
+        options = capacity.spread_words, coarse, not capacity.gathers_for_lanes
         costs = {
             routine: (
-                _workload(routine, capacity, list(map(even_activity, windows))),
+                _workload(routine, capacity, activities),
                 sum(n * row_bits[name] for name, n in routine.needs(capacity.run_words).items()),
             )
-            for size in tile_sizes(layer, capacity.lanes, banks, may_merge=bool(capacity.lut_ram))
-            for routine in _routines(lowered, number, banks, size, coarse, gathers)
+            for routine in (_routine(lowered, number, banks, size, *options) for size in sizes)
         }
         choices.append(
             [
@@ -91,18 +90,28 @@ def _schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
     return [Schedule(lowered, layouts, routines, capacity.run_words) for routines in distinct]
 
 
-@lru_cache(maxsize=1024)
-def _routines(
-    lowered: Lowered, number: int, banks: int, size: TileSize, coarse: bool, repeats: bool
-) -> tuple[Routine, ...]:
-    """A layer's routines for one size of tile: in the row's order, and perhaps by weights too."""
+def _has_coarse_digits(network: Network, source: str, capacity: TtfsCapacity) -> bool:
+    """Whether a source's spikes may fill the coarse lists, which only playing them empties.
+
+    A sample of the wrong length can leave any time among its own words, or the first layer's.
+    """
+    exposed = capacity.has_spike_memory and source in (INPUT, network.nodes[0].name)
+    return len(capacity.digit_bits) > 1 and (exposed or network.spans[source].high >= TICKS)
+
+
+@lru_cache(maxsize=2048)
+def _routine(
+    lowered: Lowered,
+    number: int,
+    banks: int,
+    size: TileSize,
+    spread_words: int,
+    coarse: tuple[bool, ...],
+    replays: bool,
+) -> Routine:
     layer, layouts = lowered.layers[number], lay_out(lowered, banks)
-    tiling = Tiling(layer, [layouts[name] for name in layer.inputs], banks, size)
-    # The tiles of one pool must stay together, and a tile with several reads never repeats.
-    whole_pools = size.groups >= layer.pool.taps and not size.by_tap
-    may_sort = whole_pools and 1 < len(tiling.patches) < len(tiling.tiles)
-    orders = (False, True) if may_sort and len(tiling.tiles[0].reads) == 1 else (False,)
-    return tuple(Routine(tiling, by_weights=o, coarse=coarse, repeats=repeats) for o in orders)
+    tiling = Tiling(layer, [layouts[name] for name in layer.inputs], size, spread_words)
+    return Routine(tiling, coarse=coarse, replays=replays)
 
 
 def _workload(routine: Routine, capacity: TtfsCapacity, activities: list[Activity]) -> float:
@@ -110,20 +119,14 @@ def _workload(routine: Routine, capacity: TtfsCapacity, activities: list[Activit
 
     This only ranks the routines of one layer. ``cost.latency`` is what predicts a latency.
     """
-    banks, digits = capacity.banks, range(len(capacity.digit_bits))
-    lanes = 0.0
-    for (groups, reads), count in routine.tile_counts.items():
-        playing = sum(
-            sum(1 + mean_window_cycles(activities[branch], banks, words, d) for d in digits)
-            for branch, words in reads
-        )
-        lanes += count * max(groups, capacity.fire_lead + 1, playing)
-    counts = routine.gathering(capacity.run_words).counts
-    picking = [
-        mean_gather_cycles(pattern, capacity.run_words, banks, silent=activities[branch][0])
-        for branch, pattern in counts
-    ]
-    gather = sum(cycles * count for cycles, count in zip(picking, counts.values(), strict=True))
-    first_patch, last_tile = picking[0], lanes / len(routine.row_tiles)
-    busiest = max(routine.rows * lanes, routine.rows * gather - first_patch + last_tile)
-    return first_patch + busiest + len(routine.row_tiles[-1].groups)
+    lanes = gather = busy = tiles = first_patch = 0.0
+    for count, (read, plays) in routine.all_gathered():
+        pick_cycles, play_cycles = mean_work(read.footprint, activities[read.branch], capacity)
+        first_patch = first_patch or pick_cycles
+        gather += count * max(pick_cycles, DESCRIPTOR_CYCLES)
+        for play, tile in plays:
+            busy += play_cycles[play.coarse] + (not capacity.multiplies)
+            if play.fire:
+                least = DESCRIPTOR_CYCLES if capacity.multiplies else capacity.fire_lead + 1
+                lanes, busy, tiles = lanes + count * max(tile.groups, least, busy), 0, tiles + count
+    return first_patch + max(lanes, gather - first_patch + lanes / tiles) + tile.groups

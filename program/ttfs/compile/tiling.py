@@ -2,87 +2,24 @@
 
 A tile makes consecutive words of one output row. For each word and each tap of the pool, it has a
 group of ``banks`` lanes. A layer with few channels thus fills the lanes with several positions, and
-its kernel is repeated across the weight rows. All output rows are cut alike, so only the first one
-is worked out.
+its kernel is repeated across the weight rows.
+
+After a *period* of a few tiles, the lanes lie over the input as they did at the start. All rows and
+periods are alike but for their edges, so only one of each kind is worked out.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Iterable
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from spikefold.network.conv import Branch
 from spikefold.program.ttfs.compile.layout import Layout
 from spikefold.program.ttfs.compile.lowering import LoweredLayer, classes_of
-
-Ints = NDArray[np.int64]
-
-
-@dataclass(frozen=True, eq=False)
-class Patch:
-    """The words that a tile reads for one branch. Each word has a row of weights in each bank.
-
-    Places count from the anchor word, which holds the first input of the tile's first lane.
-    """
-
-    branch: Branch
-    banks: int
-    channels: Ints
-    """The channel of each lane, or -1 for a lane that holds no neuron."""
-    corners: Ints
-    """The place of each lane's first input."""
-    inputs: Ints
-    """The places of a lane's inputs, counted from its first, in the order of its weights."""
-
-    @cached_property
-    def words(self) -> Ints:
-        """The words' addresses, counted from the anchor word, in ascending order."""
-        corners = np.array(list(set(self.corners[self.channels >= 0].tolist())))
-        words = (corners[:, np.newaxis] + self.inputs) // self.banks
-        first = words.min()
-        return np.flatnonzero(np.bincount((words - first).ravel())) + first
-
-    @cached_property
-    def pattern(self) -> bytes:
-        """The addresses counted from the first one, as bytes that can serve as a key."""
-        return (self.words - self.words[0]).tobytes()
-
-    def weights(self, lanes: int) -> NDArray[np.int8]:
-        """The patch's rows of weights, as ``[words, banks, lanes]``."""
-        used = np.flatnonzero(self.channels >= 0)
-        word, bank = np.divmod(self.corners[used, np.newaxis] + self.inputs, self.banks)
-        rows = np.zeros((len(self.words), self.banks, lanes), np.int8)
-        kernels = self.branch.weights[self.channels[used]].reshape(len(used), -1)
-        rows[np.searchsorted(self.words, word), bank, used[:, np.newaxis]] = kernels
-        return rows
-
-
-@dataclass(frozen=True)
-class Read:
-    """A patch at one position: ``word`` is its first word in the region of the branch's source."""
-
-    branch: int
-    patch: Patch
-    word: int
-
-
-@dataclass(frozen=True)
-class RowTile:
-    """A tile of the first output row."""
-
-    groups: range
-    """Which of the row's groups of ``banks`` neurons it holds."""
-    reads: tuple[Read, ...]
-    neuron_row: int
-    """Its first row of neuron memory, counted from those of its class of output rows."""
-    word: int
-    """The first word of the output row that it works on."""
-    tap: int
-    """The pool's tap in its first group."""
-    results: int
-    """The number of outputs that it completes. That is 0 if its pool goes on in the next tile."""
+from spikefold.program.ttfs.compile.patches import Patch
+from spikefold.program.ttfs.compile.patterns import Footprint, Ints
 
 
 class TileSize(NamedTuple):
@@ -98,126 +35,306 @@ class TileSize(NamedTuple):
     """
 
 
+class Read(NamedTuple):
+    """A patch at one position. Its corner is at ``word`` in the region of the branch's source."""
+
+    branch: int
+    patch: Patch
+    word: int
+    footprint: Footprint
+
+
+class PlacedTile(NamedTuple):
+    """A tile at one position."""
+
+    groups: int
+    reads: tuple[Read, ...]
+    neuron_row: int
+    """Its first row of neuron memory, counted from the layer's first."""
+    word: int
+    """The first word that it works on, in the layer's region."""
+    tap: int
+    """The pool's tap in its first group."""
+    results: int
+    """The number of outputs that it completes. That is 0 if its pool goes on in the next tile."""
+
+
+class _PatchKey(NamedTuple):
+    """Tiles share a patch if they have the same branch, lanes, and place in the anchor word."""
+
+    branch: int
+    phase: int
+    lanes: bytes
+
+
+class _Anchored(NamedTuple):
+    """A patch, and the row and word of its anchor in the layer's first row and period."""
+
+    branch: int
+    patch: Patch
+    row: int
+    word: int
+
+
 class Tiling:
-    """The ``tiles`` of a layer's first output row, and the distinct ``patches`` that they read."""
+    """A layer's tiles, and the distinct ``patches`` that they read.
+
+    Each of ``bands`` is a range of output rows that differ only in their addresses, and each of
+    ``strips`` is such a range of periods.
+    """
 
     def __init__(
-        self, layer: LoweredLayer, sources: list[Layout], banks: int, size: TileSize
+        self,
+        layer: LoweredLayer,
+        sources: list[Layout],
+        size: TileSize,
+        spread_words: int = 1,
     ) -> None:
-        self.layer, self.sources, self.banks, self.size = layer, sources, banks, size
-        channels, rows, columns = layer.view
+        self.layer, self.sources, self.size = layer, sources, size
+        self.banks = banks = sources[0].banks
+        channels, _, columns = layer.view
         pool, taps = layer.pool, layer.pool.taps
-        words = -(-channels * columns // banks)
+        self.pitch = -(-channels * columns // banks)
 
-        # Work out each lane's neuron: its channel, row and column before the pool. These arrays
-        # are [groups, banks], and run on past the end of the output row to fill its last tile.
-        groups, words_per_tap = size.groups, size.groups if size.by_tap else 1
-        # After `period` groups, both a tile and a pool end.
-        period = groups * taps if size.by_tap else max(groups, taps)
-        group = np.arange(words * taps + period)[:, np.newaxis]
-        block, place = np.divmod(group, words_per_tap * taps)
-        tap, word = place // words_per_tap, block * words_per_tap + place % words_per_tap
-        position, self._channel = np.divmod(word * banks + np.arange(banks), channels)
-        tap_row, tap_column = np.divmod(tap + 0 * position, pool.kernel[1])
+        # A block is the fewest groups after which both a tile and a pool end.
+        words_per_tap = size.groups if size.by_tap else 1
+        block = size.groups * taps if size.by_tap else max(size.groups, taps)
+        self.period_words = self._period_words(block // taps)
+        self.periods = -(-self.pitch // self.period_words)
+        blocks = -(-min(self.period_words, self.pitch) // (block // taps))
+
+        # Work out each lane's neuron in the first period: its channel, and its row and column
+        # before the pool. These arrays are [groups, banks].
+        group = np.arange(blocks * block)[:, np.newaxis]
+        first_word, place = np.divmod(group, words_per_tap * taps)
+        self._tap = place[:, 0] // words_per_tap
+        word = first_word * words_per_tap + place % words_per_tap
+        self._word = word[:, 0]
+        self._position, self._channel = np.divmod(word * banks + np.arange(banks), channels)
+        tap_row, tap_column = np.divmod(place // words_per_tap + 0 * self._position, pool.kernel[1])
         self._row = tap_row * pool.dilation[0] - pool.padding[0]
-        self._column = position * pool.stride[1] + tap_column * pool.dilation[1] - pool.padding[1]
-        self._real = position < columns
+        self._column = self._position * pool.stride[1] + tap_column * pool.dilation[1]
+        self._column -= pool.padding[1]
+        self._tile_groups = [
+            slice(first, min(first + size.groups, start + block))
+            for start in range(0, blocks * block, block)
+            for first in range(start, start + block, size.groups)
+        ]
 
-        # Tiles with equal keys have equal biases and slopes, and so share rows of neuron memory.
-        row_class, column_class = (np.append(classes, -1) for classes in layer.bias_classes)
-        column = column_class[self._inside(self._column, 1, self._real)]
-        neuron_keys = np.stack([self._channel, tap_row, column], axis=-1)
-        row_keys = row_class[self._inside(pool.positions(0, np.arange(rows)), 0, True)]
-        self.row_classes = classes_of(row_keys)
+        self.patches: list[Patch] = []
+        self._anchored = self._anchor_patches(spread_words)
+        self.row_classes = classes_of(self._bias_keys(0, 1))
         """A number for each output row. Rows with equal numbers share their biases."""
+        self.bands = _alike(zip(self.row_classes, self._overhangs(0), strict=True))
+        column_classes = classes_of(self._bias_keys(1, self._period_positions))
+        self.strips = _alike(zip(column_classes, self._overhangs(1), strict=True))
 
-        self.patches: dict[object, Patch] = {}
-        self.tiles: list[RowTile] = []
-        self.neuron_groups: list[int] = []
-        """The group whose neurons are in each row of neuron memory, for one class of rows."""
-        neuron_rows: dict[bytes, int] = {}
-        for start in range(0, words * taps, period):
-            for first in range(start, start + period, groups):
-                whole = slice(first, min(first + groups, start + period))
-                kept = range(first, first + np.count_nonzero(word[whole] < words))
-                key = neuron_keys[first : kept.stop].tobytes()
-                if key not in neuron_rows:
-                    neuron_rows[key] = len(self.neuron_groups)
-                    self.neuron_groups += kept
-                results = self._real[whole][tap[whole, 0] == taps - 1].sum()
-                self.tiles.append(
-                    RowTile(
-                        groups=kept,
-                        reads=self._reads(whole),
-                        neuron_row=neuron_rows[key],
-                        word=int(word[first, 0]),
-                        tap=int(tap[first, 0]),
-                        results=int(results),
-                    )
-                )
+    def _period_words(self, block_words: int) -> int:
+        """The fewest whole blocks that cover whole positions, and whole words of each source."""
+        channels, banks = self.layer.channels, self.banks
+        positions = math.lcm(
+            *(banks // math.gcd(banks, self._places_moved(n)) for n in range(len(self.sources)))
+        )
+        return math.lcm(block_words * banks, positions * channels) // banks
 
-    def _inside(self, positions: Ints, axis: int, real: NDArray[np.bool_] | bool) -> Ints:
-        """Positions along one axis, with -1 for those at which there is no neuron."""
-        return np.where(
-            real & (positions >= 0) & (positions < self.layer.size[axis]), positions, -1
+    @property
+    def _period_positions(self) -> int:
+        return self.period_words * self.banks // self.layer.channels
+
+    def _places_moved(self, branch: int) -> int:
+        """The spike times by which a branch's patch moves from one output column to the next."""
+        columns = self.layer.pool.stride[1] * self.layer.branches[branch].stride[1]
+        return columns * self.sources[branch].view[0]
+
+    def moves(self, branch: int) -> tuple[int, int]:
+        """The rows that a branch's patches move for an output row, and the words for a period."""
+        rows = self.layer.pool.stride[0] * self.layer.branches[branch].stride[0]
+        return rows, self._period_positions * self._places_moved(branch) // self.banks
+
+    def _anchor_patches(self, spread_words: int) -> list[list[_Anchored]]:
+        """What each tile of a period reads. Tiles whose lanes lie alike share their weights."""
+        anchors: dict[_PatchKey, list[tuple[int, int]]] = {}
+        first_tiles: dict[_PatchKey, slice] = {}
+        tiles = []
+        for groups in self._tile_groups:
+            top, left = int(self._row[groups.start, 0]), int(self._column[groups.start, 0])
+            lanes, reads = b"".join(values.tobytes() for values in self._lanes(groups)), []
+            for number, source in enumerate(self.sources):
+                for source_row, place in self._first_inputs(number, top, left):
+                    word, phase = divmod(source.origin + place, self.banks)
+                    key = _PatchKey(number, phase, lanes)
+                    # Only a row's last tile can lack neurons, so a patch's first tile has the most.
+                    first_tiles.setdefault(key, groups)
+                    anchors.setdefault(key, []).append((source_row, word))
+                    reads.append((key, source_row, word))
+            tiles.append(reads)
+        patches = {
+            key: self._patch(key, groups, anchors[key], spread_words)
+            for key, groups in first_tiles.items()
+        }
+        self.patches = list(patches.values())
+        return [[_Anchored(key.branch, patches[key], *at) for key, *at in reads] for reads in tiles]
+
+    def _lanes(self, groups: slice) -> tuple[Ints, Ints, Ints]:
+        """The channel of each lane of a tile, and its row and column counted from the first's."""
+        row, column = self._row[groups].ravel(), self._column[groups].ravel()
+        return self._channel[groups].ravel(), row - row[0], column - column[0]
+
+    def _first_inputs(self, number: int, row: int, column: int) -> list[tuple[int, int]]:
+        """The row and the place at which a neuron's patch starts.
+
+        If all taps have the same weight, each tap is a patch of its own with the same weights.
+        """
+        branch, channels = self.layer.branches[number], self.sources[number].view[0]
+        top = row * branch.stride[0] - branch.padding[0]
+        left = column * branch.stride[1] - branch.padding[1]
+        return [
+            (top + down * branch.dilation[0], (left + across * branch.dilation[1]) * channels)
+            for down, across in (np.ndindex(branch.kernel) if branch.tied else [(0, 0)])
+        ]
+
+    def _patch(
+        self, key: _PatchKey, groups: slice, anchors: list[tuple[int, int]], spread_words: int
+    ) -> Patch:
+        branch, source = self.layer.branches[key.branch], self.sources[key.branch]
+        channel, row, column = self._lanes(groups)
+        lanes = np.flatnonzero(self._position[groups].ravel() < self.layer.view[2])
+        channels, depth = branch.weights.shape[:2]
+        first_channel = channel // (channels // branch.groups) * depth
+        (rows, words), (down, across) = zip(*anchors, strict=True), self.moves(key.branch)
+        return Patch(
+            branch=branch,
+            source=source,
+            lanes=lanes,
+            channels=channel[lanes],
+            first_rows=row[lanes] * branch.stride[0],
+            first_places=(key.phase + column * branch.stride[1] * source.view[0] + first_channel)[
+                lanes
+            ],
+            anchor_rows=(min(rows), max(rows) + down * (self.layer.view[1] - 1)),
+            anchor_words=(min(words), max(words) + across * (self.periods - 1)),
+            spread_words=spread_words,
         )
 
-    def _reads(self, groups: slice) -> tuple[Read, ...]:
-        """What one tile reads. Tiles whose lanes lie alike share a patch, and so its weights."""
-        channel, row, column = (a[groups].ravel() for a in (self._channel, self._row, self._column))
-        top, left = int(row[0]), int(column[0])
-        row, column = row - top, column - left
-        lanes = channel.tobytes() + row.tobytes() + column.tobytes()
-        reads = []
-        for number, (branch, source) in enumerate(
-            zip(self.layer.branches, self.sources, strict=True)
-        ):
-            down, across = source.pitch, source.view[0]
-            anchor = source.origin
-            anchor += (top * branch.stride[0] - branch.padding[0]) * down
-            anchor += (left * branch.stride[1] - branch.padding[1]) * across
-            tall, wide = branch.dilation[0] * down, branch.dilation[1] * across
-            # If all taps have the same weight, each is a read of its own with the same weight rows.
-            for tap_row, tap_column in np.ndindex(branch.kernel) if branch.tied else [(0, 0)]:
-                word, phase = divmod(anchor + tap_row * tall + tap_column * wide, self.banks)
-                if (key := (number, phase, lanes)) not in self.patches:
-                    # Only a row's last tile can lack neurons, so the first to use a patch is whole.
-                    channels, depth, *kernel = branch.weights.shape
-                    first_input = channel // (channels // branch.groups) * depth
-                    moved = row * branch.stride[0] * down + column * branch.stride[1] * across
-                    inner, ky, kx = np.indices((depth, *kernel), sparse=True)
-                    self.patches[key] = Patch(
-                        branch=branch,
-                        banks=self.banks,
-                        channels=np.where(self._real[groups].ravel(), channel, -1),
-                        corners=phase + moved + first_input,
-                        inputs=(inner + ky * tall + kx * wide).ravel(),
-                    )
-                patch = self.patches[key]
-                reads.append(Read(number, patch, word + int(patch.words[0])))
-        return tuple(reads)
+    def _bias_keys(self, axis: int, together: int) -> Ints:
+        """For each output row, or each ``together`` columns, the classes of its neurons' biases."""
+        outputs = self.layer.pool.size[axis]
+        together = min(together, outputs)
+        neurons = self.layer.pool.positions(axis, np.arange(outputs))
+        classes = np.append(self.layer.bias_classes[axis], -1)[self._inside(neurons, axis)]
+        classes = np.pad(classes, ((0, -outputs % together), (0, 0)), constant_values=-2)
+        return classes.reshape(-1, together * classes.shape[1])
 
-    def row_stride(self, branch: int) -> int:
-        """The words by which a branch's patches move from one output row to the next."""
-        rows = self.layer.pool.stride[0] * self.layer.branches[branch].stride[0]
-        return rows * self.sources[branch].pitch // self.banks
+    def _overhangs(self, axis: int) -> list[int]:
+        """A number for each row or period. Equal numbers mean that the same inputs are padding."""
+        ends: dict[int, list[int]] = {}
+        for branch, patch, row, word in (read for reads in self._anchored for read in reads):
+            first, last = (
+                (word + patch.columns[0], word + patch.columns[-1] + patch.spread - 1)
+                if axis
+                else (row + patch.rows[0], row + patch.rows[-1])
+            )
+            ends.setdefault(branch, []).extend((first, last))
+        steps = np.arange(self.periods if axis else self.layer.view[1])
+        hangs = np.zeros(len(steps), bool)
+        for branch, reached in ends.items():
+            source, moved = self.sources[branch], steps * self.moves(branch)[axis]
+            length = source.pitch if axis else source.view[1]
+            hangs |= (min(reached) + moved < 0) | (max(reached) + moved >= length)
+        return np.where(hangs, steps, -1).tolist()
+
+    def _inside(self, positions: Ints, axis: int) -> Ints:
+        """Positions along one axis, with -1 for those at which there is no neuron."""
+        return np.where((positions >= 0) & (positions < self.layer.size[axis]), positions, -1)
+
+    def _columns(self, period: int) -> Ints:
+        """The column of each lane's neuron in a period, or -1 for a lane that has none."""
+        moved = period * self._period_positions
+        columns = self._inside(self._column + moved * self.layer.pool.stride[1], 1)
+        return np.where(self._position + moved < self.layer.view[2], columns, -1)
+
+    @cached_property
+    def _strip_tiles(self) -> tuple[dict[int, list[PlacedTile]], list[tuple[int, slice]]]:
+        """The tiles of each strip's first period in the first row, with no reads yet.
+
+        Also the period and the groups whose neurons fill neuron memory, for one class of rows.
+        """
+        tiles: dict[int, list[PlacedTile]] = {}
+        stored: list[tuple[int, slice]] = []
+        neuron_rows: dict[bytes, int] = {}
+        rows_used, column_class = 0, np.append(self.layer.bias_classes[1], -1)
+        for period in (strip.start for strip in self.strips):
+            keys = np.stack([self._channel, self._row, column_class[self._columns(period)]], -1)
+            words = self._word + period * self.period_words
+            real = self._position + period * self._period_positions < self.layer.view[2]
+            results = (real.sum(axis=1) * (self._tap == self.layer.pool.taps - 1)).tolist()
+            in_row, tiles[period] = (words < self.pitch).tolist(), []
+            for groups in self._tile_groups:
+                if not (count := sum(in_row[groups])):
+                    break
+                kept = slice(groups.start, groups.start + count)
+                # Tiles with equal keys have equal biases and slopes, and so share their rows.
+                row = neuron_rows.setdefault(keys[kept].tobytes(), rows_used)
+                if row == rows_used:
+                    stored.append((period, kept))
+                    rows_used += count
+                word, tap = int(words[kept.start]), int(self._tap[kept.start])
+                tiles[period].append(PlacedTile(count, (), row, word, tap, sum(results[groups])))
+        return tiles, stored
+
+    @cached_property
+    def _neuron_rows_in_a_class(self) -> int:
+        return sum(groups.stop - groups.start for _, groups in self._strip_tiles[1])
 
     @property
     def neuron_rows(self) -> int:
-        return len(self.neuron_groups) * (max(self.row_classes) + 1)
+        return self._neuron_rows_in_a_class * (max(self.row_classes) + 1)
+
+    def tiles(self, row: int, period: int) -> list[PlacedTile]:
+        """The tiles of an output row, in the first period of a strip."""
+        moves = [self.moves(branch) for branch in range(len(self.sources))]
+        neuron_row = self.row_classes[row] * self._neuron_rows_in_a_class
+
+        def read(branch: int, patch: Patch, top: int, word: int) -> Read:
+            down, across = moves[branch]
+            return Read(branch, patch, *patch.footprint(top + row * down, word + period * across))
+
+        return [
+            PlacedTile(
+                tile.groups,
+                tuple(read(*anchored) for anchored in reads),
+                tile.neuron_row + neuron_row,
+                tile.word + row * self.pitch,
+                tile.tap,
+                tile.results,
+            )
+            for tile, reads in zip(self._strip_tiles[0][period], self._anchored, strict=False)
+        ]
 
     def neurons(self) -> list[Ints]:
         """The biases, the slopes and the decays, each ``[neuron_rows, banks]``."""
-        layer, groups = self.layer, self.neuron_groups
+        layer, stored = self.layer, self._strip_tiles[1]
+        columns = {strip.start: self._columns(strip.start) for strip in self.strips}
+        column = np.concatenate([columns[period][groups] for period, groups in stored])
+        channel, row = (
+            np.concatenate([values[groups] for _, groups in stored])
+            for values in (self._channel, self._row)
+        )
         firsts = np.unique(self.row_classes, return_index=True)[1]
-        rows = firsts.reshape(-1, 1, 1) * layer.pool.stride[0] + self._row[groups]
-        row = self._inside(rows, 0, True)
-        column = self._inside(self._column[groups], 1, self._real[groups])
-        present, channel = (row >= 0) & (column >= 0), self._channel[groups]
+        row = self._inside(firsts.reshape(-1, 1, 1) * layer.pool.stride[0] + row, 0)
+        present = (row >= 0) & (column >= 0)
         # Only a pool heeds a slope of 0, so a lane with no neuron also gets a negative bias.
         biases = np.where(present, layer.biases[channel, row, column], -1)
         others = (np.where(present, values[channel], 0) for values in (layer.slopes, layer.decays))
         return [field.reshape(-1, self.banks) for field in (biases, *others)]
+
+
+def _alike(keys: Iterable[Hashable]) -> list[range]:
+    """The ranges over which consecutive keys are equal."""
+    ranges = [range(0)]
+    for _, equal in groupby(keys):
+        ranges.append(range(ranges[-1].stop, ranges[-1].stop + len(list(equal))))
+    return ranges[1:]
 
 
 def tile_sizes(layer: LoweredLayer, lanes: int, banks: int, *, may_merge: bool) -> list[TileSize]:

@@ -11,21 +11,19 @@ into spikes. Each small constant below counts the registers between two stages o
 the tests hold the sums to that RTL's own cycle counters.
 """
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 
-from spikefold.network import INPUT
-from spikefold.program.ttfs.capacity import TtfsCapacity
-from spikefold.program.ttfs.compile.assembly import WHOLE_SAMPLE, awaited
-from spikefold.program.ttfs.compile.routine import Routine
+from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TtfsCapacity
+from spikefold.program.ttfs.compile.assembly import span
+from spikefold.program.ttfs.compile.mean_work import Cycles, PatchWork
+from spikefold.program.ttfs.compile.patterns import pattern_of
+from spikefold.program.ttfs.compile.routine import Gathered, Routine
 from spikefold.program.ttfs.compile.schedule import Schedule
-from spikefold.program.ttfs.cost.spikes import Cycles, PatchWork, Spikes
-
-
-def delays(capacity: TtfsCapacity) -> tuple[int, ...]:
-    """A key that is equal for cores on which a layer that runs alone takes the same cycles."""
-    stages = capacity.sum_cycles, capacity.charge_cycles, capacity.spike_cycles
-    return (*stages, capacity.run_words, capacity.lut_ram, capacity.time_bits)
+from spikefold.program.ttfs.compile.tiling import PlacedTile, Read
+from spikefold.program.ttfs.cost.spikes import Spikes
 
 
 @dataclass
@@ -33,13 +31,11 @@ class Pipeline:
     """Holds the cycle of each event that a later one must wait for. The first beat is in cycle 0.
 
     ``latest`` is ``max`` if the cycles are means, and ``numpy.maximum`` if they are arrays.
-    ``known_layers`` remembers the cycles of inner layers, for as long as the spikes stay the same.
     """
 
     schedule: Schedule
     capacity: TtfsCapacity
     latest: Callable[[Cycles, Cycles], Cycles]
-    known_layers: dict[Routine, Cycles] | None = None
 
     admitted: Cycles = 0
     """When this time step's first input came in or, with no spike memory, when its last did."""
@@ -56,62 +52,94 @@ class Pipeline:
     buffers_freed: list[Cycles] = field(default_factory=list)
     """When the order stage gave back the buffer of each patch so far."""
 
+    written: list[tuple[int, Cycles]] = field(default_factory=list)
+    """The last word of each tile of the present layer, and when it was written."""
+
+    _source_written: list[tuple[int, Cycles]] = field(default_factory=list)
+    _source_ended: Cycles = 0
+
     @property
     def _has_begun(self) -> bool:
         return bool(self.buffers_freed)
 
     def run_step(self, spikes: Spikes) -> dict[str, Cycles]:
         """Run one time step. Returns each layer's cycles, from the end of the one before."""
-        cycles, known = {}, {} if self.known_layers is None else self.known_layers
+        if self._has_begun and self.capacity.has_spike_memory:
+            # A later time step's inputs wait until the last patch has been read.
+            self.admitted = self.latest(self.gather_free + 3, self.admitted + self._frame_words + 2)
+        cycles = {}
         for routine in self.schedule.routines:
             before = self.fired + 1 if self._has_begun else 0
-            if routine in known and self._runs_alone(routine):
-                self.fired = self.fired + known[routine]
-            else:
-                self._run_layer(routine, spikes)
+            self._source_written, self._source_ended, self.written = self.written, self.fired, []
+            self._run_layer(routine, spikes)
             cycles[routine.layer.name] = self.fired + 1 - before
-            if self._runs_alone(routine):
-                known.setdefault(routine, cycles[routine.layer.name])
         return cycles
 
-    def _runs_alone(self, routine: Routine) -> bool:
-        """Whether a layer starts and ends with idle stages, so no other layer affects its time."""
-        is_inner = INPUT not in routine.layer.inputs and routine is not self.schedule.routines[-1]
-        return is_inner and self.capacity.has_spike_memory
-
     def _run_layer(self, routine: Routine, spikes: Spikes) -> None:
-        if self.capacity.has_spike_memory:
-            self._start_gather(routine)
-        next_row, row_cycles = 0, 0
-        for row, patches in spikes.rows(routine):
-            if row > next_row:
-                self._skip((row - next_row) * row_cycles)
-            before = self.played
-            self._run_row(routine, row, patches)
-            next_row, row_cycles = row + 1, self.played - before
+        tiling, sources = routine.tiling, routine.layer.inputs
+        awaits = [self.schedule.awaits(routine, branch) for branch in range(len(sources))]
+        final = routine.cells[tiling.bands[-1], tiling.strips[-1]][-1]
+        for band in tiling.bands:
+            for row in self._rounds(len(band), spikes.are_even):
+                for strip in tiling.strips:
+                    for period in self._rounds(len(strip), spikes.are_even):
+                        is_last = row == len(band) - 1 and period == len(strip) - 1
+                        tiles_moved = row * tiling.pitch + period * tiling.period_words
+                        for gathered in routine.cells[band, strip]:
+                            branch = gathered.read.branch
+                            down, across = routine.strides[branch]
+                            moved = row * down + period * across
+                            if is_last and gathered is final:
+                                readable = self._all_written(routine)
+                            elif awaits[branch]:
+                                readable = self._readable(routine, gathered.read, moved)
+                            else:
+                                readable = self.gather_free
+                            work = spikes.work(sources[branch], gathered, moved)
+                            self._run_patch(routine, gathered, work, readable, tiles_moved)
 
-    def _skip(self, cycles: Cycles) -> None:
-        """Pass over rows in a steady state, in which every stage advances by the same cycles."""
+    def _rounds(self, count: int, are_even: bool) -> Iterator[int]:
+        """The rounds of a loop to follow. If they make even work, the middle ones are passed over,
+        and every stage is advanced as far for each of them as the lanes were for the second."""
+        if count <= 3 or not are_even:
+            yield from range(count)
+            return
+        yield 0
+        before = self.played
+        yield 1
+        cycles = (count - 3) * (self.played - before)
         self.gather_free, self.played = self.gather_free + cycles, self.played + cycles
         self.may_fire, self.fired = self.may_fire + cycles, self.fired + cycles
         self.buffers_freed = [c + cycles for c in self.buffers_freed[-self.capacity.buffers :]]
-
-    def _start_gather(self, routine: Routine) -> None:
-        if routine is not self.schedule.routines[0]:
-            self.gather_free = (
-                self.fired + 2
-            )  # Gather papatches_left until the layer before is written.
-        elif self._has_begun:  # A later time step's inputs wait until these have been read.
-            self.admitted = self.latest(self.gather_free + 3, self.admitted + self._frame_words + 2)
+        yield count - 1
 
     @property
     def _frame_words(self) -> int:
         return self.schedule.frame_beats(self.capacity) * self.capacity.words_per_beat
 
-    def _arrived(self, after: int) -> Cycles:
-        """When enough of the sample has arrived for a descriptor whose field ``after`` says so."""
-        words = (after + 1) << self.capacity.arrival_shift
-        return self.admitted + min(words, self._frame_words + 1) + 2
+    def _all_written(self, routine: Routine) -> Cycles:
+        """When gather can know that all of the layer before, or of the sample, is there."""
+        if routine is self.schedule.routines[0]:
+            return self.admitted + self._frame_words + 3
+        return self._source_ended + 2
+
+    def _readable(self, routine: Routine, read: Read, moved: int) -> Cycles:
+        """When gather can know that a patch of the layer before, or of the sample, is there."""
+        capacity, is_first = self.capacity, routine is self.schedule.routines[0]
+        pattern = pattern_of(read.footprint, capacity.run_words)
+        if pattern.is_blank and not is_first:
+            return self.gather_free
+        start = self.schedule.layouts[routine.layer.inputs[read.branch]].start
+        shift = capacity.arrival_shift
+        block = (start + read.word + moved + pattern.first_word >> shift) + span(pattern, capacity)
+        awaited = 1 << shift if pattern.is_blank else (block + 1 << shift) - start
+        if is_first:
+            return self.admitted + min(awaited, self._frame_words + 1) + 2
+        tile = bisect_left(self._source_written, awaited, key=itemgetter(0))
+        if tile == len(self._source_written):
+            return self._source_ended + 2
+        word, cycle = self._source_written[tile]
+        return cycle - min(word - awaited, capacity.groups) + 2
 
     def _take_input(self, pick_cycles: Cycles) -> Cycles:
         """With no spike memory: the cycle in which the order stage has all of a step's inputs."""
@@ -123,51 +151,63 @@ class Pipeline:
         self.admitted = self.admitted + pick_cycles
         return self.admitted + 2
 
-    def _run_row(self, routine: Routine, row: int, patches: Sequence[PatchWork]) -> None:
-        """Each patch is gathered into a free buffer, and then played for one or more tiles."""
-        # The planner runs the loop below very often, so the constants are looked up before it.
+    def _run_patch(
+        self, routine: Routine, gathered: Gathered, work: PatchWork, readable: Cycles, moved: int
+    ) -> None:
+        """A patch is gathered, and played for one or more tiles, whose words have ``moved``."""
         capacity, latest, freed = self.capacity, self.latest, self.buffers_freed
-        gathers, buffers = capacity.has_spike_memory, capacity.buffers
-        to_ordered, to_playable = capacity.gather_cycles - 1, 1 if capacity.lut_ram else 2
-        to_fire, fire_lead = capacity.sum_cycles + 1, capacity.fire_lead
-        to_spikes = capacity.charge_cycles + capacity.spike_cycles * (routine.layer.window > 0)
-        is_first, is_last = (routine is self.schedule.routines[n] for n in (0, -1))
-        arrived = [
-            self._arrived(awaited(routine, branch, row, capacity.arrival_shift))
-            for branch in range(len(routine.layer.inputs))
-        ]
-        ready = [arrived[read.branch] for read in routine.gathered]
-        if is_last and row == routine.rows - 1:  # The last gather descriptor awaits all inputs.
-            patches_left = routine.gathering(capacity.run_words).descriptors[-1][1].repeats + 1
-            ready[-patches_left:] = [self._arrived(WHOLE_SAMPLE)] * patches_left
+        if capacity.gathers_for_lanes:
+            self._multiply(routine, gathered, work.pick_cycles, readable, moved)
+            return
+        if capacity.has_spike_memory:
+            start = latest(self.gather_free, readable)
+            if len(freed) >= capacity.buffers:
+                start = latest(start, freed[-capacity.buffers] + 2)
+            self.gather_free = start + latest(work.pick_cycles, DESCRIPTOR_CYCLES)
+            ordered = start + work.pick_cycles + capacity.gather_cycles - 1
+        elif routine is self.schedule.routines[0]:
+            ordered = self._take_input(work.pick_cycles)
+        else:
+            ordered = self.fired
+        began = self.patch_began = latest(self.played, ordered + 2 - capacity.lut_ram)
 
-        for plays, (pick_cycles, play_cycles), may_start in zip(
-            routine.plays_by_read, patches, ready, strict=True
-        ):
-            if gathers:
-                start = latest(self.gather_free, may_start)
-                if len(freed) >= buffers:
-                    start = latest(start, freed[-buffers] + 2)
-                self.gather_free = start + latest(pick_cycles, 3)
-                ordered = start + pick_cycles + to_ordered
-            else:
-                ordered = self._take_input(pick_cycles) if is_first else self.fired
-            played = self.patch_began = latest(self.played, ordered + to_playable)
+        for play, tile in gathered.plays:
+            # Even a patch with no spikes takes a cycle, and must wait for its descriptor.
+            unhindered = began + 1 + latest(work.play_cycles[play.coarse], 1)
+            self.played = latest(unhindered, self.played + DESCRIPTOR_CYCLES)
+            if play.fire:
+                self._fire(routine, tile, moved)
+            began = self.played
+        freed.append(self.played + 1)
 
-            for play, tile in plays:
-                # Even a patch with no spikes must wait for its descriptor, which takes 3 cycles.
-                least = 2 if gathers and not play.repeats else 1
-                played = played + 1 + latest(play_cycles[play.coarse], least)
-                if tile is None:
-                    continue
-                played = latest(played, self.may_fire)
-                spiked = played + to_fire + to_spikes
-                # Fire takes a tile's neurons a group a cycle, and ``last_step`` numbers the last.
-                if is_last and tile.emit:  # The next tile waits until these results are sent.
-                    self.fired = spiked + tile.last_step * gathers + 3 + tile.last_result
-                    self.may_fire = self.fired + 1
-                else:
-                    self.fired = spiked + tile.last_step
-                    self.may_fire = played + to_fire + max(tile.last_step + 1 - fire_lead, 1) + 2
-            self.played = played
-            freed.append(played + 1)
+    def _multiply(
+        self, routine: Routine, gathered: Gathered, steps: Cycles, readable: Cycles, moved: int
+    ) -> None:
+        """Gather feeds the lanes itself, and stands still while a tile waits for fire."""
+        ((play, tile),), latest = gathered.plays, self.latest
+        start = latest(self.gather_free, readable)
+        self.played = unhindered = start + steps + self.capacity.gather_cycles - 1
+        if play.fire:
+            self._fire(routine, tile, moved)
+        self.gather_free = start + latest(steps + self.played - unhindered, DESCRIPTOR_CYCLES)
+        self.buffers_freed = [self.played]
+
+    def _fire(self, routine: Routine, tile: PlacedTile, moved: int) -> None:
+        """Fire takes a tile's neurons, a group in each cycle, as soon as it has room for them."""
+        capacity, layer = self.capacity, routine.layer
+        self.played = played = self.latest(self.played, self.may_fire)
+        drained = played + capacity.sum_cycles + 1
+        spiked = drained + capacity.charge_cycles + capacity.spike_cycles * (layer.window > 0)
+        if tile.results and routine is self.schedule.routines[-1]:
+            # The next tile waits until these results are sent.
+            self.fired = spiked + (tile.groups - 1) * capacity.has_spike_memory + tile.results + 2
+            self.may_fire = self.fired + (3 if capacity.gathers_for_lanes else 1)
+            return
+        self.fired = spiked + tile.groups - 1
+        if capacity.gathers_for_lanes:
+            self.may_fire = played + max(tile.groups, DESCRIPTOR_CYCLES)
+        else:
+            self.may_fire = drained + max(tile.groups - capacity.fire_lead, 1) + 2
+        if tile.results:
+            last_word = tile.word + moved + (tile.results - 1) // capacity.banks
+            self.written.append((last_word, self.fired))

@@ -1,7 +1,7 @@
 """What feeds the latency model: the work that one time step's spikes make in each patch."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
@@ -10,28 +10,19 @@ from spikefold.network.node import Integers
 from spikefold.program.image import pad_columns
 from spikefold.program.ttfs import work
 from spikefold.program.ttfs.capacity import TtfsCapacity
-from spikefold.program.ttfs.compile.gathering import mean_gather_cycles, runs_of
-from spikefold.program.ttfs.compile.routine import Routine
+from spikefold.program.ttfs.compile.mean_work import Cycles, PatchWork, mean_work
+from spikefold.program.ttfs.compile.patterns import pattern_of
+from spikefold.program.ttfs.compile.routine import Gathered
 from spikefold.program.ttfs.compile.schedule import Schedule
 from spikefold.program.ttfs.compile.tiling import Read
 
-Cycles = Any
-"""An array with a number for each sample, or one number that is a mean."""
-
-
-class PatchWork(NamedTuple):
-    pick_cycles: Cycles
-    """The cycles that intake or gather takes to fill a buffer with the patch's spikes."""
-    play_cycles: list[Cycles]
-    """The cycles that the lanes take for the fine digits, and then for any coarse ones."""
-
 
 class Spikes(Protocol):
-    def rows(self, routine: Routine) -> Iterator[tuple[int, list[PatchWork]]]:
-        """The number of each output row, and the work of each patch that it gathers.
+    are_even: bool
+    """Whether a patch makes the same work wherever it is, so that loops need not be followed."""
 
-        Rows after the second may be left out if they would each take as long as the second.
-        """
+    def work(self, source: str, gathered: Gathered, moved: int) -> PatchWork:
+        """The work of a read of this layer, once its loops have moved it by so many words."""
 
 
 class SampleSpikes:
@@ -40,45 +31,49 @@ class SampleSpikes:
     It also counts the cycles in which the lanes are ``playing``, and the ``weight_rows`` they add.
     """
 
+    are_even = False
+
     def __init__(
         self, schedule: Schedule, capacity: TtfsCapacity, times: Mapping[str, Integers]
     ) -> None:
         self._schedule, self._capacity, self._times = schedule, capacity, times
-        samples = len(times[INPUT])
-        self._memory = np.zeros((samples, capacity.spike_rows, capacity.banks), np.uint8)
-        self.playing = self.weight_rows = np.zeros(samples, np.int64)
+        self._regions: dict[str, Integers] = {}
+        self.playing = self.weight_rows = np.zeros(len(times[INPUT]), np.int64)
 
-    def rows(self, routine: Routine) -> Iterator[tuple[int, list[PatchWork]]]:
+    def work(self, source: str, gathered: Gathered, moved: int) -> PatchWork:
+        capacity = self._capacity
+        times, picking = self._patch(source, gathered.read, moved)
+        if capacity.gathers_for_lanes:
+            windows, spikes = [picking], [np.count_nonzero(times, axis=1)]
+        else:
+            digits = [work.digit_of(times, digit) for digit in range(len(capacity.digit_bits))]
+            windows = [work.window_cycles(values, capacity) for values in digits]
+            spikes = [np.count_nonzero(values, axis=1) for values in digits]
+        self.playing = self.playing + sum(windows[play.coarse] for play, _ in gathered.plays)
+        self.weight_rows = self.weight_rows + sum(spikes[play.coarse] for play, _ in gathered.plays)
+        return PatchWork(picking, windows)
+
+    def _region(self, name: str) -> Integers:
+        """A layer's words in spike memory, as ``[samples, words, banks]``."""
+        if name not in self._regions:
+            layout, times = self._schedule.layouts[name], self._times[name]
+            places = np.zeros((len(times), layout.words * layout.banks), np.uint8)
+            places[:, self._schedule.places(name)] = times
+            self._regions[name] = places.reshape(len(times), -1, layout.banks)
+        return self._regions[name]
+
+    def _patch(self, source: str, read: Read, moved: int) -> tuple[Integers, Cycles]:
+        """A patch's spike times in the order of the banks, and the cycles that picking takes."""
         capacity = self._capacity
         if capacity.has_spike_memory:
-            self._store_inputs(routine)
-        for row in range(routine.rows):
-            patches = []
-            for read, plays in zip(routine.gathered, routine.plays_by_read, strict=True):
-                times, picking = self._patch(routine, read, row)
-                digits = [work.digit_of(times, digit) for digit in range(len(capacity.digit_bits))]
-                windows = [work.window_cycles(values, capacity) for values in digits]
-                spikes = [np.count_nonzero(values, axis=1) for values in digits]
-                self.playing = self.playing + sum(windows[play.coarse] for play, _ in plays)
-                self.weight_rows = self.weight_rows + sum(spikes[play.coarse] for play, _ in plays)
-                patches.append(PatchWork(picking, windows))
-            yield row, patches
-
-    def _store_inputs(self, routine: Routine) -> None:
-        places = self._memory.reshape(len(self._memory), -1)
-        for name in routine.layer.inputs:
-            start = self._schedule.start(name, self._capacity.input_rows) * self._capacity.banks
-            places[:, start + self._schedule.places(name)] = self._times[name]
-
-    def _patch(self, routine: Routine, read: Read, row: int) -> tuple[Integers, Cycles]:
-        """A patch's spike times in the order of the banks, and the cycles that picking takes."""
-        capacity, source = self._capacity, routine.layer.inputs[read.branch]
-        if capacity.has_spike_memory:
-            first = self._schedule.start(source, capacity.input_rows) + read.word
-            first += row * routine.tiling.row_stride(read.branch)
-            words = first + read.patch.words - read.patch.words[0]
-            _, runs = runs_of(read.patch.pattern, capacity.run_words)
-            times = self._memory[:, words[:, np.newaxis], capacity.gather_order(runs)]
+            pattern = pattern_of(read.footprint, capacity.run_words)
+            runs, samples = pattern.run_lengths, len(self.playing)
+            if pattern.is_blank:
+                return np.zeros((samples, capacity.banks), np.uint8), 1
+            if read.footprint.spread > 1:  # All banks read in every step.
+                return np.ones((samples, len(runs) * capacity.banks), np.uint8), len(runs)
+            order = capacity.gather_order(*pattern.run_and_place)[pattern.indices]
+            times = self._region(source)[:, read.word + moved + pattern.words[:, np.newaxis], order]
         elif source == INPUT:
             codes = pad_columns(self._times[INPUT], capacity.codes_per_beat)
             times = codes[:, capacity.intake_order(codes.shape[1])]
@@ -93,20 +88,14 @@ class MeanSpikes:
     """Made-up spikes for a core with spike memory: each patch makes the mean work for the activity
     of the layer that it reads, as if spikes fell anywhere with equal probability."""
 
+    are_even = True
+
     def __init__(self, capacity: TtfsCapacity, activity: Mapping[str, work.Activity]) -> None:
         self._capacity, self._activity = capacity, activity
+        self._known: dict[int, PatchWork] = {}
 
-    def rows(self, routine: Routine) -> Iterator[tuple[int, list[PatchWork]]]:
-        capacity, kinds = self._capacity, {}
-        banks, digits = capacity.banks, range(len(capacity.digit_bits))
-        for branch, pattern in routine.gathering(capacity.run_words).counts:
-            activity = self._activity[routine.layer.inputs[branch]]
-            words = len(np.frombuffer(pattern, np.int64))
-            kinds[branch, pattern] = PatchWork(
-                mean_gather_cycles(pattern, capacity.run_words, banks, silent=activity[0]),
-                [work.mean_window_cycles(activity, banks, words, d) for d in digits],
-            )
-        patches = [kinds[read.branch, read.patch.pattern] for read in routine.gathered]
-        # The last row stays in because it may have to wait for the end of the sample.
-        for row in sorted({0, min(1, routine.rows - 1), routine.rows - 1}):
-            yield row, patches
+    def work(self, source: str, gathered: Gathered, moved: int) -> PatchWork:
+        if (known := self._known.get(id(gathered))) is None:
+            known = mean_work(gathered.read.footprint, self._activity[source], self._capacity)
+            self._known[id(gathered)] = known
+        return known

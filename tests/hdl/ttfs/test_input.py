@@ -10,7 +10,9 @@ from spikefold.hdl.ttfs.intake import Intake
 from spikefold.hdl.ttfs.sequencer import Sequencer
 from spikefold.hdl.ttfs.store import Store
 from spikefold.program.image import pad_columns
-from spikefold.program.ttfs import descriptors
+from spikefold.program.ttfs.capacity import Memory
+from spikefold.program.ttfs.compile.loops import Entry, Loop, rows_of, unrolled
+from spikefold.program.ttfs.compile.patterns import Footprint, Pattern
 from spikefold.program.ttfs.work import picking_cycles
 from spikefold.sim.streams import Sink, Source, random_stalls
 from tests.hdl.bench import cycle, read
@@ -56,7 +58,7 @@ def test_intake(changes, tmp_path):
 
 
 @cocotb.test()
-async def store_keeps_the_sample_the_layers_and_the_padding(dut):
+async def store_keeps_the_sample_and_the_layers(dut):
     shape, rng = await begin(dut), np.random.default_rng(0)
     expected = np.zeros((shape.spike_rows, shape.banks), int)
     too_long = rng.integers(1, 16, (shape.input_rows + 8, shape.banks))
@@ -70,7 +72,7 @@ async def store_keeps_the_sample_the_layers_and_the_padding(dut):
             dut, words_valid=1, words_address=address, words_times=join(expected[address], 4)
         )
         await step(dut, words_valid=0, words_times=0)
-    while not read(dut.reader_complete):
+    while not read(dut.progress_sample_complete):
         await step(dut)
     assert not read(dut.sample_tready)
     for address in range(shape.spike_rows - shape.run_words + 1):
@@ -84,11 +86,8 @@ async def store_keeps_the_sample_the_layers_and_the_padding(dut):
 
 @pytest.mark.parametrize("run_words", [1, 4])
 def test_store(run_words, tmp_path):
-    shape, case = (
-        with_memory(run_words=run_words),
-        "store_keeps_the_sample_the_layers_and_the_padding",
-    )
-    run_stage(Store(shape), shape, __name__, tmp_path, case)
+    shape = with_memory(run_words=run_words)
+    run_stage(Store(shape), shape, __name__, tmp_path, "store_keeps_the_sample_and_the_layers")
 
 
 class GatherBench:
@@ -107,7 +106,7 @@ class GatherBench:
             first = self.addresses[-shape.read_cycles]
             words = np.roll(self.memory[first : first + shape.run_words], first, axis=0)
             await step(dut, reader_words=join(words.ravel(), shape.time_bits), **inputs)
-            inputs = dict.fromkeys(inputs.keys() & {"freed", "resume"}, 0)
+            inputs = dict.fromkeys(inputs.keys() & {"freed", "progress_layer_ends"}, 0)
             if read(dut.reader_enable):
                 address = dut.reader_address.value  # X while it follows an unloaded pattern row.
                 self.addresses.append(int(address) if address.is_resolvable else 0)
@@ -127,42 +126,48 @@ class GatherBench:
             self.patches.append((self.spikes, self.bound))
             self.spikes, self.bound = {}, 0
 
-    def expected(self, words, runs):
-        times = np.take_along_axis(
-            self.memory[words], self.shape.gather_order(np.array(runs)), axis=1
-        )
-        spikes = {place: time for place, time in np.ndenumerate(times) if time}
+    def expected(self, pattern, address):
+        order = self.shape.gather_order(*pattern.run_and_place)[pattern.indices]
+        words = self.memory[address - pattern.first_word + pattern.words]
+        times = np.take_along_axis(words, order, axis=1)
+        spikes = {(pattern.indices[n], bank): t for (n, bank), t in np.ndenumerate(times) if t}
         return spikes, (times >> 4).max() << 4 | (times % 16).max()
-
-    def offer(self, **fields):
-        return {"gathers_valid": 1, "gathers_payload": record(self.shape.gather_fields, **fields)}
 
 
 @cocotb.test()
-async def gather_follows_its_pattern_when_it_may(dut):
+async def gather_follows_its_pattern_once_the_words_are_written(dut):
     shape = await begin(dut)
-    bench, full = GatherBench(dut, shape), shape.run_words
-    offsets, runs = [0, 9, 18, 21, 30], [full, 1, min(3, full), full, min(2, full)]
-    for row, (offset, run) in enumerate(zip(offsets, runs, strict=True), 3):
-        entry = record(shape.pattern_fields, offset=offset, last_word=run - 1)
-        await step(dut, write_en=1, write_addr=row, write_data=entry)
+    bench = GatherBench(dut, shape)
+    # The top row and the left column of this patch are padding.
+    edges = {"top": 1, "bottom": 3, "left": 1, "right": 6}
+    pattern = Pattern(Footprint((0, 1, 3), (0, 1, 2, 3, 4, 6), 9, 1, **edges), shape.run_words)
+    stretches = pattern.stretches(shape.word_rotation)
+    for row in range(pattern.rows):
+        entry = record(shape.pattern_fields, **{name: v[row] for name, v in stretches.items()})
+        await step(dut, write_en=1, write_addr=3 + row, write_data=entry)
     await step(dut, write_en=0)
+    span = pattern.last_word - pattern.first_word
+    common = {"pattern_row": 3, "last_stretch": pattern.rows - 1, "span": span, "completes": 1}
 
-    listed = bench.offer(address=5, pattern_row=3, last_run=4, after=7)
-    await bench.cycles(40, reader_arrived=7, **listed)
-    assert not bench.patches
-    await bench.cycles(40, reader_arrived=8)
-    words = [5 + offset + n for offset, run in zip(offsets, runs, strict=True) for n in range(run)]
-    assert bench.patches == [bench.expected(words, runs)]
-
-    waits = ((None, {"pause": 1}), ("resume", {}), (None, {}), ("freed", {}))
-    for address, (waits_for, fields) in enumerate(waits, 30):
+    async def offer(address, flags, not_yet, enough):
+        """The patch must wait while the inputs are as in `not_yet`, and start on `enough`."""
         bench.patches.clear()
-        await bench.cycles(40, **bench.offer(address=address, last_run=1, plain=1, **fields))
-        if waits_for:
-            assert not bench.patches
-            await bench.cycles(40, **{waits_for: 1})
-        assert bench.patches == [bench.expected(address + np.arange(full + 1), [full, 1])]
+        payload = record(shape.gather_fields, address=address, **common, **flags)
+        await bench.cycles(40, gathers_valid=1, gathers_payload=payload, **not_yet)
+        assert not bench.patches
+        await bench.cycles(40, **enough)
+        assert bench.patches == [bench.expected(pattern, address)]
+
+    sample, layer = "progress_sample_block", "progress_layer_block"
+    await offer(5, {"waits": 1}, {sample: 5 + span}, {sample: 6 + span})
+    await offer(2, {"close": 1}, {"freed": 1}, {"progress_sample_complete": 1})
+    await offer(20, {"waits": 1}, {layer: 20 + span, "freed": 1}, {layer: 21 + span})
+    await offer(7, {"close": 1}, {"freed": 1}, {"progress_layer_ends": 1})
+    for _ in range(shape.buffers - 1):
+        await bench.cycles(
+            40, gathers_valid=1, gathers_payload=record(shape.gather_fields, **common)
+        )
+    await offer(9, {}, {}, {"freed": 1})
 
 
 @pytest.mark.parametrize(
@@ -172,38 +177,36 @@ async def gather_follows_its_pattern_when_it_may(dut):
 )
 def test_gather(changes, tmp_path):
     shape = with_memory(**changes)
-    run_stage(Gather(shape), shape, __name__, tmp_path, "gather_follows_its_pattern_when_it_may")
+    case = "gather_follows_its_pattern_once_the_words_are_written"
+    run_stage(Gather(shape), shape, __name__, tmp_path, case)
 
 
 @cocotb.test()
-async def sequencer_repeats_and_loops(dut):
-    fields, rng = (await begin(dut)).gather_fields, np.random.default_rng(0)
-    rows = [
-        descriptors.Gather(3, 1, 2, False, pause=True, stride=5, repeats=3),
-        descriptors.Gather(9, 2, 3, True),
-        descriptors.Gather(1, 3, 4, False, stride=1, repeats=15, last=True),
-    ]
-    for address, row in enumerate(rows):
-        await step(
-            dut, rst=1, write_en=1, write_addr=address, write_data=record(fields, **row._asdict())
-        )
+async def sequencer_follows_loops_and_cursors(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    # Each entry's descriptor is a number, which travels as the pattern's row.
+    along_a_row = [Loop(3, [Entry(1, 2), Entry(2, 30, 1)], {0: 1, 1: 2}), Entry(3, 8)]
+    items = [Entry(4, 7), Loop(4, along_a_row, {0: 9, 1: 5}), Loop(5, [Entry(5, 3)], {0: 4})]
+    rows, (bits, _) = rows_of(items), shape.memories[Memory.GATHERS]
+    for number, row in enumerate(rows):
+        fields = row._asdict() | {"pattern_row": row.descriptor, "last": row is rows[-1]}
+        halves = divmod(record(shape.stored_fields(Memory.GATHERS), **fields), 1 << bits)
+        for address, half in enumerate(reversed(halves), 2 * number):
+            await step(dut, rst=1, write_en=1, write_addr=address, write_data=half)
     await step(dut, rst=0, write_en=0)
-    watched = record(fields, address=-1, last_run=-1, pause=1, last=1)
-    uses = [
-        r._replace(address=r.address + n * r.stride) for r in rows for n in range(r.repeats + 1)
-    ]
-    for use, row in [*enumerate(uses)] * 2:
+    uses = list(unrolled(items))
+    for use in uses * 2:
         await step(dut, o_ready=rng.random() < 0.7)
         while not (read(dut.o_valid) and read(dut.o_ready)):
             await step(dut, o_ready=rng.random() < 0.7)
-        wanted = row._replace(pause=use == 3, last=use == 20)
-        assert read(dut.o_payload) & watched == record(fields, **wanted._asdict()) & watched
+        fields = {"address": use.address, "pattern_row": use.descriptor, "last": use is uses[-1]}
+        assert read(dut.o_payload) == record(shape.gather_fields, **fields)
 
 
 def test_sequencer(tmp_path):
-    shape = with_memory()
-    sequencer = Sequencer(fields=shape.gather_fields, rows=4)
-    run_stage(sequencer, shape, __name__, tmp_path, "sequencer_repeats_and_loops")
+    shape = with_memory(gather_rows=8, cursors=2)
+    sequencer = Sequencer(shape, Memory.GATHERS)
+    run_stage(sequencer, shape, __name__, tmp_path, "sequencer_follows_loops_and_cursors")
 
 
 @cocotb.test()

@@ -1,0 +1,35 @@
+"""The mean work that one patch makes, if spikes fall anywhere with equal probability."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from spikefold.program.ttfs.capacity import TtfsCapacity
+from spikefold.program.ttfs.compile.patterns import Footprint, pattern_of
+from spikefold.program.ttfs.work import Activity, mean_run_cycles, mean_window_cycles
+
+Cycles = Any
+"""An array with a number for each sample, or one number that is a mean."""
+
+
+class PatchWork(NamedTuple):
+    pick_cycles: Cycles
+    """The cycles in which intake or gather picks out the patch's spikes."""
+    play_cycles: list[Cycles]
+    """The cycles that the lanes take for the fine digits, and then for any coarse ones."""
+
+
+def mean_work(footprint: Footprint, activity: Activity, capacity: TtfsCapacity) -> PatchWork:
+    banks, digits = capacity.banks, range(len(capacity.digit_bits))
+    picking, words = _mean_picking(footprint, capacity.run_words, banks, silent=activity[0])
+    if capacity.multiplies:
+        return PatchWork(picking, [picking])
+    return PatchWork(picking, [mean_window_cycles(activity, banks, words, d) for d in digits])
+
+
+@lru_cache(maxsize=16384)
+def _mean_picking(
+    footprint: Footprint, run_words: int, banks: int, *, silent: float
+) -> tuple[float, int]:
+    """The mean cycles that gather takes for a patch, and the number of words that it reads."""
+    lengths = pattern_of(footprint, run_words).run_lengths
+    return max(float(mean_run_cycles(silent, banks)[lengths].sum()), 1), int(lengths.sum())
