@@ -10,7 +10,7 @@ Cell = dict[str, Any]
 Net = int | str
 """A wire's number, or a constant."""
 
-LOW, HIGH = "0", "1"
+LOW, HIGH, UNCONNECTED = "0", "1", "x"
 
 
 class Netlist:

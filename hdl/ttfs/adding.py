@@ -16,7 +16,7 @@ _CHAIN_BITS = 20  # The longest carry chain that lanes share.
 class AdderTrees(wiring.Component):
     """Sums one weight from every bank for each lane, in ``tree_levels`` cycles.
 
-    On an ECP5, each carry chain costs four LUTs beyond its bits, so several lanes share one chain.
+    On an ECP5, each carry chain costs two LUTs beyond its bits, so several lanes share one chain.
     That needs sums that never carry into the next lane, which is why weights are stored unsigned,
     in offset binary. Synthesis would cut a shared chain at the constant zeros between the lanes, so
     ``idle`` takes their place. It is low whenever the sums are used.

@@ -109,6 +109,7 @@ def test_the_rewriting_changes_only_what_cannot_matter(tmp_path):
     assert (len(blocks("MULT18X18D", "")), len(blocks("MULT18X18D", "CLK0"))) == (2, 1)
     # The first two sums use all four inputs of their carry cells.
     assert len(re.findall(r"\.D[01]\((?!1'h1)", "".join(cells("CCU2C")))) == 2 * 12
+    assert 0 < sum(".COUT" not in cell for cell in cells("CCU2C")) <= 5  # One for each adder.
 
     (tmp_path / "rtl.v").write_text(rtl)
     (tmp_path / "n.v").write_text(netlist.replace("module blocks(", "module netlist("))

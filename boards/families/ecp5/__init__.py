@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from amaranth import Instance, Signal, Value
 
 from spikefold.boards.families.ecp5 import simulation, timing
-from spikefold.boards.families.ecp5.carries import absorb_luts
+from spikefold.boards.families.ecp5.carries import absorb_luts, end_chains
 from spikefold.boards.families.ecp5.registers import absorb_registers, use_fastest_write_modes
 from spikefold.boards.part import OSCILLATOR, Command, Part
 from spikefold.boards.pll import Pll, Range
@@ -112,7 +112,7 @@ class Ecp5(Part):
     synthesis = "synth_ecp5"
     packing = ("ecppack", "--compress", "routed.config", bitstream_file)
     loads_flash_only = False
-    rewrites = (absorb_luts, absorb_registers, use_fastest_write_modes)
+    rewrites = (absorb_luts, end_chains, absorb_registers, use_fastest_write_modes)
     has_cell_models = True
     needs_no_delays = re.compile(
         r"TRELLIS_.*|S?IOLOGIC|EHXPLLL|OSCG|DC[CS][AC]|CLKDIVF|ECLK.*|DDRDLLA|DQSBUFM|DCUA"

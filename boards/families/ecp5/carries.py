@@ -1,4 +1,4 @@
-"""Moves the LUT in front of an adder's bit into that bit's carry cell.
+"""Makes adders smaller, by moving LUTs into their carry cells and by ending their chains sooner.
 
 Each half of a CCU2C is a whole LUT of four inputs, but Yosys gives it only the adder's two bits. So
 a two-way multiplexer or a gate in front of an adder need not take a LUT of its own.
@@ -12,7 +12,7 @@ from itertools import permutations, product
 from typing import Any
 
 from spikefold.boards.families.ecp5.cells import lut_inputs
-from spikefold.boards.netlist import HIGH, Cell, Net, Netlist, net_at
+from spikefold.boards.netlist import HIGH, UNCONNECTED, Cell, Net, Netlist, net_at
 
 _PINS = "ABCD"
 
@@ -42,6 +42,14 @@ def absorb_luts(module: dict[str, Any]) -> None:
             carry["parameters"][f"INIT{half}"] = f"{table:016b}"
             for pin, net in zip(_PINS, nets, strict=True):
                 netlist.rewire(reader, pin + half, net_at(carry, pin + half), net)
+
+
+def end_chains(module: dict[str, Any]) -> None:
+    """Disconnect each carry out that nothing reads. nextpnr would spend two LUTs on it."""
+    netlist = Netlist(module)
+    for cell in netlist.cells.values():
+        if cell["type"] == "CCU2C" and not netlist.is_read(net_at(cell, "COUT")):
+            cell["connections"]["COUT"] = [UNCONNECTED]
 
 
 def _is_operand(cell: Cell, pin: str) -> bool:

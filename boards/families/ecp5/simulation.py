@@ -4,7 +4,7 @@ import re
 from importlib import resources
 from typing import Any
 
-from spikefold.boards.netlist import Cell, bus, is_inferred
+from spikefold.boards.netlist import UNCONNECTED, Cell, bus, is_inferred
 from spikefold.boards.part import yosys_library
 from spikefold.network.errors import OptionError
 
@@ -32,6 +32,8 @@ def cell_models(netlist: dict[str, Any], top: str) -> str:
                     "that synthesis infers can be simulated. Describe it in plain Verilog."
                 )
             _fit_to_model(cell)
+        elif cell["connections"].get("COUT") == [UNCONNECTED]:
+            del cell["connections"]["COUT"]
     for kind in _PINS:
         netlist["modules"].pop(kind, None)
     library = yosys_library("lattice/common_sim.vh") + yosys_library("lattice/ccu2c_sim.vh")
