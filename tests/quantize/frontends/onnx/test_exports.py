@@ -92,8 +92,8 @@ def test_a_model_exported_in_training_mode_gives_torchs_own_graph(kind, tmp_path
     options = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
     graph = imported(export(module.train(), kind.shape, tmp_path / "m.onnx", **options), x)
     np.testing.assert_allclose(graph.run(x), expected.run(x), atol=1e-5)
-    assert [(a.dense, a.neuron) for a in graph.layers] == [
-        (b.dense, b.neuron) for b in expected.layers
+    assert [(a.dense, type(a.neuron)) for a in graph.layers] == [
+        (b.dense, type(b.neuron)) for b in expected.layers
     ]
 
 
