@@ -91,6 +91,11 @@ def _cause(known: Calibration) -> str:
             "In a spiking model one moved spike moves many later ones, so it may not follow its "
             "float model at any width. --train can win accuracy back."
         )
+    if known.graph.has_levels:
+        return (
+            "In a quantized model one value that crosses a threshold moves many later ones, and "
+            "the core's thresholds can only come near the model's. --train can win accuracy back."
+        )
     return (
         "So the model needs more precision than the core has. The usual causes are outliers in "
         "the data, and outputs that are small differences of large values."

@@ -25,6 +25,7 @@ from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES, choose_standard
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.rounding.outputs import output_channels
+from spikefold.quantize.rounding.ttfs import finest_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -89,10 +90,16 @@ class Calibration:
         )
 
     def noise(self, standard: Standard) -> Comparison | None:
-        """How far a spiking model moves from itself. One moved spike moves many after it."""
-        if not self.graph.has_membranes:
+        """Measure how far a model with thresholds moves under changes that no core can avoid.
+
+        One value that crosses a threshold moves many after it.
+        """
+        graph, x = self.graph, self.x
+        if not (graph.has_membranes or graph.has_levels):
             return None
-        nudged = _run(self.graph.nudged(), self.x).astype(np.float32)
+        if graph.has_levels and not graph.input_levels:
+            x = finest_inputs(graph, x)
+        nudged = _run(graph.nudged(), x).astype(np.float32)
         return standard.compare(self.expected, nudged, self.y, self.x)
 
     def far_outputs(self) -> Reals:

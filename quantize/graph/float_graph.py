@@ -16,7 +16,7 @@ from spikefold.network.conv import Pool
 from spikefold.network.output import MapOrder, Output
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
-from spikefold.quantize.graph.levels import InputLevels
+from spikefold.quantize.graph.levels import InputLevels, Levels
 from spikefold.quantize.graph.limits import check_weight_count
 from spikefold.quantize.graph.neurons import Membranes, Neuron, Relu
 
@@ -148,6 +148,10 @@ class FloatGraph:
         return any(layer.membranes for layer in self.layers)
 
     @property
+    def has_levels(self) -> bool:
+        return any(isinstance(layer.neuron, Levels) for layer in self.layers)
+
+    @property
     def widest(self) -> int:
         """The most values that one sample has in any layer, over all its steps."""
         shapes = (each.unpooled_shape if each.membranes else each.shape for each in self.layers)
@@ -174,7 +178,9 @@ class FloatGraph:
         """A copy with each threshold moved by under 1%, to show how chaotic the model is."""
         rng = np.random.default_rng(0)
         layers = (
-            replace(layer, neuron=layer.membranes.nudged(rng)) if layer.membranes else layer
+            replace(layer, neuron=layer.neuron.nudged(rng))
+            if isinstance(layer.neuron, Membranes | Levels)
+            else layer
             for layer in self.layers
         )
         return replace(self, layers=tuple(layers))

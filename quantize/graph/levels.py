@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spikefold.network.widths import TIME_BITS
 from spikefold.quantize.graph.kernels import Reals
-from spikefold.quantize.graph.neurons import Neuron, Relu
+from spikefold.quantize.graph.neurons import NUDGE, Neuron, Relu
 
 LONGEST_WINDOW = (1 << TIME_BITS[-1]) - 1
 
@@ -29,7 +29,7 @@ ROUNDINGS: dict[str, Callable[[Reals], Reals]] = {
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Levels(Relu):
-    """Neurons that give whole numbers, which are their spike times. Each is a clip with a step."""
+    """Neurons that round and clip their potentials to whole numbers: their spike times."""
 
     thresholds: Reals
     """The potential from which a neuron gives 1, that from which it gives 2, and so on."""
@@ -40,6 +40,16 @@ class Levels(Relu):
 
     def respond(self, potentials: Reals, *inputs: Reals) -> Reals:
         return np.searchsorted(self.thresholds, potentials, "right").astype(np.float64)
+
+    def nudged(self, rng: np.random.Generator) -> Self:
+        """Return a copy whose thresholds are lower or higher by under 1% of a level.
+
+        All move the same way. So half of the ties change if the model rounds them to even, as they
+        must on a core, whose thresholds are evenly spaced. Otherwise every tie stays as it is.
+        """
+        beyond_ties = self.thresholds - np.rint(2 * self.thresholds) / 2
+        direction = 1 if beyond_ties.mean() > 0 else -1
+        return replace(self, thresholds=self.thresholds + direction * NUDGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +117,12 @@ class Quantizer:
     def real(self, integers: Any) -> Reals:
         return np.asarray((integers - self.zero_point) * self.scale, np.float64)
 
+    def unrounded(self, x: Any) -> Any:
+        """Return the integers for ``x`` as they are before the rounding and the clip."""
+        return x * self.gain / self.scale + self.zero_point
+
     def rounded(self, x: Reals) -> Reals:
-        return self.real(self._whole(x * self.gain / self.scale + self.zero_point))
+        return self.real(self._whole(self.unrounded(x)))
 
     def rounded_weights(self, weights: Reals) -> tuple[Reals, int]:
         """Round constants, and also return the largest of their integers.

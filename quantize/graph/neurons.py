@@ -11,7 +11,8 @@ from spikefold.nn.dynamics import Arithmetic, Lif
 from spikefold.quantize.graph.kernels import Reals
 from spikefold.quantize.graph.refusals import Unsupported
 
-_NUDGE = 1 / 128
+NUDGE = 1 / 128
+"""How far thresholds are moved, to measure how chaotic a model is."""
 
 
 class Neuron(Protocol):
@@ -94,5 +95,5 @@ class Membranes:
         dynamics = self.dynamics
         if dynamics.threshold is None:
             return self
-        moves = rng.uniform(0, _NUDGE, len(dynamics.threshold)) * (1 if dynamics.strict else -1)
+        moves = rng.uniform(0, NUDGE, len(dynamics.threshold)) * (1 if dynamics.strict else -1)
         return replace(self, dynamics=replace(dynamics, threshold=dynamics.threshold * (1 + moves)))

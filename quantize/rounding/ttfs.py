@@ -13,6 +13,7 @@ from spikefold.network.preprocessing import Floats
 from spikefold.network.widths import slope_bits
 from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer, Reals
 from spikefold.quantize.graph.kernels import Kernel
+from spikefold.quantize.graph.levels import LONGEST_WINDOW
 from spikefold.quantize.rounding.branches import BranchInput
 from spikefold.quantize.rounding.ceilings import units_within, window_within
 from spikefold.quantize.rounding.charges import ChargeFit, CodedValues
@@ -168,6 +169,12 @@ def quantize_ttfs(
         steps=graph.steps,
         sequence=graph.sequence,
     )
+
+
+def finest_inputs(graph: FloatGraph, x: Floats) -> Floats:
+    """Return the model's inputs as they are once rounded to the longest window."""
+    encoding = _input_grid(graph, x, LONGEST_WINDOW).encoding(graph.input_shape)
+    return (encoding.low + encoding.step * encoding.encode(x)).astype(np.float32).reshape(x.shape)
 
 
 def _hidden_layer(
