@@ -330,6 +330,7 @@ class GraphBuilder:
         """
         if self._steps:
             raise Unsupported("quantizes values between spiking neurons: quantize only the weights")
+        x, quantizer, skipped = self._without_input_clip(x, quantizer)
         codes = self.affine(x, quantizer.gain / quantizer.scale, quantizer.zero_point)
         if not codes.source.terms:
             return None
@@ -338,7 +339,8 @@ class GraphBuilder:
             return None
         codes = self.affine(codes, shift=-quantizer.least)
         (term, *others), constant = codes.source.terms, codes.source.constant
-        first = not (others or self._values or self._lowering.layers or self._input_levels)
+        made_layers = len(self._lowering.layers) > skipped
+        first = not (others or self._values or made_layers or self._input_levels)
         order = np.argsort(term.index)
         whole = np.array_equal(term.index[order], np.arange(math.prod(self._input_shape)))
         if first and whole and term.scale.min() > 0:  # The input's encoding does the rounding.
@@ -394,7 +396,8 @@ class GraphBuilder:
             if (source := self._flat(output)[0]).terms:
                 last, scale = self._lowering.output(source, shape)
         self._problems += [
-            f"{early.what} is supported only as the model's last step"
+            f"{early.what} is supported only as the model's last step: between layers, use ReLU or "
+            "a clip, and train the model again"
             for early in self._activations.values()
             if not early.runs_on_core
         ]
@@ -416,6 +419,19 @@ class GraphBuilder:
         if self._steps:
             _check_membranes(graph)
         return graph
+
+    def _without_input_clip(self, x: Traced, quantizer: Quantizer) -> tuple[Traced, Quantizer, int]:
+        """Let a quantizer do the work of a ReLU or a clip that lies between it and the input.
+
+        Also return the number of layers that are then of no use.
+        """
+        clip = self._activations.get(x.source)
+        if not clip or clip.name != "clip" or self._weights:
+            return x, quantizer, 0
+        if np.size(quantizer.unrounded(0)) > 1 or any(np.any(b != b[0]) for b in clip.parameters):
+            return x, quantizer, 0
+        low, high = (quantizer.unrounded(bound[0]) for bound in clip.parameters)
+        return replace(x, source=clip.argument), quantizer.within(low, high), 1
 
     def _convolve(self, x: Traced, taps: dict[str, Any], weights: Reals) -> Traced:
         source, view = self._maps(x)

@@ -389,7 +389,7 @@ class Lowering:
         if outputs * inputs > _MAX_EXPANDED:
             raise Unsupported(_IRREGULAR)
         logger.warning(
-            "FloatLayer %r %s. It becomes a dense layer of %d weights.",
+            "Layer %r %s. It becomes a dense layer of %d weights.",
             self.name,
             _IRREGULAR,
             outputs * inputs,

@@ -11,6 +11,11 @@ DRAWS_RANDOM = (
     "draws random numbers, and a core draws none. If it encodes the input as spikes, take it out "
     "of the model, encode the data first, and give --sequence"
 )
+SMALL_FLOATS = "rounds to small floats: quantize to integers, or not at all"
+EXPORT_QUANTIZED = (
+    "convert the float model, or export the statically quantized one, which "
+    "torch.ao.quantization.convert gives, with torch.onnx.export(..., dynamo=False)"
+)
 
 _WAYS_OUT = {
     r"[cegs]?elu|silu|mish|swish|hardswish|hardsigmoid|softplus|softsign|erf": (
@@ -22,6 +27,7 @@ _WAYS_OUT = {
     r"(mkldnn)?(lstm|gru|rnn)\w*|loop|scan": (
         "the core runs feed-forward networks, so use a 1-D convolution over time"
     ),
+    r"\w*fakequant\w*": EXPORT_QUANTIZED,
     r"argmax|argmin|topk": "end the model at its scores, since the host finds the class",
     r"\w+\.[\w.]+": "custom operators are never run, so export the model with standard ones",
 }
@@ -31,9 +37,9 @@ _NAME = re.compile(r"(?:node|operator) \d+(?:, which gives '[^']*',)?|(?:layer|n
 _NAMED_PLACES = 3
 
 _SUPPORTED = (
-    "Supported: Linear layers, 1-D and 2-D convolution and pooling, ReLU, batch norm, dropout, "
-    "adding, joining, padding, reshaping, arithmetic with constants, and one final softmax, "
-    "log_softmax, sigmoid or tanh."
+    "Supported: Linear layers, 1-D and 2-D convolution and pooling, ReLU, leaky ReLU, clips, "
+    "integer quantizers, batch norm, dropout, adding, joining, padding, reshaping, arithmetic with "
+    "constants, and one final softmax, log_softmax, sigmoid or tanh."
 )
 _SUPPORTED_WITH_STEPS = (
     "Supported: IF, LIF and PLIF neurons, and a leaky integrator as the last layer; between them, "

@@ -25,10 +25,10 @@ MAX_NODES = 100_000
 
 _UPGRADED_OPSET = 9  # Older models are brought to this one first.
 _FREE_BATCH = 3  # More than one, to show whether the samples are kept apart.
-_SMALL_BATCH_VALUES = (
-    1 << 14
-)  # A fixed batch of more values than this is slow, and is made smaller.
+_SMALL_BATCH_VALUES = 1 << 14
+"""A fixed batch of more values than this is slow to run, so a smaller one is tried first."""
 _MOST_BATCH_VALUES = 1 << 22
+"""A fixed batch of more values than this is never run."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,9 @@ the widths can be chosen freely and nothing is rounded twice. It keeps the bound
 lower one of 0, which quantizing tools use in the place of a ReLU, and any that cut into the data.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -22,15 +24,23 @@ _HARMLESS_CUT = 1 / 256
 """A bound is dropped if the RMS of what it cuts off is less than this share of the range."""
 
 
+class Kept(Enum):
+    """What the float graph keeps of a quantizer."""
+
+    LEVELS = auto()
+    BOUNDS = auto()
+    NOTHING = auto()  # It follows the final function, which the host applies in floating point.
+
+
 @dataclass
 class GraphRounder:
-    """Puts quantizers into the float graph, and records how."""
+    """Puts quantizers into the float graph, and records what it kept of each."""
 
     builder: GraphBuilder
     bounds: set[Bound]
     """The bounds that stay, among the quantizers whose levels are not kept."""
-    kept: dict[str, bool] = field(default_factory=dict)
-    """For each quantizer that depends on the input, whether its levels are kept."""
+    kept: dict[str, Kept] = field(default_factory=dict)
+    """An entry for each quantizer that depends on the input, by name."""
 
     def varies(self, name: str, x: Any) -> bool:
         return isinstance(x, Traced)
@@ -39,10 +49,10 @@ class GraphRounder:
         self.builder.keep_weights(largest)
 
     def activation(self, name: str, x: Traced, quantizer: Quantizer, *, trained: bool) -> Traced:
-        levels = self.builder.quantize(x, quantizer) if trained else None
-        self.kept[name] = levels is not None
-        if levels:
+        if trained and (levels := self.builder.quantize(x, quantizer)):
+            self.kept[name] = Kept.LEVELS
             return levels
+        self.kept[name] = Kept.BOUNDS if x.source.terms else Kept.NOTHING
         computed = any(term.kernel or term.source != INPUT for term in x.source.terms)
         if computed and not quantizer.bounds[0].any():
             self.bounds.add((name, 0))
@@ -54,10 +64,14 @@ class GraphRounder:
 
 @dataclass
 class ReferenceRounder:
-    """Rounds arrays as the graph does, and notes the dropped bounds that would have mattered."""
+    """Rounds arrays as the graph does, and measures what the dropped bounds would have cut off.
+
+    With ``as_exported``, every quantizer rounds, as it does in the model's own runtime.
+    """
 
     graph: GraphRounder
-    missed: set[Bound] = field(default_factory=set)
+    as_exported: bool = False
+    _cuts: dict[Bound, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def varies(self, name: str, x: Any) -> bool:
         return name in self.graph.kept
@@ -66,14 +80,19 @@ class ReferenceRounder:
         """The reference needs only the weights' values."""
 
     def activation(self, name: str, x: Any, quantizer: Quantizer, *, trained: bool) -> Any:
-        if self.graph.kept[name]:
+        if self.as_exported or self.graph.kept[name] is Kept.LEVELS:
             return quantizer.rounded(x)
         x = np.clip(x * quantizer.gain, *_bounds(name, quantizer, self.graph.bounds))
         low, high = quantizer.bounds
-        for side, excess in enumerate((low - x, x - high)):
-            if np.mean((np.maximum(excess, 0) / (high - low)) ** 2) > _HARMLESS_CUT**2:
-                self.missed.add((name, side))
+        if self.graph.kept[name] is Kept.BOUNDS:
+            for side, excess in enumerate((low - x, x - high)):
+                self._cuts[name, side].append(np.mean((np.maximum(excess, 0) / (high - low)) ** 2))
         return x
+
+    def needed_bounds(self, share: float = 1) -> set[Bound]:
+        """Return the dropped bounds that matter, if the samples run were this share of the data."""
+        cuts = self._cuts.items()
+        return {bound for bound, each in cuts if share * np.mean(each) > _HARMLESS_CUT**2}
 
 
 def _bounds(name: str, quantizer: Quantizer, staying: set[Bound]) -> list[Any]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from spikefold.network.errors import ModelError
 from spikefold.network.preprocessing import Floats
@@ -20,10 +21,12 @@ from spikefold.quantize.frontends.torch.recording import record
 from spikefold.quantize.frontends.torch.replay import replay
 from spikefold.quantize.frontends.torch.spiking import SpikingModule
 from spikefold.quantize.graph.float_graph import FloatGraph
+from spikefold.quantize.graph.refusals import EXPORT_QUANTIZED
 
 
 def open_torch(module: Any, timing: Timing, output: int | None) -> FrontEnd:
     check_framework(module)
+    _check_not_quantized(module)
     if has_neurons(module):
         timing.check_spiking()
         front_end = open_spiking(SpikingModule(module, timing, output))
@@ -53,6 +56,13 @@ def open_spiking(module: SpikingModule) -> FrontEnd:
         return Source(model.shape, model.result, partial(_traced_graph, model))
 
     return FrontEnd(source, "ttfs", "a spiking model")
+
+
+def _check_not_quantized(model: object) -> None:
+    """Refuse a module that torch itself has quantized, since its weights are packed away."""
+    layers = model.modules() if isinstance(model, nn.Module) else ()
+    if "WeightedQuantizedModule" in {base.__name__ for it in layers for base in type(it).__mro__}:
+        raise ModelError(f"the model was quantized by torch: {EXPORT_QUANTIZED}.")
 
 
 def _traced_graph(model: TorchModel, x: Floats) -> FloatGraph:

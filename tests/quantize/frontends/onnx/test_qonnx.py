@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
+from qonnx.transformation.channels_last import ConvertToChannelsLastAndClean
 from qonnx.transformation.infer_shapes import InferShapes
+from qonnx.util.cleanup import cleanup_model
 
 import spikefold as sf
 from spikefold.network.errors import ModelError
@@ -168,6 +170,66 @@ def test_narrower_widths_of_the_users_are_obeyed():
     assert relative_error(network.run(g.x), expected) < 0.45
 
 
+def qkeras_cnn(g):
+    """QKeras keeps the channels last, and gives each channel a scale that is a power of two."""
+    kernel = g.rng.normal(0, 0.2, (3, 3, 2, 4))
+    scales = 2.0 ** np.ceil(np.log2(np.abs(kernel).max(axis=(0, 1, 2), keepdims=True))) / 8
+    kernel = g.Transpose(g.quant(kernel, scales, 4, narrow=1), perm=[3, 2, 0, 1])
+    y = g.Transpose(g.quant("x", 1 / 8, 6), perm=[0, 3, 1, 2])
+    y = g.Conv(
+        y, kernel, kernel_shape=[3, 3], pads=[1] * 4, strides=[1, 1], dilations=[1, 1], group=1
+    )
+    y = g.quant(g.Relu(g.norm(y, 4)), 1 / 4, 4, signed=0)
+    y = g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2], pads=[0] * 4)
+    y = g.Reshape(g.Transpose(y, perm=[0, 2, 3, 1]), [-1, 36])
+    return g.done(g.MatMul(y, g.quant(g.weights(36, 3) / 2, 1 / 8, 4)))
+
+
+def test_qonnx_operations_with_the_channels_last():
+    model, expected = qkeras_cnn(g := Qonnx(6, 6, 2))
+    moved = cleanup_model(ModelWrapper(model)).transform(ConvertToChannelsLastAndClean()).model
+    assert sum(node.domain.endswith("channels_last") for node in moved.graph.node) == 3
+    for each in (model, moved):
+        np.testing.assert_allclose(imported(each, g.x).run(g.x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("rounds_input", [True, False])
+def test_the_aim_allows_for_what_no_core_can_follow(rounds_input):
+    """It cannot follow ties that are rounded to even, or an input that has more than 8 bits."""
+    g = Qonnx(16)
+    y = g.quant("x", 0.5, 4) if rounds_input else "x"
+    for size in ((16, 32), (32, 32)):
+        y = g.MatMul(y, g.quant(g.rng.normal(0, 0.3, size), 1 / 8, 4))
+        y = g.quant(g.Relu(y), 1 / 4, 4, signed=0)
+    model, expected = g.done(g.MatMul(y, g.quant(g.rng.normal(0, 0.3, (32, 1)), 1 / 8, 4)))
+    network = sf.convert(model, g.x)
+    assert 0.05 < relative_error(network.run(g.x), expected) < 0.2
+    assert [node.window for node in network.nodes] == [15, 15, 0]
+
+
+def test_a_quantized_relu_on_the_input_takes_no_layer():
+    g = Qonnx(12)
+    y = g.MatMul(g.quant(g.Relu("x"), 0.25, 4), g.quant(g.weights(12, 3), 0.25, 3))
+    model, expected = g.done(y)
+    network = sf.convert(model, g.x)
+    assert (network.encoding.window, len(network.nodes)) == (7, 1)
+    np.testing.assert_array_equal(network.run(g.x), expected)
+
+
+@pytest.mark.parametrize(
+    ("build", "warns"),
+    [
+        (lambda g: g.dense(g.quant("x", 1.0, 12), 6), True),
+        (lambda g: g.dense(g.quant("x", 1 / 64, 12), 6), False),
+        (lambda g: g.quant(g.Sigmoid(g.dense("x", 6)), 0.25, 2, signed=0), True),
+    ],
+)
+def test_rounding_that_is_left_out_is_reported_if_it_matters(build, warns, caplog):
+    g = Qonnx(6)
+    imported(g.model(build(g), domains=[DOMAIN]), g.x)
+    assert ("leave out the rounding" in caplog.text) == warns
+
+
 def test_levels_too_fine_for_a_window_are_dropped():
     g = Qonnx(6)
     y = g.quant(g.dense(g.quant("x", 2.0**-10, 16), 6, 8), 2.0**-10, 16)
@@ -181,6 +243,8 @@ def test_levels_too_fine_for_a_window_are_dropped():
     ("build", "message"),
     [
         (lambda g: g.Add(g.quant("x", 0.5, 2), "x"), "before its quantizer"),
+        (lambda g: g.FloatQuant("x", 1.0, domain=DOMAIN), "small floats"),
+        (lambda g: g.MultiThreshold("x", [[0.5]], domain=DOMAIN), "file that FINN was given"),
         (lambda g: g.quant("x", 0.5, 1e9), "whole number of bits"),
         (lambda g: g.quant("x", 0.5, 4, mode="STOCHASTIC"), "not one of QONNX's modes"),
     ],

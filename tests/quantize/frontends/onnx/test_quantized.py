@@ -1,15 +1,20 @@
 """Models that onnxruntime's own tools quantized, against onnxruntime."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import TensorProto, helper
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from torch import nn
+from torch.ao import quantization as ao
 
 import spikefold as sf
-from spikefold.network.errors import ModelError
+from spikefold.network.errors import DataError, ModelError
 from tests.quantize.frontends.onnx.models import Graph, check, oracle, samples
 from tests.quantize.models import imported, relative_error
 
@@ -119,6 +124,41 @@ def test_a_clip_that_only_the_quantizers_range_shows_is_kept(bounds, tmp_path):
     model = quantized(g.model(g.dense(g.Clip(g.dense("x", 6, 8), *bounds), 8)), tmp_path, x)
     assert "Clip" not in kinds(model)
     assert relative_error(imported(model, x).run(x), oracle(model, x)) < 0.03
+
+
+def test_a_bound_that_only_a_few_late_samples_reach_is_kept(tmp_path):
+    g, x = Graph(6), samples(6, count=400)
+    model = g.model(g.dense(g.Relu(g.dense("x", 6, 8)), 8))
+    model = quantized(model, tmp_path, x, extra_options={"ActivationSymmetric": True})
+    x[[200, 300], 2] = 50
+    assert relative_error(imported(model, x).run(x), oracle(model, x)) < 0.06
+
+
+def test_the_inputs_grid_says_how_pixels_are_scaled(tmp_path):
+    g, pixels = Graph(6), np.random.default_rng(0).integers(0, 256, (200, 6), np.uint8)
+    plain = g.model(g.dense(g.Relu(g.dense("x", 6, 8)), 8, 1))
+    for x in (pixels / np.float32(255), np.float32(pixels)):
+        model = quantized(plain, tmp_path, x)
+        network = sf.convert(model, pixels, weight_bits=8, time_bits=8)
+        assert relative_error(network.run(pixels), oracle(model, x)) < 0.05
+    with pytest.raises(DataError, match=r"was quantized for .* --scale"):
+        sf.convert(quantized(plain, tmp_path, x / 64 - 1), pixels)
+
+
+def test_a_module_that_torch_quantized_is_pointed_to_its_export(tmp_path):
+    torch.manual_seed(0)
+    layers = (nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 3))
+    module, x = ao.QuantWrapper(nn.Sequential(*layers)), torch.tensor(X)
+    module.qconfig = ao.get_default_qat_qconfig()
+    with warnings.catch_warnings(action="ignore"):
+        training = ao.prepare_qat(module)
+        training(x)
+        module = ao.convert(training.eval())
+        torch.onnx.export(module, (x[:1],), tmp_path / "m.onnx", dynamo=False)
+        for each in (training, module):
+            with pytest.raises(ModelError, match=r"with torch\.onnx\.export"):
+                imported(each, X)
+    assert relative_error(imported(tmp_path / "m.onnx", X).run(X), module(x).numpy()) < 0.08
 
 
 def test_a_plain_8_bit_model_gets_narrower_widths(tmp_path):
