@@ -134,6 +134,17 @@ class GraphBuilder:
         y = self._convolve(x, asdict(taps), weights.reshape(*weights.shape[:2], *taps.kernel))
         return y if bias is None else self.affine(y, shift=_along_channels(bias, y))
 
+    def as_maps(self, x: Traced, growing_to: Sequence[int]) -> Traced:
+        """Make ``x`` ready to be upsampled to these lengths, as ``upsampling.py`` does."""
+        if len(x.shape) > 4:
+            raise Unsupported(
+                f"runs over {len(x.shape) - 2} axes, and only 1-D and 2-D are supported"
+            )
+        source, view = self._maps(x)
+        rows, columns = (1, *growing_to)[-2:]
+        self._count_values(view[0] * rows * columns)
+        return x.holding(self._lowering.as_maps(source, view, (view[0], rows, columns)))
+
     def avg_pool(
         self,
         x: Traced,
@@ -238,6 +249,9 @@ class GraphBuilder:
         return left.holding(self._operand(left) + self._operand(right))
 
     def concat(self, parts: Sequence[Traced], axis: int) -> Traced:
+        # Keras upsamples a signal by cutting it into single positions, and joining copies of those.
+        if all(part.source is parts[0].source and part.shape[axis] == 1 for part in parts):
+            return parts[0].viewed(np.concatenate([part.layout for part in parts], axis))
         sources = [self._operand(part) for part in parts]
         joined, layouts, start = Sum.joining(sources), [], 0
         self._count_values(len(joined))
@@ -380,7 +394,7 @@ class GraphBuilder:
     def finish(self, output: Traced) -> FloatGraph:
         """The graph that gives ``output``, or one error that lists every problem."""
         shape = output.shape[1:] if output.shape[:1] == (self.batch,) else output.shape
-        last, scale, function = "", 1.0, "identity"
+        last, scale, order, function = "", 1.0, None, "identity"
         parameters: tuple[tuple[float, ...], ...] = ()
         with self.operation("output", "the model's output"):
             final = self._activations.get(output.source)
@@ -394,7 +408,7 @@ class GraphBuilder:
                     lambda values: replace(output, source=values).per_sample()[0]
                 )
             if (source := self._flat(output)[0]).terms:
-                last, scale = self._lowering.output(source, shape)
+                last, scale, order = self._lowering.output(source, shape)
         self._problems += [
             f"{early.what} is supported only as the model's last step: between layers, use ReLU or "
             "a clip, and train the model again"
@@ -411,6 +425,7 @@ class GraphBuilder:
             output_shape=shape,
             function=function,
             parameters=parameters,
+            order=order,
             scale=scale,
             steps=self._steps or 1,
             input_levels=self._input_levels,

@@ -84,6 +84,13 @@ class FloatLayer:
         return self.neuron.ceilings if isinstance(self.neuron, Relu) else None
 
     @property
+    def treats_channels_alike(self) -> bool:
+        """Whether all of its neurons are the same function of their potentials, with no state."""
+        if self.ceilings is not None:
+            return bool((self.ceilings == self.ceilings[0]).all())
+        return not self.membranes
+
+    @property
     def never_negative(self) -> bool:
         return self.neuron is not None and self.neuron.never_negative
 

@@ -30,6 +30,25 @@ class Kernel(Branch):
         view = (matrix.shape[1], 1, 1)
         return cls(kernel=(1, 1), view=view, weights=matrix[:, :, None, None], size=(1, 1))
 
+    @classmethod
+    def copying(cls, view: MapShape) -> Self:
+        """The kernel that gives maps shaped ``view`` as they are."""
+        weights = np.ones((view[0], 1, 1, 1))
+        return cls(kernel=(1, 1), view=view, groups=view[0], weights=weights, size=view[1:])
+
+    @classmethod
+    def spreading(cls, matrix: Reals, shape: MapShape) -> Self:
+        """A matrix as a convolution of one position, whose result has this ``shape``."""
+        (_, rows, columns), inputs = shape, matrix.shape[1]
+        weights = np.moveaxis(matrix.reshape(*shape, inputs), 3, 1)[:, :, ::-1, ::-1]
+        return cls(
+            kernel=(rows, columns),
+            padding=(rows - 1, columns - 1),
+            view=(inputs, 1, 1),
+            weights=weights.copy(),
+            size=(rows, columns),
+        )
+
     @property
     def shape(self) -> MapShape:
         return (len(self.weights), *self.size)

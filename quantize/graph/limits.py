@@ -9,6 +9,8 @@ MAX_TENSOR_VALUES = 1 << 23
 """The most values that one sample may have in one tensor."""
 MAX_MODEL_VALUES = 1 << 26
 """The most values that one sample may have in the results of all operations together."""
+MAX_EXPANDED = 1 << 22
+"""The most weights in a full matrix that stands for a spatial operation."""
 
 
 def check_weight_count(name: str, outputs: int, inputs: int) -> None:

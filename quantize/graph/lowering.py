@@ -6,14 +6,16 @@ A value is *spatial* if it has more than one row or column.
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from spikefold.network import INPUT
 from spikefold.network.conv import Pair, Pool
+from spikefold.network.output import MapOrder
 from spikefold.nn.dynamics import Lif
 from spikefold.quantize.graph.float_graph import FloatLayer
 from spikefold.quantize.graph.kernels import (
@@ -26,8 +28,17 @@ from spikefold.quantize.graph.kernels import (
     selecting_kernel,
 )
 from spikefold.quantize.graph.levels import Quantizer
-from spikefold.quantize.graph.limits import check_weight_count
+from spikefold.quantize.graph.limits import MAX_EXPANDED, check_weight_count
 from spikefold.quantize.graph.neurons import Membranes, Relu
+from spikefold.quantize.graph.phases import (
+    WHOLE,
+    Edge,
+    Part,
+    Placement,
+    Polyphase,
+    polyphase,
+    pool_groups,
+)
 from spikefold.quantize.graph.refusals import Unsupported
 from spikefold.quantize.graph.simplify import View, narrow_biases
 from spikefold.quantize.graph.sums import Sum, Term
@@ -36,8 +47,7 @@ logger = logging.getLogger(__name__)
 
 _Sized = TypeVar("_Sized", Kernel, Pool)
 
-_MAX_EXPANDED = 1 << 22
-"""The most weights in a full matrix that stands for a spatial operation."""
+_MOST_COMPARED = 16  # The most maps whose maximum is taken, at one layer for each.
 _UNBOUNDED = 1e100  # Unlike infinity, it can be multiplied by 0.
 _IRREGULAR = (
     "reads values whose rows and columns are not those of the layers before it, or that were "
@@ -60,6 +70,8 @@ class Lowering:
         self._input_views: dict[View, None] = {}
         self._stored: dict[Sum, Sum] = {}  # For a sum that has a layer, that layer's values.
         self._in_layers: set[Kernel] = set()  # The kernels that some layer computes already.
+        self._map_shapes: dict[MapShape, None] = {}  # Those that spatial operations have given.
+        self._parts: dict[tuple[str, Kernel | None, Edge], str] = {}  # The layers that hold these.
         self.note_shape(input_shape)
 
     def note_shape(self, shape: tuple[int, ...]) -> None:
@@ -88,6 +100,8 @@ class Lowering:
             x = self._store_as_maps(x, (), rectify=False) or x
         x = self._store_convolutions(x)
         for term in x.terms:
+            if self._is_bottleneck(term, len(matrix)):
+                term = replace(term, source=self._layer_of(term), kernel=None)
             size = math.prod(self._shape(term))
             check_weight_count(self.name, len(matrix), size)
             kernel: Kernel | None = Kernel.dense(term.folded_into(matrix, size))
@@ -105,11 +119,31 @@ class Lowering:
             kernel = replace(
                 _transposed(kernel), view=_transposed_view(kernel.view), weights=weights
             )
-        for form in self._forms(self._stored.get(x, x), kernel):
-            if (kernels := self._composed(form, kernel)) is not None:
-                return self._result(kernels, kernel.apply(form.constant[None])[0])
+        self._map_shapes[kernel.shape] = None
+        x = self._dense_as_maps(self._stored.get(x, x), kernel.view)
+        if self._is_regular(x, kernel.view):
+            for form in self._forms(x, kernel):
+                if (kernels := self._composed(form, kernel)) is not None:
+                    return self._result(kernels, kernel.apply(form.constant[None])[0])
+        if x.overlaps and not kernel.tied:
+            self._stored[x] = x = self._store_in_phases(x, [(kernel.view, False)]) or x
+        if plan := self._polyphase(x, kernel):
+            constant = plan.held(kernel.apply(x.constant[None])[0])
+            result = self._result(list(map(self._branch, plan.parts)), constant)
+            return result.select(plan.order.places())
         self._check_expansion(math.prod(kernel.shape), len(x))
         return self.linear(x, kernel.matrix())
+
+    def as_maps(self, x: Sum, view: MapShape, grown: MapShape) -> Sum:
+        """Make ``x`` ready to be upsampled from maps shaped ``view`` to maps shaped ``grown``."""
+        self.note_shape(view)
+        self._map_shapes[grown] = None
+        x = self._dense_as_maps(self._stored.get(x, x), view)
+        self._is_regular(x, view)  # This settles the input's layout while that is easy to see.
+        # A sum of several branches is cheaper to store at the old size.
+        if x.overlaps and (stored := self._store_as_maps(x, view, rectify=False)):
+            self._stored[x] = x = stored
+        return x
 
     def max_pool(self, x: Sum, view: MapShape, pool: Pool) -> Sum:
         self.note_shape(view)
@@ -119,7 +153,10 @@ class Lowering:
         if not x.terms:
             return Sum((), np.zeros(size))
         pools_spikes = self.is_binary(x) and not x.constant.any()
-        x = self._stored.get(x, x)
+        x = self._dense_as_maps(self._stored.get(x, x), view)
+        self._map_shapes[view[0], *pool.size] = None
+        if not self._is_regular(x, view):
+            return self._max_pool_in_phases(x, view, pool)
         # A positive scale and a shift of each channel can follow the pool, and fold into readers.
         scales, shifts = np.ones(view[0]), np.zeros(view[0])
         if len(x.terms) == 1 and not (term := x.terms[0]).kernel and term.index.min() != ABSENT:
@@ -226,14 +263,14 @@ class Lowering:
             self.binary.add(layer.name)
         return stored
 
-    def output(self, x: Sum, shape: tuple[int, ...]) -> tuple[str, float]:
-        """The name of a layer that gives ``x`` in order, and the scale that its result needs."""
+    def output(self, x: Sum, shape: tuple[int, ...]) -> tuple[str, float, MapOrder | None]:
+        """Name a layer that gives ``x``, with the scale and the order that its result needs."""
         term, *others = x.terms
         layer = self.layers.get(term.source)
         if layer and layer.membranes and not (others or term.kernel or x.constant.any()):
             whole = np.array_equal(term.index, np.arange(math.prod(layer.shape)))
             if whole and term.scale[0] > 0 and not np.ptp(term.scale):
-                return layer.name, float(term.scale[0])
+                return layer.name, float(term.scale[0]), None
         shapes = [self._shape(term) for term in x.terms]
         shapes += [view for view, channels_last in _views(shape) if not channels_last]
         for view in shapes:
@@ -242,8 +279,163 @@ class Lowering:
                 and math.prod(view) == len(x)
                 and (y := self._store_shaped(x, view))
             ):
-                return y.terms[0].source, 1.0
-        return self._store_dense(x, rectify=False).terms[0].source, 1.0
+                return y.terms[0].source, 1.0, None
+        if self.is_spatial(x) and (plan := self._phases_of(x, self._likely_views(x, shape))):
+            plain = plan.order.period == (1, 1) and not plan.order.channels_last
+            return self._add_parts(x, plan).terms[0].source, 1.0, None if plain else plan.order
+        return self._store_dense(x, rectify=False).terms[0].source, 1.0, None
+
+    def _max_pool_in_phases(self, x: Sum, view: MapShape, pool: Pool) -> Sum:
+        """Pool maps that no single layer can pool, since a pool never compares two channels."""
+        if not (plan := self._phases_of(x, [(view, False)])):
+            raise Unsupported(_IRREGULAR)
+        if plan.order.period == (1, 1):
+            return self.max_pool(self._add_parts(x, plan), view, pool)
+        if x.overlaps or any(term.kernel for term in x.terms):
+            x = self._add_parts(x, plan)
+        groups = pool_groups(pool, view, plan.order.period)
+        if len(groups) > _MOST_COMPARED:
+            raise Unsupported(
+                f"takes the maximum of upsampled maps, which needs {len(groups) - 1} layers here, "
+                f"and the limit is {_MOST_COMPARED - 1}: pool before the upsampling, or average"
+            )
+        rivals = [
+            self.max_pool(x.select(places.ravel()), places.shape, rest)
+            if rest
+            else x.select(places.ravel())
+            for places, rest in groups
+        ]
+        while len(rivals) > 1:  # max(a, b) = a + relu(b − a)
+            first, second, *rivals = rivals
+            lead = second + first.affine(-np.ones(1), np.zeros(1))
+            lead = replace(lead, terms=tuple(replace(t, name=self.name) for t in lead.terms))
+            rivals.append(first + self._store(lead, (view[0], *pool.size), rectify=True))
+        return rivals[0]
+
+    def _is_regular(self, x: Sum, shape: MapShape) -> bool:
+        """Whether each term only pads, crops, strides or chooses channels, as maps of ``shape``."""
+        return all(self._selection(term, shape) for term in x.terms)
+
+    def _is_bottleneck(self, term: Term, outputs: int) -> bool:
+        """Whether a term is a narrow code of some maps, which a matrix would widen again."""
+        if not term.kernel or self._source_shape(term.source)[1:] == (1, 1):
+            return False
+        width, inputs = len(term.kernel.weights), term.kernel.weights[0].size
+        return outputs * inputs > 2 * width * (inputs + outputs)
+
+    def _dense_as_maps(self, x: Sum, view: MapShape) -> Sum:
+        """Give rows and columns to a dense result that is viewed as maps, as a decoder's first is.
+
+        The matrix becomes a kernel as large as the maps, of which each position reads one tap.
+        """
+        if view[1:] == (1, 1):
+            return x
+        terms = []
+        for term in x.terms:
+            layer = None if term.kernel else self.layers.get(term.source)
+            source, kernel = term.source, term.kernel
+            if layer and layer.dense and layer.treats_channels_alike:
+                (source,), (kernel,) = layer.inputs, layer.kernels
+            scales = term.scale.reshape(view[0], -1)
+            if (
+                not (kernel and kernel.flat and self._source_shape(source)[1:] == (1, 1))
+                or len(np.unique(term.index[term.index != ABSENT])) < len(x)
+                or (layer and np.ptp(scales, axis=1).any())
+            ):
+                terms.append(term)
+                continue
+            if source == INPUT:
+                self.input_view = (kernel.view, False)
+            matrix = kernel.matrix()[term.index]
+            if not layer:
+                kernel = Kernel.spreading(matrix * term.scale[:, None], view)
+                terms.append(Term.whole(source, len(x), kernel, term.name))
+                continue
+            name, neuron = self._free_name(f"{layer.name}.maps"), layer.neuron
+            if isinstance(neuron, Relu) and neuron.ceilings is not None:
+                neuron = replace(neuron, ceilings=neuron.ceilings[: view[0]])
+            self.layers[name] = replace(
+                layer,
+                name=name,
+                kernels=(Kernel.spreading(matrix, view),),
+                biases=narrow_biases(layer.biases.ravel()[term.index].reshape(view)),
+                neuron=neuron,
+            )
+            terms.append(Term(name, None, np.arange(len(x)), term.scale))
+        return x if tuple(terms) == x.terms else Sum(tuple(terms), x.constant)
+
+    def _polyphase(self, x: Sum, reader: Kernel) -> Polyphase | None:
+        """Plan a convolution of maps that were upsampled, or whose edges are special."""
+        placements = []
+        for term in x.terms:
+            views = self._source_views(term, reader.view[0])
+            if not (
+                found := next(
+                    filter(None, map(partial(Placement.of, term, reader.view), views)), None
+                )
+            ):
+                return None
+            if term.source == INPUT and not term.kernel:
+                self.input_view = found.source
+            placements.append(found)
+        return polyphase(placements, reader, self.name)
+
+    def _phases_of(self, x: Sum, views: list[View]) -> Polyphase | None:
+        """Plan a layer that holds ``x``, as the first of these views in which it has a pattern."""
+        for view, channels_last in views:
+            places = MapOrder(maps=view, channels_last=channels_last).places()
+            if plan := self._polyphase(x.select(np.argsort(places)), Kernel.copying(view)):
+                return plan._replace(order=replace(plan.order, channels_last=channels_last))
+        return None
+
+    def _likely_views(self, x: Sum, shape: tuple[int, ...]) -> list[View]:
+        """List the ways in which ``x`` may be maps. Shapes that some maps have had come first."""
+        known = [
+            (view, channels_last)
+            for view in reversed(self._map_shapes)
+            for channels_last in (False, True)
+            if math.prod(view) == len(x) and view[1:] != (1, 1)
+        ]
+        own = _views(shape)[:2]
+        return list(dict.fromkeys([*(view for view in own if view in known), *known, *own]))
+
+    def _store_in_phases(self, x: Sum, views: list[View], *, rectify: bool = False) -> Sum | None:
+        plan = self._phases_of(x, views)
+        return self._add_parts(x, plan, rectify=rectify) if plan else None
+
+    def _add_parts(self, x: Sum, plan: Polyphase, *, rectify: bool = False) -> Sum:
+        """Store ``x`` as ``_phases_of`` has planned it."""
+        constant = x.constant[np.argsort(replace(plan.order, period=(1, 1)).places())]
+        kernels, terms = list(map(self._branch, plan.parts)), [part.term for part in plan.parts]
+        held = replace(x, constant=plan.held(constant))
+        stored = self._add_layer(held, kernels, rectify=rectify, terms=terms)
+        return stored.select(plan.order.places())
+
+    def _branch(self, part: Part) -> tuple[str, Kernel]:
+        """Give a part's source and kernel, after making any layer that it needs."""
+        term = part.term
+        if part.edge != WHOLE:
+            return self._layer_of(term, part), part.kernel
+        if not term.kernel:
+            return term.source, part.kernel
+        folded = _folded(part.kernel, term.kernel)
+        return (term.source, folded) if folded else (self._layer_of(term), part.kernel)
+
+    def _layer_of(self, term: Term, part: Part | None = None) -> str:
+        """Name a layer that holds all that the term chooses from, or only the part's edge of it."""
+        key = term.source, term.kernel, part.edge if part else WHOLE
+        if key not in self._parts:
+            kernel, name = term.kernel, term.name
+            if part:
+                cut = part.cutting_kernel()
+                kernel = compose(cut, kernel) if kernel else cut
+                name = f"{name if term.kernel else term.source}.edge"
+            assert kernel
+            size = math.prod(kernel.shape)
+            whole = Term.whole(term.source, size, term.kernel, name)
+            layer = self._add_layer(Sum((whole,), np.zeros(size)), [(term.source, kernel)])
+            self._parts[key] = layer.terms[0].source
+        return self._parts[key]
 
     def _by_channel(self, stored: Sum, values: Reals) -> Reals | None:
         """One of the ``values`` for each channel of a new layer, or None if they vary in one."""
@@ -277,11 +469,7 @@ class Lowering:
         kernels = []
         for term in x.terms:
             inner = self._as_kernel(term, outer.view)
-            if not inner or not (kernel := compose(outer, inner)):
-                return None
-            # A bottleneck is cheaper as two layers than as their product.
-            costlier = _products(kernel) > _products(inner) + _products(outer)
-            if term.kernel and not (inner.tied or outer.tied) and costlier:
+            if not inner or not (kernel := (_folded if term.kernel else compose)(outer, inner)):
                 return None
             kernels.append((term.source, kernel))
         return kernels
@@ -292,23 +480,33 @@ class Lowering:
 
     def _shape(self, term: Term) -> MapShape:
         """The shape of the values that a term chooses from."""
-        if term.kernel:
-            return term.kernel.shape
-        if term.source == INPUT:
+        return term.kernel.shape if term.kernel else self._source_shape(term.source)
+
+    def _source_shape(self, name: str) -> MapShape:
+        if name == INPUT:
             return self.input_view[0] if self.input_view else (self._input_size, 1, 1)
-        return self.layers[term.source].shape
+        return self.layers[name].shape
+
+    def _source_views(self, term: Term, channels: int) -> list[View]:
+        """List the layouts that a term's values may have. Only the input's can be in doubt."""
+        if term.kernel or term.source != INPUT:
+            return [(self._shape(term), False)]
+        # Views with the reader's own channels come first, since others would only fit by chance.
+        views = sorted(self._input_views, key=lambda view: view[0][0] != channels)
+        return [self.input_view] if self.input_view else views
 
     def _as_kernel(self, term: Term, shape: MapShape) -> Kernel | None:
         """The term as one convolution of its source with a result of this shape, if it is one."""
+        picked = self._selection(term, shape)
+        return compose(picked, term.kernel) if picked and term.kernel else picked
+
+    def _selection(self, term: Term, shape: MapShape) -> Kernel | None:
+        """The term's index and scale as a kernel of one tap, if they are one."""
         index, scale = term.index.reshape(shape), term.scale.reshape(shape)
-        if term.kernel or term.source != INPUT:
-            picked = selecting_kernel(index, scale, self._shape(term))
-            return compose(picked, term.kernel) if picked and term.kernel else picked
-        # Views with the reader's own channels come first, since others would only fit by chance.
-        views = sorted(self._input_views, key=lambda view: view[0][0] != shape[0])
-        for view in [self.input_view] if self.input_view else views:
+        for view in self._source_views(term, shape[0]):
             if picked := selecting_kernel(index, scale, *view):
-                self.input_view = view
+                if term.source == INPUT and not term.kernel:
+                    self.input_view = view
                 return picked
         return None
 
@@ -316,11 +514,8 @@ class Lowering:
         """The same values, after each term whose kernel has a spatial result has been stored."""
         terms = []
         for term in x.terms:
-            if (kernel := term.kernel) and kernel.size != (1, 1):
-                size = math.prod(kernel.shape)
-                alone = Sum((Term.whole(term.source, size, kernel, term.name),), np.zeros(size))
-                layer = self._add_layer(alone, [(term.source, kernel)], rectify=False)
-                term = Term(layer.terms[0].source, None, term.index, term.scale)
+            if term.kernel and term.kernel.size != (1, 1):
+                term = Term(self._layer_of(term), None, term.index, term.scale)
             terms.append(term)
         return Sum(tuple(terms), x.constant)
 
@@ -353,7 +548,13 @@ class Lowering:
         for view, order in orders:
             if stored := self._store_shaped(x.select(order), view, rectify=rectify):
                 return stored.select(np.argsort(order, kind="stable"))
-        return None
+        if not self.is_spatial(x):
+            return None
+        if repeats := x.repeats():  # Values that are only repeated need one neuron, not several.
+            originals, places = repeats
+            if stored := self._store_as_maps(x.select(originals), (), rectify=rectify):
+                return stored.select(places)
+        return self._store_in_phases(x, self._likely_views(x, shape), rectify=rectify)
 
     def _store_shaped(
         self, x: Sum, shape: MapShape, *, rectify: bool = False, pool: Pool | None = None
@@ -372,7 +573,7 @@ class Lowering:
         for term in x.terms:
             shape = self._shape(term)
             size = math.prod(shape)
-            if shape[1:] != (1, 1) and size * len(x) > _MAX_EXPANDED:
+            if shape[1:] != (1, 1) and size * len(x) > MAX_EXPANDED:
                 raise Unsupported(_IRREGULAR)
             check_weight_count(self.name, len(x), 1 if size == len(x) else size)
             column = (len(x), 1, 1)
@@ -386,7 +587,7 @@ class Lowering:
         return self._add_layer(x, kernels, rectify=rectify)
 
     def _check_expansion(self, outputs: int, inputs: int) -> None:
-        if outputs * inputs > _MAX_EXPANDED:
+        if outputs * inputs > MAX_EXPANDED:
             raise Unsupported(_IRREGULAR)
         logger.warning(
             "Layer %r %s. It becomes a dense layer of %d weights.",
@@ -396,19 +597,23 @@ class Lowering:
         )
 
     def _add_layer(
-        self, x: Sum, kernels: list[tuple[str, Kernel]], *, rectify: bool, pool: Pool | None = None
+        self,
+        x: Sum,
+        kernels: list[tuple[str, Kernel]],
+        *,
+        rectify: bool = False,
+        pool: Pool | None = None,
+        terms: Sequence[Term] = (),
     ) -> Sum:
+        """``terms`` gives each kernel's term, if they are not simply those of ``x``."""
         self._in_layers.update(term.kernel for term in x.terms if term.kernel)
         # The branch with the largest fan-in comes first, since the core never shifts that one.
-        first = x.terms[max(range(len(kernels)), key=lambda i: kernels[i][1].fan_in)]
+        first = (terms or x.terms)[max(range(len(kernels)), key=lambda i: kernels[i][1].fan_in)]
         kernels = sorted(combined(kernels), key=lambda branch: -branch[1].fan_in)
         stem = first.name or f"{first.source}.{'pool' if pool else 'copy'}"
         if self._steps and len(x.terms) > 1 and not any(term.kernel for term in x.terms):
             stem = f"{x.terms[0].source}.{'gate' if rectify else 'sum'}"
-        name, uses = stem, 1
-        while name in self.layers or name == INPUT:
-            uses += 1
-            name = f"{stem}_{uses}"
+        name = self._free_name(stem)
         self.layers[name] = layer = FloatLayer(
             name=name,
             inputs=tuple(source for source, _ in kernels),
@@ -418,6 +623,20 @@ class Lowering:
             neuron=Relu() if rectify or self._never_negative(x) else None,
         )
         return Sum.of(name, math.prod(layer.shape))
+
+    def _free_name(self, stem: str) -> str:
+        name, uses = stem, 1
+        while name in self.layers or name == INPUT:
+            uses += 1
+            name = f"{stem}_{uses}"
+        return name
+
+
+def _folded(outer: Kernel, inner: Kernel) -> Kernel | None:
+    """One kernel for both, unless they are a bottleneck, which is cheaper as two layers."""
+    kernel = compose(outer, inner)
+    costlier = kernel and _products(kernel) > _products(inner) + _products(outer)
+    return None if costlier and not (inner.tied or outer.tied) else kernel
 
 
 def _products(kernel: Kernel) -> int:

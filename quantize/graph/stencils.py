@@ -28,7 +28,7 @@ def stencil(
 ) -> Pool:
     """The stencil and the size of its result, for an input with one or two spatial ``lengths``."""
     taps, steps, gaps = (_pair(sizes, len(lengths), 1) for sizes in (kernel, stride, dilation))
-    before, after = _sides(padding, len(lengths))
+    before, after = sides(padding, len(lengths))
     padded = _pair(lengths, len(lengths), 1) + before
     if min(*taps, *steps, *gaps) < 1:
         raise Unsupported("has a kernel, stride or dilation below 1")
@@ -45,7 +45,7 @@ def stencil(
 
 def tap_counts(pool: Pool, lengths: Sequence[int], padding: Padding = 0) -> Reals:
     """For each output row and column, the number of taps inside the input or its ``padding``."""
-    before, after = _sides(padding, len(lengths))
+    before, after = sides(padding, len(lengths))
     ends = _pair(lengths, len(lengths), 1) + after
     counts = []
     for axis in (0, 1):
@@ -75,7 +75,7 @@ def _pair(sizes: Any, axes: int, fill: int) -> Any:
     return np.concatenate([[fill] * (2 - axes), np.broadcast_to(sizes, axes)]).astype(np.int64)
 
 
-def _sides(padding: Padding, axes: int) -> tuple[Any, Any]:
+def sides(padding: Padding, axes: int) -> tuple[Any, Any]:
     """The padding before the rows and the columns, and the padding after them."""
     sides = np.asarray(padding)
     before, after = sides.T if sides.ndim == 2 else (sides, sides)

@@ -81,6 +81,17 @@ class Sum:
             present[key] = present.get(key, False) | (term.index != ABSENT)
         return sum(map(np.count_nonzero, present.values())) > len(self)
 
+    def repeats(self) -> tuple[Indices, Indices] | None:
+        """If some values repeat others, give the originals' places, and each value's original."""
+        if not self.terms or (index := self.terms[0].index).min() == ABSENT:
+            return None
+        if np.bincount(index).max() == 1:
+            return None
+        _, originals, places = np.unique(index, return_index=True, return_inverse=True)
+        arrays = [self.constant, *(each for t in self.terms for each in (t.index, t.scale))]
+        same = all(np.array_equal(each[originals[places]], each) for each in arrays)
+        return (originals, places) if same else None
+
     def affine(self, scales: Reals, shifts: Reals) -> "Sum":
         terms = self.terms
         if (scales != 1).any():

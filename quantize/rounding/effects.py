@@ -111,7 +111,7 @@ def _squared_gradients(
             result = result.minimum(result.new_tensor(op.ceilings)[:, None, None])
         values[op.name] = result
     results = [values[op.name] for op in graph.layers]
-    outputs, maps = results[-1].flatten(1), [*results, *potentials]
+    outputs, maps = graph.output(1.0).ordered(results[-1].flatten(1)), [*results, *potentials]
     squares = [torch.zeros(())] * len(maps)
     for _ in range(probes):
         change = _random_change(outputs.detach(), logits, generator)

@@ -155,10 +155,10 @@ def test_a_dead_channel_behind_batch_norm_costs_nothing():
 
 
 def test_what_no_convolution_can_do_becomes_a_matrix_if_that_is_small(caplog):
-    model = Cnn(lambda s, x: s.b(F.pad(s.h(x), (1, 1, 1, 1), "reflect")).relu())
+    model = Cnn(lambda s, x: s.b(s.h(x).transpose(2, 3)).relu())
     assert golden_error(imported(model, X), model, X)[1] < 0.05
     assert "'b'" in caplog.text and "becomes a dense layer" in caplog.text
-    large = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1, padding_mode="reflect"))
+    large = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1, padding_mode="circular"))
     with pytest.raises(ModelError, match=r"layer '0' \(Conv2d\) reads values"):
         imported(large, samples(3, 2, 64, 64))
 
@@ -173,8 +173,8 @@ def test_maps_as_the_output(last):
 
 def test_every_unsupported_layer_is_listed_at_once():
     model = nn.Sequential(
-        *(nn.Conv2d(2, 4, 3), nn.ELU(), nn.ConvTranspose2d(4, 4, 2), nn.GroupNorm(2, 4)),
-        *(nn.Upsample(scale_factor=2), nn.Conv2d(4, 4, 3), nn.AdaptiveAvgPool2d(5), nn.ReLU()),
+        *(nn.Conv2d(2, 4, 3), nn.ELU(), nn.Upsample(7), nn.GroupNorm(2, 4)),
+        *(nn.Upsample(14, mode="bicubic"), nn.Conv2d(4, 4, 3), nn.AdaptiveAvgPool2d(5), nn.ReLU()),
         *(nn.Unflatten(1, (2, 2)), nn.Conv3d(2, 2, 1), nn.Flatten(), nn.Linear(100, 3)),
     )
     with pytest.raises(ModelError) as error:

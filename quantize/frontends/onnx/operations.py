@@ -13,8 +13,14 @@ import numpy as np
 from onnx import TensorProto
 
 from spikefold.quantize.frontends.onnx.nodes import Node
-from spikefold.quantize.frontends.onnx.reference import FLOAT_TYPES, padding, softmax_rows
-from spikefold.quantize.graph import arithmetic
+from spikefold.quantize.frontends.onnx.reference import (
+    FLOAT_TYPES,
+    padding,
+    resizing,
+    softmax_rows,
+    transposed_padding,
+)
+from spikefold.quantize.graph import arithmetic, upsampling
 from spikefold.quantize.graph.builder import GraphBuilder
 from spikefold.quantize.graph.refusals import Unsupported
 from spikefold.quantize.graph.traced import Traced
@@ -83,6 +89,35 @@ def _geometry(node: Node, x: Traced, kernel: Any) -> dict[str, Any]:
 def _conv(graph: GraphBuilder, node: Node, x: Traced, weights: Any, bias: Any = None) -> Traced:
     geometry = _geometry(node, x, weights.shape[2:])
     return graph.conv(x, weights, bias, groups=node.attributes.get("group", 1), **geometry)
+
+
+def _conv_transpose(
+    graph: GraphBuilder, node: Node, x: Traced, weights: Any, bias: Any = None
+) -> Traced:
+    get = node.attributes.get
+    return upsampling.conv_transpose(
+        graph,
+        x,
+        weights,
+        bias,
+        stride=get("strides", 1),
+        padding=transposed_padding(node, x.shape[2:], weights.shape[2:]).tolist(),
+        output_padding=get("output_padding", 0),
+        groups=get("group", 1),
+        dilation=get("dilations", 1),
+    )
+
+
+def _resize(graph: GraphBuilder, node: Node, x: Traced, *settings: Any) -> Traced:
+    """The channels are the second axis or, if that one is resized, the last."""
+    shape, method, coordinates = resizing(node, x.shape, *settings)
+    rank = len(shape)
+    order = [0, rank - 1, *range(1, rank - 1)] if shape[1] != x.shape[1] else list(range(rank))
+    if rank < 3 or any(shape[axis] != x.shape[axis] for axis in order[:2]):
+        raise Unsupported("is supported only along the rows and columns of feature maps")
+    size = [shape[axis] for axis in order[2:]]
+    y = upsampling.resize(graph, x.transpose(order), size, method, coordinates)
+    return y.transpose(np.argsort(order).tolist())
 
 
 def _pool(graph: GraphBuilder, node: Node, x: Traced) -> Traced:
@@ -177,6 +212,9 @@ HANDLERS: dict[str, Handler] = {
     "Gemm": _gemm,
     "MatMul": _matmul,
     "Conv": _fixed_weights(_conv),
+    "ConvTranspose": _fixed_weights(_conv_transpose),
+    "Resize": _fixed_weights(_resize),
+    "Upsample": _fixed_weights(_resize),
     "Add": _plain(arithmetic.add),
     "Sub": _plain(arithmetic.subtract),
     "Mul": _plain(arithmetic.multiply),

@@ -1,4 +1,4 @@
-"""torch's operations on feature maps: convolution, pooling, padding and joining."""
+"""torch's operations on feature maps: convolution, upsampling, pooling, padding and joining."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spikefold.quantize.graph import arithmetic
+from spikefold.quantize.graph import arithmetic, upsampling
 from spikefold.quantize.graph.builder import GraphBuilder
 from spikefold.quantize.graph.refusals import Unsupported
 from spikefold.quantize.graph.traced import Traced
@@ -53,10 +53,30 @@ def _conv(
 
 
 def _convolution(graph: GraphBuilder, *args: Any) -> Traced:
-    *usual, transposed, _, groups = args[:9]
+    *usual, dilation, transposed, output_padding, groups = args[:9]
+    axes = len(usual[1].shape) - 2
     if transposed:
-        raise Unsupported("is a transposed convolution, which is not supported")
-    return _batched(len(usual[1].shape) - 2, GraphBuilder.conv)(graph, *usual, groups)
+        convolve = _batched(axes, upsampling.conv_transpose)
+        return convolve(graph, *usual, output_padding, groups, dilation)
+    return _batched(axes, GraphBuilder.conv)(graph, *usual, dilation, groups)
+
+
+def _resize(
+    method: str, coordinates: str, graph: GraphBuilder, x: Traced, size: Any, *factors: Any
+) -> Traced:
+    """torch gives the factors as one list in place of the size, or one by one beside it."""
+    factors = tuple(factors[0] or ()) if factors and isinstance(factors[0], list) else factors
+    if factors and all(factors):
+        size = upsampling.scaled_size(x.shape[2:], factors)
+    return upsampling.resize(graph, x, size, method, coordinates)
+
+
+def _interpolate(graph: GraphBuilder, x: Traced, size: Any, corners: bool, *factors: Any) -> Traced:
+    return _resize("linear", "align_corners" if corners else "half_pixel", graph, x, size, *factors)
+
+
+def _other_resize(*_: Any) -> Traced:
+    raise Unsupported(upsampling.OTHER_METHOD)
 
 
 def _reduce(
@@ -81,6 +101,8 @@ def _for_axes(n: int) -> dict[str, Callable[..., Any]]:
 
     return {
         f"conv{n}d": _batched(n, _conv),
+        f"upsample_nearest{n}d": partial(_resize, "floor", "asymmetric"),
+        f"upsample_nearest_exact{n}d": partial(_resize, "floor", "tf_half_pixel_for_nn"),
         f"max_pool{n}d": _batched(n, GraphBuilder.max_pool),
         f"max_pool{n}d_with_indices": _with_indices(_batched(n, GraphBuilder.max_pool)),
         f"avg_pool{n}d": _batched(n, GraphBuilder.avg_pool),
@@ -93,6 +115,11 @@ SPATIAL_HANDLERS: dict[str, Callable[..., Any]] = {
     **_for_axes(1),
     **_for_axes(2),
     "convolution": _convolution,
+    "upsample_linear1d": _interpolate,
+    "upsample_bilinear2d": _interpolate,
+    **{
+        f"upsample_{kind}": _other_resize for kind in ("bicubic2d", "bicubic2d_aa", "bilinear2d_aa")
+    },
     "mean": partial(_reduce, "mean"),
     "sum": partial(_reduce, "sum"),
     "amax": partial(_reduce, "max"),

@@ -22,6 +22,7 @@ from spikefold.quantize.graph.traced import Traced
 _LINEAR = {
     *("add", "sub", "rsub", "neg", "mul", "div", "mm", "mv", "addmm", "convolution", "cat"),
     *("native_batch_norm", "avg_pool2d", "adaptive_avg_pool2d", "mean", "sum", "to_copy"),
+    *("upsample_nearest1d", "upsample_nearest2d", "upsample_linear1d", "upsample_bilinear2d"),
 }
 """These operations give the same result before the mean over the steps as after it."""
 

@@ -231,7 +231,7 @@ def test_a_classifier_as_skl2onnx_writes_it(classes, caplog):
 def test_every_unsupported_node_is_named_at_once():
     g = Graph(2, 6, 6)
     y = g.Elu(g.Conv("x", g.weights(2, 2, 3, 3)), name="first")
-    y = g.Clip(g.ConvTranspose(y, g.weights(2, 2, 3, 3)), 0.0, 6.0, name="relu6")
+    y = g.Clip(g.Resize(y, "", [1.0, 1, 1.5, 1.5]), 0.0, 6.0, name="relu6")
     y, where = g.MaxPool(g.Mul(y, g.Sigmoid(y)), kernel_shape=[2, 2], outputs=2)
     y = g.Add(g.Round(y), g.Cast(where, to=TensorProto.FLOAT))
     y = g.Mystery(y, domain="own")
@@ -240,12 +240,12 @@ def test_every_unsupported_node_is_named_at_once():
         imported(g.model(g.Softplus(g.head(y, 50)), domains=["own"]), samples(2, 6, 6))
     named = [line.split()[1] for line in str(refusal.value).splitlines() if line.startswith("  -")]
     assert set(named) == {
-        *("Elu", "ConvTranspose", "Sigmoid", "Mul", "Round", "Cast"),
+        *("Elu", "Resize", "Sigmoid", "Mul", "Round", "Cast"),
         *("own.Mystery", "RandomNormal", "Softplus"),
     }
     for words in (
         "Elu in node 'first'",
-        "ConvTranspose in node 2, which gives 't2',",
+        "Resize in node 2, which gives 't2',",
         "custom operators",
     ):
         assert words in str(refusal.value)
