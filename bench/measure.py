@@ -36,9 +36,15 @@ def data_folder() -> Path:
     return Path(os.environ["SPIKEFOLD_DATA"])
 
 
+def data_file(*parts: str) -> Path:
+    if not (path := data_folder().joinpath(*parts)).is_file():
+        raise DataError(f"there is no file {path}; docs/figures.md says where it comes from.")
+    return path
+
+
 @cache
 def images(name: str, split: str = "t10k", limit: int | None = None) -> Data:
-    return load_data(data_folder() / name / f"{split}-images-idx3-ubyte.gz", limit)
+    return load_data(data_file(name, f"{split}-images-idx3-ubyte.gz"), limit)
 
 
 def strided(data: Data, samples: int) -> Data:

@@ -21,10 +21,13 @@ import torch
 from ai_edge_litert.interpreter import Interpreter
 from numpy.typing import NDArray
 from PIL import Image
+from qonnx.core.modelwrapper import ModelWrapper
+from qonnx.core.onnx_exec import execute_onnx
+from qonnx.util.cleanup import cleanup_model
 from torch import Tensor, nn
 
 import spikefold as sf
-from bench.measure import CALIBRATION_SAMPLES, data_folder
+from bench.measure import CALIBRATION_SAMPLES, data_file, images
 from spikefold.data import Data
 from spikefold.network import Network
 from spikefold.network.cache import CacheEntry
@@ -49,6 +52,13 @@ def litert(path: Path, x: Array) -> Array:
         outputs.append(interpreter.get_tensor(last["index"]).ravel())
     scale, zero_point = last["quantization"]
     return (np.array(outputs, np.float64) - zero_point) * (scale or 1)
+
+
+def _run_qonnx(path: Path, pixels: Array) -> Array:
+    model = cleanup_model(ModelWrapper(str(path)), override_inpsize=len(pixels))
+    first, last = model.graph.input[0].name, model.graph.output[0].name
+    x = pixels.reshape(model.get_tensor_shape(first)) / np.float32(255)
+    return execute_onnx(model, {first: x})[last]
 
 
 class _Block(nn.Module):
@@ -99,8 +109,12 @@ def _run_resnet20(path: Path, pixels: Array) -> Array:
 
 
 def _stored(name: str, split: str) -> Data:
-    arrays = np.load(data_folder() / name / f"{split}.npz")
+    arrays = np.load(data_file(name, f"{split}.npz"))
     return Data(arrays["x"], arrays["y"])
+
+
+def _mnist(split: str) -> Data:
+    return images("mnist", "t10k" if split == "test" else split)
 
 
 def _cifar_channels_last(split: str) -> Data:
@@ -115,7 +129,7 @@ def _crops(split: str) -> Data:
 
     The even photographs give the training crops, and the odd ones the test crops.
     """
-    stored, rng = np.load(data_folder() / "imagenet" / "photographs.npz"), np.random.default_rng(0)
+    stored, rng = np.load(data_file("imagenet", "photographs.npz")), np.random.default_rng(0)
     files = np.split(stored["jpeg"], stored["offsets"][1:-1])[split == "test" :: 2]
     crops = []
     for photograph in (Image.open(io.BytesIO(file)).convert("RGB") for file in files):
@@ -145,7 +159,7 @@ def _log_mel(samples: Array) -> Array:
 def _spoken_frames(split: str) -> Data:
     """The five middle frames of each recording that has so many. Takes 0 to 4 are the test set."""
     found = {}
-    with tarfile.open(data_folder() / "fsdd" / "recordings.tar.xz") as archive:
+    with tarfile.open(data_file("fsdd", "recordings.tar.xz")) as archive:
         for member in archive:
             take = Path(member.name).stem.rpartition("_")[2]
             if member.isfile() and (int(take) < 5) == (split == "test"):
@@ -169,7 +183,7 @@ class Published:
 
     @property
     def path(self) -> Path:
-        return data_folder() / "models" / self.file
+        return data_file("models", self.file)
 
     @property
     def calibration(self) -> Array:
@@ -195,6 +209,7 @@ MODELS = {
     ),
     "mobilenet": Published("vww_96_int8.tflite", _crops),
     "autoencoder": Published("ad01_int8.tflite", _spoken_frames),
+    "tfc": Published("TFC_2W2A.onnx", _mnist, _run_qonnx),
 }
 
 

@@ -20,7 +20,11 @@ _MLPERF_KEYWORDS = 90.0
 
 
 def _outputs(
-    name: str, *, seconds: float | None = None, hidden_bits: float | None = None
+    name: str,
+    *,
+    seconds: float | None = None,
+    hidden_bits: float | None = None,
+    own_bits: float | None = None,
 ) -> Generator[Figure, None, tuple[Array, Array]]:
     """Yield the conversion's figures. Return its outputs on the test set, and the runtime's."""
     model = MODELS[name]
@@ -39,6 +43,9 @@ def _outputs(
         bits = [layer[key] for layer in widths.values() if key in layer]
         note = "; ".join(filter(None, (f"from {min(bits)} to {max(bits)}", note)))
         yield Figure(f"mean of the {what}", round(np.mean(bits), 2), at_most=most, note=note)
+    if own_bits:
+        widest = max(network.report["weight_bits"], network.report["time_bits"])
+        yield Figure("widest weight or spike time", widest, "bits", at_most=own_bits)
     return network.run(x).reshape(len(x), -1), model.runtime(model.path, x)
 
 
@@ -84,6 +91,11 @@ def autoencoder() -> Iterator[Figure]:
     yield Figure("correlation of the anomaly scores", correlation, at_least=0.99, note=note)
 
 
+def tfc() -> Iterator[Figure]:
+    """FINN's MNIST network, which was trained for 2-bit weights and activations, beside qonnx."""
+    return _accuracy("tfc", points=0.2, own_bits=2)
+
+
 ROWS = {
     "published-kws-int8": partial(keywords, "kws"),
     "published-kws-float": partial(keywords, "kws-float"),
@@ -92,4 +104,5 @@ ROWS = {
     "published-resnet20": resnet20,
     "published-mobilenet": mobilenet,
     "published-autoencoder": autoencoder,
+    "published-tfc-2w2a": tfc,
 }
