@@ -173,6 +173,8 @@ def _standard(known: Calibration, metric: Metric | None, tolerance: float | None
         return replace(standard, aims=(own,))
     if known.y is not None:
         note_unused_labels(standard, known.expected, known.y)
+    if standard.spreads is not None and (rounding := known.own_rounding(standard)) is not None:
+        return standard.tolerating(rounding)
     noise = known.noise(standard)
     return standard if noise is None else standard.allowing(noise)
 

@@ -102,6 +102,16 @@ class Calibration:
         nudged = _run(graph.nudged(), x).astype(np.float32)
         return standard.compare(self.expected, nudged, self.y, self.x)
 
+    def own_rounding(self, standard: Standard) -> Comparison | None:
+        """Estimate how far the rounding of a quantized model's tensors moves its outputs.
+
+        The float graph leaves that rounding out, unless it has kept the model's levels.
+        """
+        if not (grid := self.source.input_grid) or self.graph.has_levels:
+            return None
+        rounded = self.graph.run(self.x, ticks=2 ** np.iinfo(grid.dtype).bits - 1)
+        return standard.compare(self.expected, rounded, self.y, self.x)
+
     def far_outputs(self) -> Reals:
         """The float model's outputs on made-up inputs that stray far from the samples."""
         rng, x = np.random.default_rng(0), self.x

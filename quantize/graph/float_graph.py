@@ -192,17 +192,24 @@ class FloatGraph:
         )
         return replace(self, layers=tuple(layers))
 
-    def evaluate(self, x: Floats) -> dict[str, Reals]:
-        """The input and every layer's result, by name."""
+    def evaluate(self, x: Floats, *, ticks: int = 0) -> dict[str, Reals]:
+        """The input and every layer's result, by name.
+
+        With ``ticks``, each result is rounded to that many steps across its range, as the runtime
+        of a quantized model rounds its tensors.
+        """
         values = {INPUT: self.frames(x).reshape(len(x) * self.steps, -1).astype(np.float64)}
         for layer in self.layers:
-            values[layer.name] = layer.evaluate(*(values[name] for name in layer.inputs))
+            result = layer.evaluate(*(values[name] for name in layer.inputs))
+            if ticks and (step := np.ptp(result) / ticks):
+                result = np.rint(result / step) * step
+            values[layer.name] = result
         return values
 
-    def run(self, x: Floats) -> Reals:
+    def run(self, x: Floats, *, ticks: int = 0) -> Reals:
         """The model's outputs, as ``[samples, size]``."""
         last = self.layers[-1].name
-        parts = [self.evaluate(x[part])[last] for part in chunks(len(x), self.widest)]
+        parts = [self.evaluate(x[part], ticks=ticks)[last] for part in chunks(len(x), self.widest)]
         return self.outputs(np.concatenate(parts))
 
     def outputs(self, results: Reals) -> Reals:

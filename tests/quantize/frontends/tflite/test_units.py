@@ -1,6 +1,7 @@
 """Data for a quantized model is in real units or its own integers, and is never misread."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from spikefold.network.errors import DataError
 from tests.quantize.frontends.tflite.models import (
     EXPORTS,
     error,
+    imported,
     litert,
     own_integers,
     packed,
@@ -97,6 +99,18 @@ def test_data_that_misses_the_models_range_is_refused(tmp_path):
         assert error(network.run(data), litert(INT8, X)) < 0.1
     with pytest.raises(DataError, match="to 1, and the model was quantized for 0 to 255"):
         sf.convert(saved(tmp_path, with_input_range(0, 255)), PIXELS / 255)
+
+
+def test_the_aim_allows_for_no_more_than_the_runtimes_own_rounding(tmp_path):
+    x = samples(content := EXPORTS["cnn-int8"], 128)
+    exact = imported(saved(tmp_path, content), x).run(x)
+    own = np.max(np.sqrt(np.mean((litert(content, x) - exact) ** 2, axis=0)) / exact.std(axis=0))
+    limits = {}
+    for form in ("float", "int8"):
+        path = saved(tmp_path, EXPORTS[f"cnn-{form}"])
+        aim = sf.convert(path, x, labels=exact, accept_poor=True, **WIDE).report["aim"]
+        limits[form] = int(re.search(r"error of at most (\d+)%", aim)[1])
+    assert limits["float"] == 5 < limits["int8"] <= 5.5 + 100 * own
 
 
 def test_the_command_line_takes_both_forms(tmp_path, monkeypatch, capsys):
