@@ -13,7 +13,7 @@ import numpy as np
 from tflite import ActivationFunctionType, MirrorPadMode, Padding
 
 from spikefold.quantize.frontends.tflite.file import Operator
-from spikefold.quantize.graph import arithmetic
+from spikefold.quantize.graph import arithmetic, upsampling
 from spikefold.quantize.graph.builder import GraphBuilder
 from spikefold.quantize.graph.refusals import Unsupported
 from spikefold.quantize.graph.traced import Traced
@@ -33,20 +33,50 @@ def fused_activation(graph: GraphBuilder, op: Operator, x: Traced) -> Traced:
     return x if name == "NONE" else HANDLERS[name](graph, op, x)
 
 
+def saturated(graph: GraphBuilder, op: Operator, x: Traced) -> Traced:
+    """Clip an operator's result to the range that its integers can hold."""
+    return _clip(*op.outputs[0].span)(graph, op, x)
+
+
 def _plain(operation: Callable[..., Traced], **settings: Any) -> Handler:
     """The handler of an operator that has no options of its own."""
     return lambda graph, op, *inputs: operation(graph, *inputs, **settings)
 
 
-def _fixed_weights(handler: Handler) -> Handler:
-    """Let only an operator's first input depend on the model's input."""
+def _fixed_weights(handler: Handler, *, varying: int = 0) -> Handler:
+    """Let only the operator's input with the number ``varying`` depend on the model's input."""
 
-    def handle(graph: GraphBuilder, op: Operator, x: Any, *others: Any) -> Traced:
-        if any(isinstance(other, Traced) for other in others):
+    def handle(graph: GraphBuilder, op: Operator, *inputs: Any) -> Traced:
+        if any(isinstance(x, Traced) for place, x in enumerate(inputs) if place != varying):
             raise Unsupported("has weights or settings that depend on the input")
-        return handler(graph, op, x, *others)
+        return handler(graph, op, *inputs)
 
     return handle
+
+
+def _neurons(handler: Handler) -> Handler:
+    """Give the channels first to an operator that acts on each value and may make a layer.
+
+    Where it reads the model's input, no convolution has shown yet which axis holds the channels.
+    The shorter one is taken, because exports from torch have them first until a TRANSPOSE.
+    """
+
+    def handle(graph: GraphBuilder, op: Operator, *inputs: Any) -> Traced:
+        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        if len(shape) < 3 or shape[-1] > shape[1]:
+            return handler(graph, op, *inputs)
+
+        def moved(values: Any) -> Any:
+            return np.moveaxis(np.broadcast_to(values, shape), -1, 1)
+
+        maps = (x.viewed(moved(x.layout)) if isinstance(x, Traced) else moved(x) for x in inputs)
+        return _channels_last(handler(graph, op, *maps))
+
+    return handle
+
+
+def _clip(low: float, high: float) -> Handler:
+    return _neurons(_plain(GraphBuilder.clip, low=low, high=high))
 
 
 def _channels_first(x: Traced) -> Traced:
@@ -114,6 +144,33 @@ def _conv(
     return _channels_last(y)
 
 
+def _transpose_conv(
+    graph: GraphBuilder, op: Operator, shape: Any, weights: Any, x: Traced, bias: Any = None
+) -> Traced:
+    """Weights are ``[channels, rows, columns, inputs]``, and ``shape`` is the result's."""
+    stride, kernel, lengths = _pair(op, "Stride{}"), weights.shape[1:3], shape[1:3]
+    # The padding is that of the convolution which would take the result back to the input's size.
+    before = np.array(_padding(op, lengths, kernel))[:, 0]
+    uncropped = (np.array(x.shape[1:3]) - 1) * stride + kernel
+    crops = np.stack([before, uncropped - before - lengths], axis=1).tolist()
+    weights = weights.transpose(3, 0, 1, 2)
+    y = upsampling.conv_transpose(graph, _channels_first(x), weights, bias, stride, crops)
+    return _channels_last(y)
+
+
+def _resize(graph: GraphBuilder, op: Operator, x: Traced, size: Any) -> Traced:
+    aligned, centred = op.option("AlignCorners"), op.option("HalfPixelCenters")
+    if aligned and centred:
+        raise ValueError("it both aligns the corners and centres the pixels")
+    if op.kind == "RESIZE_BILINEAR":
+        method, if_centred = "linear", "half_pixel"
+    else:
+        method, if_centred = "round_prefer_ceil" if aligned else "floor", "tf_half_pixel_for_nn"
+    coordinates = "align_corners" if aligned else if_centred if centred else "asymmetric"
+    y = upsampling.resize(graph, _channels_first(x), size.tolist(), method, coordinates)
+    return _channels_last(y)
+
+
 def _pool(graph: GraphBuilder, op: Operator, x: Traced) -> Traced:
     kernel = op.option("FilterHeight"), op.option("FilterWidth")
     pool = partial(graph.avg_pool, count_include_pad=False)
@@ -159,6 +216,9 @@ HANDLERS: dict[str, Handler] = {
     "BATCH_MATMUL": _batch_matmul,
     "CONV_2D": _fixed_weights(_conv),
     "DEPTHWISE_CONV_2D": _fixed_weights(_conv),
+    "TRANSPOSE_CONV": _fixed_weights(_transpose_conv, varying=2),
+    "RESIZE_NEAREST_NEIGHBOR": _fixed_weights(_resize),
+    "RESIZE_BILINEAR": _fixed_weights(_resize),
     "MAX_POOL_2D": _pool,
     "AVERAGE_POOL_2D": _pool,
     "MEAN": _fixed_weights(partial(_reduce, "mean")),
@@ -175,14 +235,14 @@ HANDLERS: dict[str, Handler] = {
     "NEG": _plain(arithmetic.negate),
     "CONCATENATION": lambda graph, op, *xs: arithmetic.concatenate(graph, xs, op.option("Axis")),
     "PACK": lambda graph, op, *xs: arithmetic.stack(graph, xs, op.option("Axis")),
-    "RELU": _plain(GraphBuilder.activation, function="relu"),
-    "RELU6": _plain(arithmetic.clamp, low=0, high=6),
-    "RELU_0_TO_1": _plain(arithmetic.clamp, low=0, high=1),
-    "RELU_N1_TO_1": _plain(arithmetic.clamp, low=-1, high=1),
-    "MAXIMUM": _plain(arithmetic.maximum),
-    "MINIMUM": _plain(arithmetic.minimum),
-    "LEAKY_RELU": lambda graph, op, x: graph.leaky_relu(x, op.option("Alpha")),
-    "PRELU": _fixed_weights(_plain(GraphBuilder.leaky_relu)),
+    "RELU": _clip(0, np.inf),
+    "RELU6": _clip(0, 6),
+    "RELU_0_TO_1": _clip(0, 1),
+    "RELU_N1_TO_1": _clip(-1, 1),
+    "MAXIMUM": _neurons(_plain(arithmetic.maximum)),
+    "MINIMUM": _neurons(_plain(arithmetic.minimum)),
+    "LEAKY_RELU": _neurons(lambda graph, op, x: graph.leaky_relu(x, op.option("Alpha"))),
+    "PRELU": _fixed_weights(_neurons(_plain(GraphBuilder.leaky_relu))),
     "LOG": _plain(GraphBuilder.log),
     "LOGISTIC": _plain(GraphBuilder.activation, function="sigmoid"),
     "TANH": _plain(GraphBuilder.activation, function="tanh"),

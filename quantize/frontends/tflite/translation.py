@@ -12,6 +12,7 @@ from spikefold.quantize.frontends.tflite.operations import (
     HANDLERS,
     SHAPE_ARITHMETIC,
     fused_activation,
+    saturated,
 )
 from spikefold.quantize.frontends.tflite.views import GROWTH, VIEWS
 from spikefold.quantize.graph.builder import GraphBuilder
@@ -62,7 +63,7 @@ class Translation:
                 results = self._results(op, [self._value(tensor) for tensor in op.inputs])
                 results = results if isinstance(results, list) else [results]
                 if op.outputs[0] in self._saturating and isinstance(results[0], Traced):
-                    results[0] = self._builder.clip(results[0], *op.outputs[0].span)
+                    results[0] = saturated(self._builder, op, results[0])
                 self._values.update(zip(op.outputs, results, strict=True))
             except (Unsupported, SpikefoldError):
                 raise

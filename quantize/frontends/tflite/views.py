@@ -71,17 +71,6 @@ def _space_to_depth(op: Operator, x: Array) -> Array:
     return blocks.swapaxes(2, 3).reshape(batch, rows // block, columns // block, -1)
 
 
-def _resize_nearest(op: Operator, x: Array, size: Array) -> Array:
-    aligned, centred = op.option("AlignCorners"), op.option("HalfPixelCenters")
-    for axis, length in enumerate(size.tolist(), start=1):
-        ends = int(aligned and length > 1)
-        # The runtime computes the positions in float32, which decides where a tie falls.
-        step = np.float32(x.shape[axis] - ends) / np.float32(length - ends)
-        positions = (np.arange(length, dtype=np.float32) + np.float32(centred / 2)) * step
-        x = x.take(np.floor(positions + aligned / 2).astype(np.intp), axis, mode="clip")
-    return x
-
-
 VIEWS: dict[str, Callable[..., Array | list[Array]]] = {
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
@@ -96,7 +85,6 @@ VIEWS: dict[str, Callable[..., Array | list[Array]]] = {
     "TILE": lambda op, x, repeats: np.tile(x, repeats),
     "DEPTH_TO_SPACE": _depth_to_space,
     "SPACE_TO_DEPTH": _space_to_depth,
-    "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
     # Every tensor is held in real units, so a change of its stored type moves nothing.
     "QUANTIZE": lambda op, x: x,
     "DEQUANTIZE": lambda op, x: x,
@@ -106,6 +94,5 @@ VIEWS: dict[str, Callable[..., Array | list[Array]]] = {
 GROWTH: dict[str, Callable[..., float]] = {
     "GATHER": lambda op, x, indices: indices.size / x.shape[op.option("Axis")],
     "TILE": lambda op, x, repeats: repeats.prod(dtype=float),
-    "RESIZE_NEAREST_NEIGHBOR": lambda op, x, size: (size / x.shape[1:3]).clip(1).prod(),
 }
 """The factor by which a view repeats its elements. A few bytes can ask for any size."""

@@ -79,6 +79,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
     [
         ("TILE", [1, 1 << 20, 1 << 20, 1]),
         ("RESIZE_NEAREST_NEIGHBOR", [1 << 30, 1]),
+        ("RESIZE_BILINEAR", [1 << 30, 1 << 20]),
         ("PAD", [[0, 0], [0, 1 << 30], [0, 1 << 20], [0, 0]]),
         ("MIRROR_PAD", [[0, 0], [0, 1 << 30], [0, 1 << 20], [0, 0]]),
     ],
@@ -86,6 +87,15 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_a_few_bytes_cannot_ask_for_a_huge_tensor(arguments, tmp_path):
     sketch = Sketch((1, 2, 2, 1))
     sketch.add(arguments[0], sketch.input, *arguments[1:])
+    with pytest.raises(ModelError, match="the limit is"):
+        imported(saved(tmp_path, packed(sketch.model)), np.zeros((2, 2, 2, 1)))
+
+
+@pytest.mark.parametrize("stride", [1, 1 << 20])
+def test_a_transposed_convolution_cannot_ask_for_a_huge_tensor(stride, tmp_path):
+    sketch, settings = Sketch((1, 2, 2, 1)), {"strideH": stride, "strideW": stride}
+    inputs = [1, 1 << 21, 1 << 21, 1], np.ones((1, 2, 2, 1)), sketch.input
+    sketch.add("TRANSPOSE_CONV", *inputs, options="TransposeConv", **settings)
     with pytest.raises(ModelError, match="the limit is"):
         imported(saved(tmp_path, packed(sketch.model)), np.zeros((2, 2, 2, 1)))
 

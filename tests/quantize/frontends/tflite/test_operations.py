@@ -22,11 +22,11 @@ def weights(*shape):
     return np.random.default_rng(0).normal(size=shape)
 
 
-_LEFT_OUT = ("heads", "any_size", "branches", "decoder", "signal_decoder")
+_LEFT_OUT = ("heads", "any_size")
 
 
 @pytest.mark.parametrize("name", [name for name in EXPORTS if not name.startswith(_LEFT_OUT)])
-def test_keras_exports_match_litert(name, tmp_path):
+def test_keras_exports_match_litert(name, tmp_path, caplog):
     x = samples(content := EXPORTS[name])
     outputs = imported(saved(tmp_path, content), x).run(x)
     # LiteRT rounds every tensor of a quantized model, and the float graph rounds none.
@@ -37,6 +37,7 @@ def test_keras_exports_match_litert(name, tmp_path):
     )
     nearest = outputs.clip(expected - step / 2, expected + step / 2)
     assert error(expected + outputs - nearest, expected) < (1e-4 if exact else 0.1)
+    assert "dense layer" not in caplog.text
 
 
 def test_layers_keep_their_keras_names_and_quantization_adds_none(tmp_path):
@@ -92,6 +93,10 @@ def _resize(size, **settings):
     return ("RESIZE_NEAREST_NEIGHBOR", size), {"options": "ResizeNearestNeighbor", **settings}
 
 
+def _bilinear(size, **settings):
+    return ("RESIZE_BILINEAR", size), {"options": "ResizeBilinear", **settings}
+
+
 def _sliced(starts, ends, strides, **masks):
     return ("STRIDED_SLICE", starts, ends, strides), {"options": "StridedSlice", **masks}
 
@@ -105,8 +110,13 @@ OPERATORS = [
     (("AVERAGE_POOL_2D",), _POOL),
     (("MAX_POOL_2D",), _POOL | {"fusedActivationFunction": 3}),
     _resize([12, 8]),
-    _resize([9, 7], halfPixelCenters=True),
-    _resize([11, 3], alignCorners=True),
+    _resize([3, 12], halfPixelCenters=True),
+    _resize([18, 2], alignCorners=True),
+    _bilinear([12, 12]),
+    _bilinear([3, 8], halfPixelCenters=True),
+    _bilinear([12, 8], alignCorners=True),
+    (("RELU6",), {}),
+    (("MINIMUM", weights(4)), {}),
     _sliced([0, 4, 1, 0], [1, 0, -1, 0], [1, -2, 1, 2], endMask=8),
     _sliced([0, -2, 1, 1], [1, 0, 3, 0], [1, 1, 1, 1], shrinkAxisMask=2, beginMask=4, endMask=8),
     _sliced([0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsisMask=1, newAxisMask=2),
@@ -148,6 +158,39 @@ def test_operators_match_litert(arguments, settings, tmp_path):
     sketch, x = rectified_maps()
     sketch.add(arguments[0], x, *arguments[1:], **settings)
     assert_matches(sketch, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_transposed_convolutions_match_litert(seed, tmp_path):
+    """Several lengths of the result suit one input, and each has its own padding."""
+    rng, (sketch, x) = np.random.default_rng(seed), rectified_maps()
+    kernel, stride = rng.integers(1, 5, (2, 2))
+    valid = seed % 2
+    size = (np.array([6, 4]) - 1) * stride + (kernel if valid else 1) + rng.integers(stride)
+    options = {"strideH": stride[0], "strideW": stride[1], "fusedActivationFunction": seed % 3}
+    inputs = [1, *size, 3], weights(3, *kernel, 4), x, *[weights(3)] * (seed > 3)
+    sketch.add("TRANSPOSE_CONV", *inputs, options="TransposeConv", padding=valid, **options)
+    assert_matches(sketch, tmp_path)
+
+
+@pytest.mark.parametrize("from_torch", [False, True])
+@pytest.mark.parametrize("arguments", [("RELU6",), ("MINIMUM", 0.5), ("PRELU", [0.3])])
+def test_neurons_on_the_input_keep_its_rows_and_columns(arguments, from_torch, tmp_path, caplog):
+    sketch = Sketch((1, 2, 6, 4) if from_torch else (1, 6, 4, 2))
+    x = sketch.add(arguments[0], sketch.input, *arguments[1:])
+    x = sketch.add("TRANSPOSE", x, [0, 2, 3, 1]) if from_torch else x
+    sketch.add(
+        "CONV_2D", x, weights(3, 2, 2, 2), weights(3), options="Conv2D", strideH=1, strideW=1
+    )
+    assert_matches(sketch, tmp_path)
+    assert "dense layer" not in caplog.text
+
+
+def test_a_resize_by_no_whole_factor_is_refused(tmp_path):
+    sketch, x = rectified_maps()
+    sketch.add("RESIZE_BILINEAR", x, [9, 4], options="ResizeBilinear")
+    with pytest.raises(ModelError, match="RESIZE_BILINEAR in operator 1 resizes 6 values to 9"):
+        assert_matches(sketch, tmp_path)
 
 
 def test_branches_and_a_softmax_with_a_temperature_match_litert(tmp_path):
