@@ -21,7 +21,7 @@ from spikefold.boards.families import PARTS
 from spikefold.boards.links import HostLink, link_kind, link_names
 from spikefold.boards.part import OSCILLATOR, Part
 from spikefold.network.errors import OptionError
-from spikefold.program.chip import Chip, Resources
+from spikefold.program.chip import Chip, Clocks
 from spikefold.program.manifest import DEFAULT_LINK
 
 
@@ -111,6 +111,8 @@ class Board(_LinkSettings):
     """The core's clock, unless ``generate`` is given another."""
     large_clock_mhz: float | None = None
     """The clock for a large design (see :attr:`Resources.is_large`), whose wires are long."""
+    fast_clock_mhz: float | None = None
+    """The clock that the goal ``latency`` gives to a design whose paths are short."""
     openfpgaloader: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     pins: Pins
 
@@ -120,10 +122,9 @@ class Board(_LinkSettings):
 
     @property
     def chip(self) -> Chip:
-        return Chip(self.name, self.part.family, self.part.resources)
-
-    def default_clock_mhz(self, design: Resources) -> float:
-        return self.large_clock_mhz if design.is_large and self.large_clock_mhz else self.clock_mhz
+        usual = self.clock_mhz
+        clocks = Clocks(usual, self.large_clock_mhz or usual, self.fast_clock_mhz or usual)
+        return Chip(self.name, self.part.family, self.part.resources, clocks)
 
     @property
     def links(self) -> list[str]:
@@ -177,7 +178,7 @@ class Board(_LinkSettings):
             raise ValueError(f"the PLL takes {part.pll.INPUT_MHZ} MHz, not {mhz:g} MHz")
         return mhz
 
-    @field_validator("clock_mhz", "large_clock_mhz")
+    @field_validator("clock_mhz", "large_clock_mhz", "fast_clock_mhz")
     @classmethod
     def _reachable_clock(cls, mhz: float | None, info: ValidationInfo) -> float | None:
         if mhz is not None and (part := _part(info)) and "oscillator_mhz" in info.data:

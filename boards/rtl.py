@@ -16,7 +16,7 @@ from spikefold.hdl.link import Link
 from spikefold.hdl.verilog import VerilogModule, to_verilog
 from spikefold.network import Network
 from spikefold.program.capacity import Capacity
-from spikefold.program.chip import Chip, Resources
+from spikefold.program.chip import Chip
 from spikefold.program.link import LinkCapacity
 from spikefold.program.manifest import PREFIX
 
@@ -59,12 +59,11 @@ class BoardSetup:
             clock_chosen=clock is not None,
         )
 
-    def clocked_for(self, design: Resources) -> Self:
-        """With the board's default clock for a design of this size, unless the user chose one."""
+    def clocked_at(self, mhz: float) -> Self:
+        """With the clock that the planner gives a design, unless the user chose one."""
         if self.clock_chosen:
             return self
         board = self.board
-        mhz = board.default_clock_mhz(design)
         return replace(
             self, pll=board.part.solve_clock(board.oscillator_mhz, mhz, board.speed_grade)
         )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network import Network
-from spikefold.program.core import CORES, Arrangement, Core
+from spikefold.program.core import CORES, Arithmetic, Arrangement, Core
 from spikefold.program.image import Image, pack_fields, pad_columns
 
 OUTPUT_BITS = 32
@@ -44,6 +44,11 @@ class Capacity(ABC):
     @property
     def codes_per_beat(self) -> int:
         return self.port_bits // self.code_bits
+
+    @property
+    @abstractmethod
+    def arithmetic(self) -> Arithmetic:
+        """Whether the lanes only add, or multiply."""
 
     @property
     @abstractmethod

@@ -1,11 +1,12 @@
 """One FPGA as the planner sees it: its family, and how much it has of each resource."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from spikefold.program.families import ECP5, Family
 
-__all__ = ["ECP5", "Chip", "Resources", "ram_by_name"]
+__all__ = ["ECP5", "Chip", "Clocks", "Resources", "ram_by_name"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ def ram_by_name(family: Family, memories: Iterable[tuple[str, int, int]]) -> dic
     return {name: Resources(rams=count) for name, count in rams.items()}
 
 
+class Clocks(NamedTuple):
+    """A board's default clocks in MHz: for most designs, for large ones, and for plain ones."""
+
+    usual: float = 120
+    large: float = 100
+    fast: float = 120
+
+
 @dataclass(frozen=True)
 class Chip:
     """The FPGA on a board. ``name`` is the board's, as the user knows it."""
@@ -46,3 +55,4 @@ class Chip:
     name: str
     family: Family
     resources: Resources
+    clocks: Clocks = field(default_factory=Clocks)

@@ -4,9 +4,9 @@ The planner, the link, the benches and the host know nothing else about a core.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from spikefold.program.families import Family
 from spikefold.program.image import Image
 
 CapacityT = TypeVar("CapacityT")
+
+Arithmetic = Literal["add", "multiply"]
+"""How a core's lanes weigh their inputs."""
 
 CORES: "dict[str, type[Core[Any]]]" = {}
 """Every core, by its name. Defining a subclass of :class:`Core` adds it."""
@@ -43,6 +46,28 @@ class Arrangement:
         placed = np.zeros((len(codes), self.size), np.uint8)
         placed[:, self.inputs] = codes[:, np.newaxis] if np.ndim(self.inputs) == 2 else codes  # type: ignore[arg-type]
         return placed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user chose for a core. None leaves that to the planner."""
+
+    goal: str = "balanced"
+    lanes: int | None = None
+    banks: int | None = None
+    arithmetic: str | None = None
+
+
+@dataclass(frozen=True)
+class Candidate(Generic[CapacityT]):
+    """Some capacities that are slow to work out, and quick figures that say if that is worth it."""
+
+    capacities: Callable[[], Iterable[CapacityT]]
+    """Each holds the networks in whole RAMs."""
+    least: Resources = field(default_factory=Resources)
+    """None of the capacities takes less than this."""
+    rough_cycles: Callable[[], float] = lambda: 0
+    """A guess at the fastest one's cycles, for all of the networks together."""
 
 
 class Core(ABC, Generic[CapacityT]):
@@ -75,12 +100,12 @@ class Core(ABC, Generic[CapacityT]):
     @staticmethod
     @abstractmethod
     def candidates(
-        networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-    ) -> Iterator[CapacityT]:
-        """The capacities for the planner to compare. Each holds the networks in whole RAMs.
+        networks: Sequence[Network], chip: Chip, choices: Choices
+    ) -> Iterator[Candidate[CapacityT]]:
+        """The cores for the planner to compare.
 
-        They need not fit the chip, since the planner checks that. ``lanes`` and ``banks`` are set
-        if the user chose them, and a value that the core cannot have is an ``OptionError``.
+        They need not fit the chip, since the planner checks that. A choice that this kind of core
+        cannot meet is an ``OptionError``.
         """
 
     # Compile
@@ -134,6 +159,11 @@ class Core(ABC, Generic[CapacityT]):
     @abstractmethod
     def cycle_bound(self, network: Network) -> int:
         """More cycles than any one sample can take when neither stream stalls."""
+
+    @property
+    def has_short_paths(self) -> bool:
+        """Whether the core is plain enough for a board's fast clock."""
+        return False
 
     @abstractmethod
     def ram_use(self, family: Family) -> dict[str, Resources]:

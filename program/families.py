@@ -33,6 +33,12 @@ class TtfsParts(NamedTuple):
     rotators: float
     pools: float
     membranes: float  # Once for each bank.
+    lut_products: float
+    dsp_sums: float
+    dsp_overlaps: float
+    time_words: float
+    queues: float
+    spreaders: float
 
 
 class FoldedParts(NamedTuple):
@@ -63,6 +69,12 @@ class Family:
     """The cycles through a block RAM or a multiplier: 2 if a register must follow it at once."""
     least_dsp_bits: int = 0
     """Synthesis builds a multiplier of LUTs if its product is narrower than this."""
+    least_dsp_operand: int = 2
+    """It also does so if an operand is narrower than this."""
+    dsp_bits: int = 18
+    """The width of a DSP block's operands."""
+    half_dsp_bits: int = 0
+    """A multiplier whose operands are no wider than this takes only half of a block."""
     link_luts: tuple[int, int]
     """nextpnr's count for the link and the UART, with ports of 32 and of 64 bits."""
     ttfs_luts: TtfsParts
@@ -73,6 +85,13 @@ class Family:
     def rams(self, rows: int, bits: int) -> int:
         """The number of block RAMs that a memory of this size takes."""
         return _rams(self.ram_shapes, rows, bits)
+
+    def dsp_share(self, left_bits: int, right_bits: int, product_bits: int) -> float:
+        """How much of a DSP block one unsigned multiplier takes."""
+        narrow, wide = sorted((left_bits, right_bits))
+        if narrow < self.least_dsp_operand or product_bits < self.least_dsp_bits:
+            return 0
+        return 0.5 if wide <= self.half_dsp_bits else 1
 
     def round_rows(self, rows: int, bits: int) -> int:
         """The most rows that take no more block RAMs than ``rows`` do."""
@@ -106,6 +125,12 @@ ECP5 = Family(
         rotators=1.35,
         pools=1.12,
         membranes=307,
+        lut_products=1.0,
+        dsp_sums=1.1,
+        dsp_overlaps=1.0,
+        time_words=5.0,
+        queues=6.0,
+        spreaders=1.0,
     ),
     folded_luts=FoldedParts(
         control=470,

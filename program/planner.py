@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from operator import itemgetter
+from typing import Any, get_args
 
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError, OptionError
 from spikefold.program.capacity import Capacity
 from spikefold.program.chip import Chip, Resources
-from spikefold.program.core import CORES, Core
+from spikefold.program.core import CORES, Arithmetic, Candidate, Choices, Core
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS
 from spikefold.program.link import SPARE_RAMS, LinkCapacity
 from spikefold.program.ram_use import ram_use, shortage
@@ -20,9 +21,15 @@ So under ``balanced``, 1% more area must save 0.5% of the time.
 """
 
 _ROUTABLE_SHARE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
-_MOST_LUTS = 20_000  # A larger core takes too long to route.
-_LARGE_PERIOD = 1.2  # A large design's clock period, over the usual one.
+_MOST_LUTS = {"balanced": 20_000, "latency": 36_000, "area": 20_000}  # More take long to route.
+_OPTIMISM = 0.7  # The share of a candidate's rough cycles that it may turn out to take.
+_MOST_LAYERS_TRIED, _LEAST_TRIED = 300, 6  # These keep the planner quick on deep networks.
+_LEAST_LINK_RAMS = 2
 _WEIGHTS_SHARE = 0.75  # Roughly the share of a chip's memory that is left for the weights.
+
+
+Score = tuple[bool, float, int]
+"""Lower is better: whether a design is too large to route quickly, its cost, and its RAMs."""
 
 
 @dataclass(frozen=True)
@@ -33,49 +40,71 @@ class Plan:
     """An estimate for the whole design."""
     cycles: tuple[float, ...]
     """The latency to expect of each network."""
+    clock_mhz: float
+    """The board's default clock for this design."""
 
 
-def plan(
-    networks: Sequence[Network],
-    chip: Chip,
-    *,
-    goal: str = "balanced",
-    lanes: int | None = None,
-    banks: int | None = None,
-    core: type[Core[Any]] | None = None,
-) -> Plan:
-    """The best core for ``goal`` that runs all of the networks and fits the chip.
+def check_choices(choices: Choices) -> None:
+    if choices.goal not in GOALS:
+        raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {choices.goal!r}.")
+    if choices.arithmetic not in (None, *get_args(Arithmetic)):
+        raise OptionError(f"the arithmetic must be add or multiply, not {choices.arithmetic!r}.")
 
-    ``core`` is the kind to plan. By default it is the kind that the networks were converted for.
+
+def plan(networks: Sequence[Network], chip: Chip, **chosen: Any) -> Plan:
+    """The best core that runs all of the networks and fits the chip.
+
+    The keywords are the fields of :class:`Choices`. Candidates are worked out in the order of their
+    quick figures, until none of the rest is likely to do better.
     """
-    if goal not in GOALS:
-        raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
-    kind = _kind_of_core(networks, core)
+    choices = Choices(**chosen)
+    check_choices(choices)
+    kind, goal = _kind_of_core(networks), choices.goal
     if _weight_bits(networks) > _memory_bits(chip):  # Scheduling a huge network would take long.
         raise CapacityError(f"the network does not fit {chip.name}. {_advice(networks, chip)}")
+    lut_share = 1.0 if choices.lanes is not None else _ROUTABLE_SHARE
 
-    plans, too_large = [], []
-    lut_share = 1.0 if lanes is not None else _ROUTABLE_SHARE
-    for capacity in kind.candidates(networks, chip, lanes=lanes, banks=banks):
-        sized = kind(capacity)
-        without_link = sized.resources(chip.family)
-        may_fit = _fullness(without_link, chip, lut_share) <= 1
-        for spare_rams in SPARE_RAMS if may_fit else SPARE_RAMS[-1:]:
-            link = LinkCapacity.serving(capacity, networks, chip.family, spare_rams=spare_rams)
-            resources = without_link + link.resources(chip.family)
-            if _fullness(resources, chip, lut_share) <= 1:
-                cycles = tuple(map(sized.typical_cycles, networks))
-                plans.append(Plan(capacity, link, resources, cycles))
-                break
-        else:
-            too_large.append((resources, capacity, link))
+    def fullness(resources: Resources) -> float:
+        return _fullness(resources, chip, lut_share)
+
+    def score(cycles: float, resources: Resources, mhz: float) -> Score:
+        time_power, area_power = GOALS[goal]
+        cost = (cycles / mhz) ** time_power * resources.luts**area_power
+        return resources.luts > _MOST_LUTS[goal], cost, resources.rams
+
+    def hope(candidate: Candidate[Any]) -> Score:
+        least = candidate.least
+        mhz = chip.clocks.large if least.is_large else max(chip.clocks)
+        return score(_OPTIMISM * candidate.rough_cycles(), least, mhz)
+
+    candidates = sorted(kind.candidates(networks, chip, choices), key=lambda c: fullness(c.least))
+    least_link = Resources(rams=_LEAST_LINK_RAMS)
+    possible = [each for each in candidates if fullness(each.least + least_link) <= 1]
+    hopes = [(hope(each), each) for each in possible or candidates[:_LEAST_TRIED]]
+    most_tried = max(_MOST_LAYERS_TRIED // sum(len(net.nodes) for net in networks), _LEAST_TRIED)
+
+    plans: dict[Score, Plan] = {}
+    too_large = []
+    for tried, (hoped, candidate) in enumerate(sorted(hopes, key=itemgetter(0))):
+        if plans and (hoped > min(plans) or tried >= most_tried):
+            break
+        for capacity in candidate.capacities():
+            core = kind(capacity)
+            link, resources = _with_link(core, networks, chip, lut_share)
+            if fullness(resources) > 1:
+                too_large.append((resources, capacity, link))
+                continue
+            cycles = tuple(map(core.typical_cycles, networks))
+            mhz = _clock_mhz(core, resources, chip, goal)
+            found = Plan(capacity, link, resources, cycles, mhz)
+            plans.setdefault(score(sum(cycles), resources, mhz), found)
     if plans:
-        plans = [p for p in plans if p.resources.luts <= _MOST_LUTS] or plans
-        return min(plans, key=lambda p: (_score(p, goal), p.resources.rams))
+        return plans[min(plans)]
 
-    nearest, capacity, link = min(too_large, key=lambda each: _fullness(each[0], chip, lut_share))
-    if lanes is not None or banks is not None:
-        plan(networks, chip, core=kind)  # If no core at all fits, this raises the better error.
+    nearest, capacity, link = min(too_large, key=lambda each: fullness(each[0]))
+    if choices.lanes is not None or choices.banks is not None:
+        # If no core at all fits, this raises the better error.
+        plan(networks, chip, arithmetic=choices.arithmetic)
         advice = "Lower --lanes or --banks, or leave them to the planner."
     else:
         advice = shortage(ram_use(capacity, link, chip.family), chip.resources)
@@ -90,20 +119,34 @@ def plan(
     raise CapacityError(f"the design does not fit {chip.name}: it needs {lacks}. {advice}")
 
 
-def _kind_of_core(networks: Sequence[Network], chosen: type[Core[Any]] | None) -> type[Core[Any]]:
-    """The chosen core, or else the one among the networks' own cores that runs all of them."""
+def _kind_of_core(networks: Sequence[Network]) -> type[Core[Any]]:
+    """The one among the networks' own cores that runs all of them."""
     names = {network.core for network in networks}
-    for kind in [CORES[name] for name in names] if chosen is None else [chosen]:
-        if names and names <= kind.runs:
+    for kind in (CORES[name] for name in names):
+        if names <= kind.runs:
             return kind
     raise OptionError("a design takes one or more networks, all converted for the same core.")
 
 
-def _score(plan: Plan, goal: str) -> float:
-    """Lower is better."""
-    time_power, area_power = GOALS[goal]
-    time = sum(plan.cycles) * (_LARGE_PERIOD if plan.resources.is_large else 1)
-    return time**time_power * plan.resources.luts**area_power
+def _with_link(
+    core: Core[Any], networks: Sequence[Network], chip: Chip, lut_share: float
+) -> tuple[LinkCapacity, Resources]:
+    """The fastest link that fits beside the core, or else the smallest, and what both take."""
+    without_link = core.resources(chip.family)
+    may_fit = _fullness(without_link, chip, lut_share) <= 1
+    for spare_rams in SPARE_RAMS if may_fit else SPARE_RAMS[-1:]:
+        link = LinkCapacity.serving(core.capacity, networks, chip.family, spare_rams=spare_rams)
+        resources = without_link + link.resources(chip.family)
+        if _fullness(resources, chip, lut_share) <= 1:
+            break
+    return link, resources
+
+
+def _clock_mhz(core: Core[Any], resources: Resources, chip: Chip, goal: str) -> float:
+    """The fast clock leaves less margin, so a build may need more seeds."""
+    if resources.is_large:
+        return chip.clocks.large
+    return chip.clocks.fast if goal == "latency" and core.has_short_paths else chip.clocks.usual
 
 
 def _budget(needed: Resources, chip: Chip, lut_share: float) -> dict[str, tuple[int, int]]:

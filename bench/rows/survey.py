@@ -58,7 +58,7 @@ def survey(kind: str) -> Iterator[Figure]:
         note = f"{chosen.resources.luts:,} LUTs; {spent}"
         yield Figure(
             f"`{board.name}`",
-            cycles / board.default_clock_mhz(chosen.resources),
+            cycles / chosen.clock_mhz,
             "µs",
             note=note,
         )

@@ -22,6 +22,8 @@ GOWIN = Family(
     has_lut_ram=True,
     # Only six LUTs in eight have a flip-flop, and the cores take more flip-flops than LUTs.
     usable_luts=0.6,
+    least_dsp_operand=4,
+    half_dsp_bits=9,
     link_luts=(565, 575),
     # The pickers and rotators were not measured on this family, and have the ECP5's numbers.
     ttfs_luts=TtfsParts(
@@ -40,6 +42,12 @@ GOWIN = Family(
         rotators=1.35,
         pools=1.13,
         membranes=300,
+        lut_products=1.0,
+        dsp_sums=1.1,
+        dsp_overlaps=1.0,
+        time_words=5.0,
+        queues=6.0,
+        spreaders=1.0,
     ),
     folded_luts=FoldedParts(
         control=360,

@@ -15,6 +15,7 @@ from spikefold.hdl.ttfs.gather import Gather
 from spikefold.hdl.ttfs.integrate import Integrate
 from spikefold.hdl.ttfs.order import Order
 from spikefold.hdl.ttfs.output import Output
+from spikefold.hdl.ttfs.replay import Replay
 from spikefold.hdl.ttfs.sequencer import Sequencer
 from spikefold.hdl.ttfs.store import Store
 from spikefold.program.ttfs.capacity import Memory, TtfsCapacity
@@ -30,6 +31,7 @@ class Core(wiring.Component):
                        └────────────────────────────────────────────┘
 
     A core for chains of dense layers has no spike memory: intake and fire feed order directly.
+    Multiplying lanes need no order stage. Gather feeds them itself, and in a chain replay does.
     Its members are those of :func:`spikefold.hdl.ports.core_ports`. The program survives a reset.
     """
 
@@ -69,7 +71,7 @@ class Core(wiring.Component):
         wiring.connect(m, fire.results, output.results)
         wiring.connect(m, output.result, wiring.flipped(self.result))
         if not capacity.gathers_for_lanes:
-            order = add("order", Order(capacity))
+            order = add("order", Replay(capacity) if capacity.multiplies else Order(capacity))
             sequence("windows", Memory.PLAYS, order.windows)
             wiring.connect(m, order.step, integrate.step)
             m.d.comb += order.release.eq(fire.release | output.release)
@@ -101,5 +103,7 @@ class Core(wiring.Component):
             wiring.connect(m, frames, feed.sample)
             wiring.connect(m, fire.words, feed.words)
             wiring.connect(m, feed.spikes, order.spikes)
-            m.d.comb += [feed.admit.eq(order.admit), feed.freed.eq(order.freed)]
+            m.d.comb += feed.admit.eq(order.admit)
+            if capacity.has_intake_buffers:
+                m.d.comb += feed.freed.eq(order.freed)
         return m

@@ -129,12 +129,13 @@ class Fire(wiring.Component):
             self.results.spiking.eq(spiking),
             self.results.last.eq(tile.last & last_step),
         ]
-        group = Stage(m, "groups").put(neurons=read.data, address=address, left=left, tile=tile)
+        group = Stage(m, "groups").put(neurons=read.data, left=left, tile=tile)
         group.put(window=tile.window, merge=tile.merge, fresh=step == 0)
         # Pooled results come with gaps, so the output stage must wait for the last of them.
         sendable = final if capacity.has_spike_memory else delayed(m, start, init=0)
         return group.put_flags(
             valid=valid,
+            address=address,  # Feed needs it to be 0 just after a reset.
             completes=completes,
             passes=completes & ~tile.emit & ~tile.hold.any(),
             closes=final & tile.close,

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from spikefold.network import folded, widths
 from spikefold.network.errors import CapacityError, OptionError
 from spikefold.program.capacity import OUTPUT_BITS, Capacity
+from spikefold.program.core import Arithmetic
 from spikefold.program.widths import address_bits, signed_bits
 
 MOST_LANES = 256
@@ -87,6 +88,10 @@ class FoldedCapacity(Capacity):
     @property
     def code_bits(self) -> int:  # type: ignore[override]
         return 4 if self.time_bits <= 4 else 8
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return "multiply"
 
     @property
     def longest_transfer(self) -> int:

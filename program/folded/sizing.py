@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 from spikefold.network import Network
 from spikefold.network.errors import OptionError
 from spikefold.program.chip import Chip
+from spikefold.program.core import Candidate, Choices
 from spikefold.program.families import SPRAM_ROWS, Family
 from spikefold.program.folded import area
 from spikefold.program.folded.capacity import (
@@ -77,14 +79,26 @@ def holding(
 
 
 def candidates(
-    networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-) -> Iterator[FoldedCapacity]:
-    """Propose two cores for each useful number of lanes: weights in block RAM, and in SPRAM."""
-    if banks is not None:
+    networks: Sequence[Network], chip: Chip, choices: Choices
+) -> Iterator[Candidate[FoldedCapacity]]:
+    """These cores are few and quick to work out, so they are all one candidate."""
+    if choices.arithmetic == "add":
+        raise OptionError(
+            "the folded core's lanes always multiply. Leave out --arithmetic, or convert a "
+            "ReLU or spiking model, which runs on the TTFS core."
+        )
+    if choices.banks is not None:
         raise OptionError(
             "the folded core has no banks. Leave out --banks: "
             "--lanes sets how many taps work in a cycle."
         )
+    yield Candidate(partial(_capacities, networks, chip, choices.lanes))
+
+
+def _capacities(
+    networks: Sequence[Network], chip: Chip, lanes: int | None
+) -> Iterator[FoldedCapacity]:
+    """Two cores for each useful number of lanes: weights in block RAM, and in SPRAM."""
     family = chip.family
     for count in _lane_counts(networks, chip) if lanes is None else [lanes]:
         port_bits = 64 if count >= _WIDE_PORT_LANES else 32

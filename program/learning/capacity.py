@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 from spikefold.network.errors import OptionError
 from spikefold.network.plastic import GUARD_BITS, MOST_INPUTS, MOST_PROTOTYPES
 from spikefold.program.capacity import Capacity
+from spikefold.program.core import Arithmetic
 from spikefold.program.ttfs import TtfsCapacity
 from spikefold.program.widths import address_bits
 
@@ -89,6 +90,10 @@ class LearningCapacity(Capacity):
     @property
     def banks(self) -> int:
         return self.ttfs.banks
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.ttfs.arithmetic
 
     @property
     def longest_transfer(self) -> int:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 from spikefold.network import Network
 from spikefold.network.plastic import Plastic, signal_bits
 from spikefold.network.prototypes import plastic_layer
 from spikefold.program.chip import Chip
+from spikefold.program.core import Candidate, Choices
 from spikefold.program.learning.capacity import BANKS, LEAST_ENTRIES, UPDATE_LANES, LearningCapacity
-from spikefold.program.learning.lowering import fixed_layers
+from spikefold.program.learning.lowering import fixed_layers, reads_sample
 from spikefold.program.ttfs import TtfsCapacity, TtfsCore
 from spikefold.program.widths import power_of_two
 
@@ -38,15 +41,21 @@ def holding(networks: Sequence[Network], *, plastic_banks: int, **sizes: int) ->
 
 
 def candidates(
-    networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-) -> Iterator[LearningCapacity]:
+    networks: Sequence[Network], chip: Chip, choices: Choices
+) -> Iterator[Candidate[LearningCapacity]]:
     """Each of the TTFS core's candidates, with each number of plastic banks."""
-    fixed = list(map(fixed_layers, networks))
-    for ttfs in TtfsCore.candidates(fixed, chip, lanes=lanes, banks=banks):
-        for plastic_banks in BANKS:
+
+    def capacities(candidate: Candidate[TtfsCapacity]) -> Iterator[LearningCapacity]:
+        for ttfs, plastic_banks in product(candidate.capacities(), BANKS):
             exact = _with_plastic_layer(ttfs, networks, plastic_banks)
             rows = chip.family.round_rows(exact.plastic_rows, plastic_banks * exact.slice_bits)
             yield replace(exact, plastic_rows=rows)
+
+    # A plastic layer that reads the sample itself makes the TTFS core's cycles no guide.
+    direct = any(layer and reads_sample(layer) for layer in map(plastic_layer, networks))
+    for each in TtfsCore.candidates(list(map(fixed_layers, networks)), chip, choices):
+        quick = Candidate(partial(capacities, each), each.least)
+        yield quick if direct else replace(quick, rough_cycles=each.rough_cycles)
 
 
 def _with_plastic_layer(

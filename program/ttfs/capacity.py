@@ -13,6 +13,7 @@ from spikefold.network.conv import SHIFTS
 from spikefold.network.errors import OptionError
 from spikefold.network.neurons import RESETS
 from spikefold.program.capacity import OUTPUT_BITS, STORED_AS, Capacity
+from spikefold.program.core import Arithmetic
 from spikefold.program.ttfs.products import WEIGHT_CYCLES, Products
 from spikefold.program.widths import address_bits, signed_bits
 
@@ -160,6 +161,10 @@ class TtfsCapacity(Capacity):
         return self.input_rows > 0
 
     @property
+    def arithmetic(self) -> Arithmetic:
+        return "multiply" if self.multiplies else "add"
+
+    @property
     def gathers_for_lanes(self) -> bool:
         """Whether gather feeds the lanes itself, with no stage between and no play descriptors."""
         return self.has_spike_memory and bool(self.multiplies)
@@ -200,7 +205,8 @@ class TtfsCapacity(Capacity):
     @property
     def has_intake_buffers(self) -> bool:
         """Whether intake has its own buffers, to take a time step while the one before runs."""
-        return self.steps > 1 and not self.has_spike_memory and bool(self.lut_ram)
+        orders_a_chain = not self.has_spike_memory and not self.multiplies
+        return self.steps > 1 and orders_a_chain and bool(self.lut_ram)
 
     @property
     def merges_taps(self) -> bool:

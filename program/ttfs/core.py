@@ -63,6 +63,12 @@ class TtfsCore(Core[TtfsCapacity]):
     def cycle_bound(self, network: Network) -> int:
         return cycles.cycle_bound(self.capacity, self.schedule(network))
 
+    @property
+    def has_short_paths(self) -> bool:
+        capacity = self.capacity
+        extras = capacity.has_spike_memory or capacity.membrane_rows or capacity.dsp_lanes
+        return not extras and max(capacity.banks, capacity.weight_bits, capacity.time_bits) <= 4
+
     def ram_use(self, family: Family) -> dict[str, Resources]:
         return area.ram_use(self.capacity, family)
 

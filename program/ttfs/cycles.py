@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spikefold.network import INPUT, Network
-from spikefold.network.activity import code_shares, draw_codes
+from spikefold.network.activity import draw_codes
 from spikefold.network.node import Integers
 from spikefold.program.ttfs.capacity import TICKS, TtfsCapacity
 from spikefold.program.ttfs.compile.schedule import Schedule
 from spikefold.program.ttfs.compile.search import best_schedule
 from spikefold.program.ttfs.cost.latency import Pipeline
-from spikefold.program.ttfs.cost.spikes import MeanSpikes, SampleSpikes, Spikes
-from spikefold.program.ttfs.work import Activity
+from spikefold.program.ttfs.cost.spikes import MeanSpikes, SampleSpikes, Spikes, recorded_activity
 
 _DRAWN_SAMPLES = 32
 
@@ -50,7 +49,7 @@ def typical_layer_cycles(capacity: TtfsCapacity, network: Network) -> dict[str, 
     schedule = best_schedule(network, capacity)
     spikes: Spikes
     if capacity.has_spike_memory:  # There may be thousands of patches, too many to draw.
-        spikes = MeanSpikes(capacity, _activity(network))
+        spikes = MeanSpikes(capacity, recorded_activity(network))
         pipeline = Pipeline(schedule, capacity, max)
     else:
         spikes = SampleSpikes(schedule, capacity, _drawn_spikes(network))
@@ -66,14 +65,10 @@ def typical_layer_cycles(capacity: TtfsCapacity, network: Network) -> dict[str, 
 
 
 @lru_cache(maxsize=8)
-def _activity(network: Network) -> dict[str, Activity]:
-    sources = {name for node in network.nodes for name in node.inputs}
-    return {name: tuple(code_shares(network, name).tolist()) for name in sources}
-
-
-@lru_cache(maxsize=8)
 def _drawn_spikes(network: Network) -> dict[str, Integers]:
-    rngs = {name: np.random.default_rng(network.spans[name].size) for name in _activity(network)}
+    rngs = {
+        name: np.random.default_rng(network.spans[name].size) for name in recorded_activity(network)
+    }
     return {name: draw_codes(network, name, _DRAWN_SAMPLES, rng) for name, rng in rngs.items()}
 
 

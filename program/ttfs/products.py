@@ -3,9 +3,13 @@
 The gateware is built from this plan, and the cost models count from it.
 """
 
-from dataclasses import dataclass
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
+
+from spikefold.program.families import Family
 
 WEIGHT_CYCLES = 3
 """The cycles from a step to its weights."""
@@ -64,17 +68,33 @@ class Products:
         The DSP blocks go to the first words, so that only one word has lanes of both kinds.
         """
         shares, left = [], self.dsp_lanes
-        for word in range(self.words):
-            lanes = [n for n in range(self.lanes) if n // self.banks % self.words == word]
+        for lanes in _readers(self.lanes, self.banks, self.words):
             shares.append((lanes[:left], lanes[left:]))
             left = max(left - len(lanes), 0)
         return shares
 
-    @property
-    def dsps(self) -> int:
-        if self.packing is Packing.PAIR:
-            return self.banks * sum(-(-len(lanes) // 2) for lanes, _ in self.by_word)
-        return self.dsp_lanes * self.dsp_terms
+    def dsps(self, family: Family) -> int:
+        """The number of DSP blocks that synthesis gives to the lanes."""
+        weight, time, bits = self.weight_bits, self.time_bits, self.product_bits
+        alone = family.dsp_share(weight, time, bits)
+        if self.packing is Packing.SUM:
+            each = family.dsp_share(bits + 1 + weight, bits + 1 + time, 2 * (bits + 1))
+            return math.ceil(self.dsp_lanes * self.dsp_terms * each)
+        if self.packing is Packing.SINGLE:
+            return math.ceil(self.dsp_lanes * self.banks * alone)
+        packed = bits - self.overlap + weight
+        pair = family.dsp_share(packed, time, packed + time)
+        words = (divmod(len(lanes), 2) for lanes, _ in self.by_word)
+        return math.ceil(self.banks * sum(pairs * pair + odd * alone for pairs, odd in words))
+
+    def most_dsp_lanes(self, family: Family, dsps: int) -> int:
+        """The most lanes that so many DSP blocks serve. It is 0 if synthesis would use none."""
+
+        def blocks(lanes: int) -> int:
+            return replace(self, dsp_lanes=lanes).dsps(family)
+
+        lanes = bisect_right(range(1, self.lanes + 1), dsps, key=blocks)
+        return lanes if blocks(lanes) else 0
 
     @property
     def dsp_terms(self) -> int:
@@ -98,3 +118,8 @@ class Products:
         in_dsps = self.dsp_cycles + self.dsp_terms.bit_length() if self.dsp_lanes else 0
         in_luts = 1 + self.lut_terms.bit_length() if self.dsp_lanes < self.lanes else 0
         return WEIGHT_CYCLES + max(in_dsps, in_luts)
+
+
+@cache
+def _readers(lanes: int, banks: int, words: int) -> list[list[int]]:
+    return [[n for n in range(lanes) if n // banks % words == word] for word in range(words)]

@@ -1,6 +1,6 @@
 """Sizing the TTFS core for some networks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 from spikefold.network import Network
 from spikefold.network.errors import CapacityError
 from spikefold.program.chip import Chip
+from spikefold.program.core import Candidate, Choices
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family
-from spikefold.program.ttfs.capacity import RUN_WORDS, Memory, TtfsCapacity
+from spikefold.program.ttfs.capacity import DIGIT_BITS, RUN_WORDS, Memory, TtfsCapacity
 from spikefold.program.ttfs.compile.lowering import lower
 from spikefold.program.ttfs.compile.schedule import units_for
 from spikefold.program.ttfs.compile.search import schedules
+from spikefold.program.ttfs.cost import area, sketch
 from spikefold.program.widths import power_of_two
 
 WIDTH_UNITS = {
@@ -64,11 +66,12 @@ def holding(
 
 
 def candidates(
-    networks: Sequence[Network], chip: Chip, *, lanes: int | None, banks: int | None
-) -> Iterator[TtfsCapacity]:
-    """Each useful number of banks, lanes and words in a run, with each size of schedule."""
-    family, lut_ram, bits = chip.family, int(chip.family.has_lut_ram), widths(networks)
-    usual_banks = [n for n in (1, 2, 4, 8) if lanes is None or lanes % n == 0]
+    networks: Sequence[Network], chip: Chip, choices: Choices
+) -> Iterator[Candidate[TtfsCapacity]]:
+    """Each useful number of banks and lanes, with each kind of lanes and each length of run."""
+    lanes, banks, bits = choices.lanes, choices.banks, widths(networks)
+    most_banks = 16 if choices.goal == "latency" and bits["code_bits"] <= 4 else 8
+    usual_banks = [n for n in (1, 2, 4, 8, 16) if n <= most_banks and (lanes or n) % n == 0]
     for bank_count in usual_banks if banks is None else [banks]:
         # A wide port would bring each bank more inputs in a beat than intake can pick from.
         port_bits = 32 if 0 < bank_count * max(RUN_WORDS) < 64 // bits["code_bits"] else 64
@@ -78,11 +81,57 @@ def candidates(
             if not sprams and lane_count == lane_counts[0]:
                 sprams = [0]  # It cannot fit, but it lets the planner say by how much.
             for spram, run_words in product(sprams, [1] if _all_chains(networks) else RUN_WORDS):
-                sizes = {"lanes": lane_count, "lut_ram": lut_ram, "spram": spram}
-                least = _least(networks, run_words, port_bits, bank_count, **sizes)
-                exact = list(_with_room(least, networks))
-                both = [c for e in exact for c in (e, _in_powers_of_two(e) if lut_ram else e)]
-                yield from dict.fromkeys(_in_whole_rams(c, family) for c in dict.fromkeys(both))
+                sizes = {"lanes": lane_count, "lut_ram": int(chip.family.has_lut_ram)}
+                least = _least(networks, run_words, port_bits, bank_count, spram=spram, **sizes)
+                for each in _kinds_of_lanes(least, networks, chip, choices):
+                    yield _candidate(each, networks, chip.family)
+
+
+def _kinds_of_lanes(
+    adding: TtfsCapacity, networks: Sequence[Network], chip: Chip, choices: Choices
+) -> Iterator[TtfsCapacity]:
+    """Spike times of one digit keep the adding lanes, unless the user asks for speed."""
+    if choices.arithmetic != "multiply":
+        yield adding
+    keeps_adding = choices.goal != "latency" and adding.time_bits <= DIGIT_BITS
+    if choices.arithmetic == "add" or (choices.arithmetic is None and keeps_adding):
+        return
+    layers = [layer for network in networks for layer in lower(network).layers]
+    spreads = {1}
+    if any(branch.groups > 1 for layer in layers for branch in layer.branches):
+        spreads.add(min(adding.run_words, power_of_two(adding.groups)))
+    spare_dsps = chip.resources.dsps - area.leak_dsps(adding) * any(x.leaks for x in layers)
+    for spread in sorted(spreads):
+        in_luts = replace(adding, multiplies=1, spread_words=spread, dsp_bits=chip.family.dsp_bits)
+        dsp_lanes = in_luts.products.most_dsp_lanes(chip.family, spare_dsps)
+        yield replace(in_luts, dsp_lanes=dsp_lanes)
+        if dsp_lanes and not adding.has_spike_memory:  # Without DSP blocks, its clock is faster.
+            yield in_luts
+
+
+def _candidate(
+    least: TtfsCapacity, networks: Sequence[Network], family: Family
+) -> Candidate[TtfsCapacity]:
+    """This core, with each size of schedule."""
+
+    def capacities() -> Iterable[TtfsCapacity]:
+        exact = list(_with_room(least, networks))
+        both = [c for e in exact for c in (e, _in_powers_of_two(e) if least.lut_ram else e)]
+        return dict.fromkeys(_in_whole_rams(c, family) for c in dict.fromkeys(both))
+
+    each = [sketch.least_needs(lower(network), least) for network in networks]
+    sketched = replace(least, **_enough_for(each, least, each[0]))
+    return Candidate(
+        capacities,
+        area.estimate(sketched, family),
+        lambda: sum(sketch.rough_cycles(network, sketched) for network in networks),
+    )
+
+
+def _enough_for(
+    needs: Sequence[Mapping[str, int]], least: TtfsCapacity, names: Iterable[str]
+) -> dict[str, Any]:
+    return {name: max(getattr(least, name), *(each[name] for each in needs)) for name in names}
 
 
 def _all_chains(networks: Sequence[Network]) -> bool:
@@ -127,10 +176,7 @@ def _with_room(least: TtfsCapacity, networks: Sequence[Network]) -> Iterator[Ttf
     options = [schedules(network, least) for network in networks]
     for rank in range(max(map(len, options))):
         each = [option[min(rank, len(option) - 1)].needs for option in options]
-        most: dict[str, Any] = {
-            name: max(getattr(least, name), *(needs[name] for needs in each))
-            for name in units_for(least)
-        }
+        most = _enough_for(each, least, units_for(least))
         if most["reach"] > least.most_reach:
             raise CapacityError(
                 f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "

@@ -32,6 +32,11 @@ def picking_cycles(times: Integers, run_lengths: Integers) -> NDArray[np.int64]:
     return spikes.max(axis=2).clip(min=1).sum(axis=1)
 
 
+def replay_cycles(times: Integers, banks: int) -> NDArray[np.int64]:
+    """The cycles in which replay gives ``[samples, inputs]`` spike times to multiplying lanes."""
+    return np.max([np.count_nonzero(times[:, bank::banks], axis=1) for bank in range(banks)], 0)
+
+
 @lru_cache(maxsize=256)
 def mean_run_cycles(silent: float, banks: int) -> NDArray[np.float64]:
     """The mean picking cycles of a run of each length, if this share of its inputs is silent."""

@@ -41,6 +41,7 @@ def generate(
         "design": design.folder,
         "board": manifest.board["name"],
         "core": manifest.capacity.core,
+        "arithmetic": manifest.capacity.arithmetic,
         "capacity": manifest.capacity.sizes,
         "clock_mhz": mhz,
         "link": manifest.host_link,
@@ -51,7 +52,8 @@ def generate(
     }
     where = " on an ECP5" if manifest.is_generic else ""
     lines = [
-        f"Wrote {chosen.out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz",
+        f"Wrote {chosen.out}: the {result['core']} core for {result['board']}, at {mhz:g} MHz, "
+        f"with lanes that {result['arithmetic']}",
         f"Estimated area{where}: {_area(manifest.estimate)}",
     ]
     for name, count in cycles.items():

@@ -96,8 +96,6 @@ def _fits(network: "Network") -> dict[str, dict[str, Any] | None]:
         else:
             boards[board.name] = asdict(planned.resources) | {
                 "latency_cycles": round(planned.cycles[0]),
-                "latency_us": round(
-                    planned.cycles[0] / board.default_clock_mhz(planned.resources), 2
-                ),
+                "latency_us": round(planned.cycles[0] / planned.clock_mhz, 2),
             }
     return boards

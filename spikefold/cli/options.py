@@ -63,6 +63,9 @@ class BoardOptions:
 
     board: Annotated[str, option("NAME|FILE", "Such as ulx3s-25f or generic, or a YAML file.")]
     goal: Annotated[str, option("G", "balanced, latency (may fill the chip) or area.")] = "balanced"
+    arithmetic: Annotated[
+        str | None, option("add|multiply", "Overrides the planner's kind of lanes.")
+    ] = None
     clock: Annotated[float | None, option("MHZ", "Overrides the board's core clock.")] = None
     link: Annotated[str | None, option("L", "The link to the host. Unset, uart.")] = None
     baud: Annotated[int | None, option("N", "Overrides the board's baud rate.", min=1)] = None

@@ -241,6 +241,7 @@ def generate(
     goal: str = "balanced",
     lanes: int | None = None,
     banks: int | None = None,
+    arithmetic: str | None = None,
     clock: float | None = None,
     link: str | None = None,
     baud: int | None = None,
@@ -252,8 +253,9 @@ def generate(
 
     ``board`` is a known board's name or a YAML file's path, and sets the defaults for ``clock``
     (in MHz), for the ``link`` to the host, and for that link's settings, such as the UART's
-    ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes`` and
-    ``banks`` override the planner. ``out`` must be new, empty or an earlier design.
+    ``baud``. ``goal`` is ``"balanced"``, ``"latency"`` or ``"area"``; ``lanes``, ``banks`` and
+    ``arithmetic`` (``"add"`` or ``"multiply"``) override the planner.
+    ``out`` must be new, empty or an earlier design.
 
     The board ``"generic"`` exports the core as IP, with ``prefix`` on the name of every module.
     ``learning`` makes room for the plastic layer that ``learn`` would add to each network.
@@ -264,6 +266,7 @@ def generate(
         goal=goal,
         lanes=lanes,
         banks=banks,
+        arithmetic=arithmetic,
         clock=clock,
         link=link,
         baud=baud,

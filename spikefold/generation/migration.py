@@ -120,12 +120,13 @@ def _replan(folder: Path, origin: Origin, networks: Mapping[str, Network]) -> tu
 def _format_1_settings(entries: dict[str, Any]) -> list[Settings]:
     """All the settings that might have given a manifest of format 1, which records none.
 
-    Its lanes, banks and clock are taken as chosen, so that the design keeps its size and speed.
+    Its lanes, banks, arithmetic and clock are taken as chosen, so that it keeps its size and speed.
     """
     sizes, learns = entries["capacity"], entries["core"] == "learning"
     chosen = {
         "lanes": sizes["lanes"],
         "banks": sizes.get("banks"),
+        "arithmetic": None if entries["core"] == "folded" else "add",
         "clock": entries["clock_hz"] / 1e6,
     }
     return [

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -20,8 +20,9 @@ from spikefold.network.errors import CapacityError, FormatError, OptionError
 from spikefold.network.prototypes import add_plastic_layer, plastic_layer
 from spikefold.network.spk import serialize
 from spikefold.program.chip import Chip
+from spikefold.program.core import Choices
 from spikefold.program.manifest import FILE_NAME, Manifest, Origin
-from spikefold.program.planner import GOALS, Plan, plan
+from spikefold.program.planner import Plan, check_choices, plan
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +33,12 @@ _CONVERT_AGAIN = "To lower its widths to fit, make the network with `spikefold c
 
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Choices):
     """The user's choices for a design, apart from its board and link. None is no choice.
 
     The manifest records them, so that a later release can generate the design again.
     """
 
-    goal: str = "balanced"
-    lanes: int | None = None
-    banks: int | None = None
     clock: float | None = None
     learning: bool = False
 
@@ -65,32 +63,32 @@ class Target:
         goal: str = "balanced",
         lanes: int | None = None,
         banks: int | None = None,
+        arithmetic: str | None = None,
         clock: float | None = None,
         prefix: str | None = None,
         learning: bool = False,
         **link_options: Any,
     ) -> Self:
         setup = checked_setup(_board_unless_generic(board), prefix, clock, **link_options)
-        if goal not in GOALS:
-            raise OptionError(f"the goal must be one of {', '.join(GOALS)}, not {goal!r}.")
-        check_design_folder(Path(out))
         clock = None if clock is None else float(clock)  # JSON cannot hold a NumPy number.
         settings = Settings(
-            goal=goal, lanes=lanes, banks=banks, clock=clock, learning=bool(learning)
+            goal=goal,
+            lanes=lanes,
+            banks=banks,
+            arithmetic=arithmetic,
+            clock=clock,
+            learning=bool(learning),
         )
+        check_choices(settings)
+        check_design_folder(Path(out))
         return cls(setup=setup, folder=Path(out), settings=settings)
 
-    def generate(self, sources: Source | Sequence[Source], planned: Plan | None = None) -> Path:
-        """Write the design, and return its folder.
-
-        ``planned`` takes the place of the planner's choice. Such a design is never migrated, since
-        its settings would not give it again.
-        """
+    def generate(self, sources: Source | Sequence[Source]) -> Path:
+        """Write the design, and return its folder."""
         networks = _by_file_name(sources)
         for name, network in networks.items():
             network.repeat_warning(Path(name).name)
-        files, manifest = self.draft(networks, planned or self._plan_or_advise(networks))
-        write_design(self.folder, files, replace(manifest, generator=None) if planned else manifest)
+        write_design(self.folder, *self.draft(networks, self._plan_or_advise(networks)))
         return self.folder
 
     def plan(self, networks: Mapping[str, Network], chip: Chip | None = None) -> Plan:
@@ -98,8 +96,8 @@ class Target:
         settings, to_run = self.settings, list(networks.values())
         if settings.learning:
             to_run += [add_plastic_layer(net) for net in to_run if plastic_layer(net) is None]
-        chip = chip or self.setup.chip
-        return plan(to_run, chip, goal=settings.goal, lanes=settings.lanes, banks=settings.banks)
+        choices = {field.name: getattr(settings, field.name) for field in fields(Choices)}
+        return plan(to_run, chip or self.setup.chip, **choices)
 
     def draft(
         self, networks: Mapping[str, Network], planned: Plan
@@ -107,7 +105,7 @@ class Target:
         """The design's files by their paths in its folder, and its manifest. Nothing is written."""
         setup = self.setup
         if isinstance(setup, BoardSetup):
-            setup = setup.clocked_for(planned.resources)
+            setup = setup.clocked_at(planned.clock_mhz)
         logger.info("Generating the %s core for %s", planned.capacity.core, setup.chip.name)
         texts = setup.files(networks, planned.capacity, planned.link)
         files = {name: serialize(network) for name, network in networks.items()}

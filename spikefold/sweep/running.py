@@ -84,6 +84,7 @@ class Sweep:
             "link": setup.host_link.name,
             **setup.host_link.settings,
             "goal": self.target.settings.goal,
+            "arithmetic": self.target.settings.arithmetic,
             "timed_samples": timed,
             "scored_on": _scored_on(next(iter(networks.values()))),
         }

@@ -31,8 +31,10 @@ from tests.stepping_networks import stepping
     ],
     ids=["dense", "steps", "convolutions"],
 )
-def test_latency(networks, board, tolerance, tmp_path):
-    capacity = sf.generate(networks, board=board, out=tmp_path, lanes=8, banks=2).manifest.capacity
+@pytest.mark.parametrize("arithmetic", ["add", "multiply"])
+def test_latency(networks, board, tolerance, arithmetic, tmp_path):
+    shape = {"lanes": 8, "banks": 2, "arithmetic": arithmetic}
+    capacity = sf.generate(networks, board=board, out=tmp_path, **shape).manifest.capacity
     with sf.connect(f"sim:{tmp_path}") as device:
         for network in networks:
             device.load(network)

@@ -97,6 +97,8 @@ def test_sums_must_fit_a_result_beat():
 def test_options_that_mean_nothing_here_are_refused(network):
     with pytest.raises(OptionError, match="no banks"):
         plan([network], ULX3S, banks=1)
+    with pytest.raises(OptionError, match="always multiply"):
+        plan([network], ULX3S, arithmetic="add")
     with pytest.raises(OptionError, match="from 1 to 256"):
         plan([network], ULX3S, lanes=0)
     with pytest.raises(CapacityError, match="multipliers"):

@@ -6,9 +6,11 @@ import pytest
 
 from spikefold.boards.catalog import load_board
 from spikefold.network.errors import CapacityError, OptionError
+from spikefold.program import planner
 from spikefold.program.capacity import core_for
+from spikefold.program.core import Choices
 from spikefold.program.planner import plan
-from spikefold.program.ttfs import TtfsCapacity
+from spikefold.program.ttfs import TtfsCapacity, TtfsCore
 from tests.conv_networks import random_conv_network
 from tests.networks import random_network
 from tests.stepping_networks import stepping
@@ -32,6 +34,54 @@ def test_a_few_cycles_are_not_worth_a_large_designs_slower_clock():
     assert large.resources.is_large and not chosen.resources.is_large
     scores = [p.cycles[0] * p.resources.luts**0.5 for p in (large, chosen)]
     assert scores[0] < scores[1]
+
+
+def test_short_times_keep_the_adding_lanes_unless_the_user_asks_otherwise():
+    def kind(network, **choices):
+        return plan([network], ULX3S, **choices).capacity.arithmetic
+
+    long_times = random_network([784, 64, 10], time_bits=8)
+    assert kind(REFERENCE) == kind(REFERENCE, goal="area") == "add"
+    assert kind(REFERENCE, goal="latency") == kind(REFERENCE, arithmetic="multiply") == "multiply"
+    assert kind(long_times) == "multiply"
+    assert plan([long_times], ULX3S, goal="latency", arithmetic="add").resources.dsps == 0
+
+
+def test_only_a_plain_design_in_a_hurry_gets_the_fast_clock():
+    assert plan([REFERENCE], ULX3S, goal="latency").clock_mhz == ULX3S.clocks.fast
+    assert plan([REFERENCE], ULX3S).clock_mhz == ULX3S.clocks.usual < ULX3S.clocks.fast
+    assert plan([random_conv_network(0)], ULX3S, goal="latency").clock_mhz < ULX3S.clocks.fast
+
+
+def test_the_lanes_leave_the_membranes_their_multipliers():
+    network = stepping(random_network([70, 30, 5], weight_bits=8, time_bits=8), 3)
+    chosen = plan([network], ICEBREAKER, lanes=8, banks=1, arithmetic="multiply")
+    assert (chosen.capacity.dsp_lanes, chosen.resources.dsps) == (6, 8)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_quick_figures_pass_over_no_much_better_core(seed, monkeypatch):
+    network, goal = random_conv_network(seed), ("latency", "balanced")[seed % 2]
+
+    def cost():
+        chosen, (time_power, area_power) = plan([network], ULX3S, goal=goal), planner.GOALS[goal]
+        time = chosen.cycles[0] / chosen.clock_mhz
+        return time**time_power * chosen.resources.luts**area_power
+
+    quick = cost()
+    monkeypatch.setattr(planner, "_OPTIMISM", 0.3)
+    monkeypatch.setattr(planner, "_MOST_LAYERS_TRIED", 10**6)
+    assert quick <= 1.1 * cost()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_core_takes_less_than_its_candidate_says(seed):
+    choices = Choices(goal="latency", lanes=8 << seed % 3, banks=1 << seed % 4)
+    for candidate in TtfsCore.candidates([random_conv_network(seed)], ULX3S, choices):
+        for capacity in candidate.capacities():
+            taken, least = TtfsCore(capacity).resources(ULX3S.family), candidate.least
+            assert taken.rams >= least.rams and taken.dsps == least.dsps
+            assert taken.luts >= 0.98 * least.luts
 
 
 def test_the_icebreaker_keeps_its_weights_in_spram():
@@ -69,7 +119,11 @@ def test_what_a_refusal_says_would_fit_does():
 
 def test_weights_that_fit_the_spram_are_not_blamed():
     with pytest.raises(CapacityError, match=r"block RAMs go to: lists.*fewer bits for times"):
-        plan([random_network([784, 128, 10], weight_bits=8, time_bits=8)], ICEBREAKER)
+        plan(
+            [random_network([784, 128, 10], weight_bits=8, time_bits=8)],
+            ICEBREAKER,
+            arithmetic="add",
+        )
     plan([random_network([784, 128, 10], weight_bits=8, time_bits=4)], ICEBREAKER)
 
 
@@ -90,6 +144,7 @@ def test_a_refusal_accounts_for_every_ram_and_advises_on_the_largest_share():
         ({"lanes": 6, "banks": 4}, OptionError, "multiple of banks"),
         ({"banks": 3}, OptionError, "power of two"),
         ({"banks": 0}, OptionError, "power of two"),
+        ({"arithmetic": "divide"}, OptionError, "add or multiply"),
         ({"goal": "speed"}, OptionError, "balanced, latency, area"),
     ],
     ids=str,

@@ -27,7 +27,7 @@ def check(capacity, network, folder, x=None):
     assert (result.mismatches, result.samples) == (0, len(x)), f"{result}\n{capacity}"
 
 
-def random_case(seed):
+def random_case(seed, multiplies=0):
     """The seed steps through every width and number of banks, and chooses the rest at random."""
     rng = random.Random(seed)
     weight_bits, time_bits, banks = 2 + seed % 7, 1 + seed % 8, 1 << (seed + seed // 8) % 4
@@ -35,12 +35,21 @@ def random_case(seed):
     sizes = [rng.randint(1, 70), *(rng.randint(1, 20) for _ in range(rng.randint(1, 4)))]
     network = random_network(sizes, weight_bits=weight_bits, time_bits=time_bits, seed=seed)
     lanes = banks * rng.randint(1, max(12 // banks, 2))
-    return TtfsCapacity.holding([network], lanes=lanes, banks=banks, port_bits=port_bits), network
+    sizes = {"multiplies": multiplies, "dsp_lanes": multiplies * rng.randint(0, lanes)}
+    capacity = TtfsCapacity.holding(
+        [network], lanes=lanes, banks=banks, port_bits=port_bits, **sizes
+    )
+    return capacity, network
 
 
 @pytest.mark.parametrize("seed", range(16))
 def test_random_networks_on_random_cores(seed, tmp_path):
     check(*random_case(seed), tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(16, 22))
+def test_random_networks_on_multiplying_lanes(seed, tmp_path):
+    check(*random_case(seed, multiplies=1), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +98,12 @@ def test_a_smaller_network_on_a_larger_core(weight_bits, time_bits, tmp_path):
     check(TtfsCapacity.holding([large], lanes=8, banks=2), small, tmp_path)
 
 
-@pytest.mark.parametrize(("time_bits", "banks"), [(3, 2), (5, 1)])
-def test_a_reset_in_any_cycle_and_many_stall_patterns(time_bits, banks, tmp_path):
+@pytest.mark.parametrize(("time_bits", "banks", "multiplies"), [(3, 2, 0), (5, 1, 0), (5, 2, 1)])
+def test_a_reset_in_any_cycle_and_many_stall_patterns(time_bits, banks, multiplies, tmp_path):
     network = random_network([9, 3, 3], time_bits=time_bits)
-    capacity = TtfsCapacity.holding([network], lanes=2, banks=banks, port_bits=32)
+    capacity = TtfsCapacity.holding(
+        [network], lanes=2, banks=banks, port_bits=32, multiplies=multiplies
+    )
     source = tmp_path / "core.v"
     source.write_text(with_collisions(core_text(capacity)))
     rig, codes = Rig(source, capacity, tmp_path, "icarus"), random_codes(network.encoding, 9)
@@ -129,14 +140,17 @@ def extreme(node, time_bits):
 
 @pytest.mark.parametrize("layers", [1, 2])
 @pytest.mark.parametrize(
-    ("weight_bits", "time_bits", "fan_in", "banks"), [(2, 1, 32, 1), (4, 4, 64, 4), (8, 8, 64, 8)]
+    ("weight_bits", "time_bits", "fan_in", "banks", "multiplies"),
+    [(2, 1, 32, 1, 0), (4, 4, 64, 4, 0), (8, 8, 64, 8, 0), (6, 8, 32, 2, 1)],
 )
 def test_worst_case_weights_fill_the_accumulators(
-    weight_bits, time_bits, fan_in, banks, layers, tmp_path
+    weight_bits, time_bits, fan_in, banks, multiplies, layers, tmp_path
 ):
     network = random_network([fan_in, *[16] * layers], weight_bits=weight_bits, time_bits=time_bits)
     network = replace(network, nodes=tuple(extreme(node, time_bits) for node in network.nodes))
-    capacity = TtfsCapacity.holding([network], lanes=8, banks=banks)
+    capacity = TtfsCapacity.holding(
+        [network], lanes=8, banks=banks, multiplies=multiplies, dsp_lanes=4 * multiplies
+    )
     assert capacity.fan_in == fan_in
     # The first samples are the ones whose hidden layers are read back.
     x = np.repeat([[2.0**time_bits - 1], [1]], fan_in, axis=1)

@@ -17,7 +17,7 @@ from tests.sim.test_ttfs_core import check
 from tests.stepping_networks import stepping
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_dense_networks(seed, tmp_path):
     rng = random.Random(seed)
     sizes = [rng.randint(1, 80), *(rng.randint(1, 14) for _ in range(rng.randint(1, 3)))]
@@ -25,7 +25,9 @@ def test_random_dense_networks(seed, tmp_path):
         sizes, weight_bits=rng.randint(2, 8), time_bits=rng.choice((1, 1, 2, 4, 5)), seed=seed
     )
     network, banks = stepping(single, rng.randint(1, 5), seed), 1 << seed % 4
-    capacity = TtfsCapacity.holding([network], lanes=banks * rng.randint(1, 3), banks=banks)
+    capacity = TtfsCapacity.holding(
+        [network], lanes=banks * rng.randint(1, 3), banks=banks, multiplies=int(seed >= 8)
+    )
     check(replace(capacity, lut_ram=int(seed % 3 > 0)), network, tmp_path)
 
 

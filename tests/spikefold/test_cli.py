@@ -130,6 +130,8 @@ def test_generate_verify_build_flash_and_infer(cli, tmp_path, monkeypatch):
     assert built["fmax_mhz"] >= built["clock_mhz"] == estimate["clock_mhz"]
     assert 0.5 < estimate["luts"] / built["luts"] < 2 and estimate["rams"] >= built["rams"] > 0
     assert built["dsps"] == estimate["dsps"]
+    multiplying = cli("generate net.spk --board generic --arithmetic multiply -o ip --json").json
+    assert multiplying["arithmetic"] == "multiply" and multiplying["dsps"] > 0
     assert cli("flash design --persist --json").json["persistent"]
     assert loader()[-2:] == ["--write-flash", built["bitstream"]]
 

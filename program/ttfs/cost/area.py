@@ -4,14 +4,20 @@ from spikefold.network.widths import MEMBRANE_BITS
 from spikefold.program.chip import Resources, ram_by_name
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
 from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, TtfsCapacity
+from spikefold.program.ttfs.products import Packing
 
 
 def estimate(capacity: TtfsCapacity, family: Family) -> Resources:
     logic = Resources(
         luts=total_luts(parts(capacity, family), family.ttfs_luts),
-        dsps=2 * capacity.banks * (capacity.membrane_rows > 0),
+        dsps=leak_dsps(capacity) * (capacity.membrane_rows > 0) + capacity.products.dsps(family),
     )
     return sum(ram_use(capacity, family).values(), logic)
+
+
+def leak_dsps(capacity: TtfsCapacity) -> int:
+    """The DSP blocks that membranes take, if the core has any."""
+    return 2 * capacity.banks
 
 
 def ram_use(capacity: TtfsCapacity, family: Family) -> dict[str, Resources]:
@@ -25,26 +31,20 @@ def ram_use(capacity: TtfsCapacity, family: Family) -> dict[str, Resources]:
 
 def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
     """How much the core has of each kind of logic."""
-    lanes, banks, digits = capacity.lanes, capacity.banks, len(capacity.digit_bits)
+    lanes, banks = capacity.lanes, capacity.banks
     weight_bits, time_bits, levels = capacity.weight_bits, capacity.time_bits, capacity.tree_levels
     gathers, charge_bits = capacity.has_spike_memory, capacity.charge_bits
-    tree = sum((banks >> level) * (weight_bits + level) for level in range(1, levels + 1))
-    shifter = capacity.shifts * (weight_bits + levels + 4)
     rotator = levels * (time_bits + capacity.run_bits)
-    earliest_spike = sum(1 << bits for bits in capacity.digit_bits)
+    earliest_spike = 0 if capacity.multiplies else sum(1 << bits for bits in capacity.digit_bits)
     output_rows = 0 if capacity.output_in_block_ram else max(capacity.groups, 2)
     output_rows = -(-output_rows // 16) if capacity.lut_ram else output_rows
-    return TtfsParts(
+    shared = dict(  # noqa: C408
         control=1,
         port=capacity.port_bits,
         weight_registers=lanes * banks * weight_bits,
-        adder_trees=lanes * tree,
-        accumulators=lanes * (capacity.lane_slope_bits + 2 * capacity.potential_bits + 6),
-        shifters=lanes * (shifter + (digits - 1) * capacity.potential_bits),
         ram_multiplexers=sum(
             bits * (_rams_deep(family, rows, bits) - 1) for _, bits, rows in _block_rams(capacity)
         ),
-        list_heads=banks * digits * capacity.buffers * _head_bits(capacity),
         dividers=banks * (charge_bits + time_bits * capacity.neuron_fields["slope"]),
         output_buffer=banks * charge_bits * output_rows,
         gather_control=gathers,
@@ -53,6 +53,45 @@ def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
         pools=gathers * banks * charge_bits * (1 + (capacity.pool_taps > 1) + capacity.merges_taps),
         membranes=banks * (capacity.membrane_rows > 0),
     )
+    own = _multiplying_parts(capacity) if capacity.multiplies else _adding_parts(capacity)
+    return TtfsParts(**dict.fromkeys(TtfsParts._fields, 0) | shared | own)
+
+
+def _adding_parts(capacity: TtfsCapacity) -> dict[str, int]:
+    """The adding lanes, and the order stage before them."""
+    lanes, banks, digits = capacity.lanes, capacity.banks, len(capacity.digit_bits)
+    weight_bits, levels = capacity.lane_weight_bits, capacity.tree_levels
+    tree = sum((banks >> level) * (weight_bits + level) for level in range(1, levels + 1))
+    shifter = capacity.shifts * (weight_bits + levels + 4)
+    return {
+        "adder_trees": lanes * tree,
+        "accumulators": lanes * (capacity.lane_slope_bits + 2 * capacity.potential_bits + 6),
+        "shifters": lanes * (shifter + (digits - 1) * capacity.potential_bits),
+        "list_heads": banks * digits * capacity.buffers * _head_bits(capacity),
+    }
+
+
+def _multiplying_parts(capacity: TtfsCapacity) -> dict[str, int]:
+    """The multiplying lanes, and what replay or gather has for them."""
+    plan, lanes, banks = capacity.products, capacity.lanes, capacity.banks
+    time_bits, spreads = plan.time_bits, capacity.spread_words > 1
+    overlap = plan.overlap * (plan.packing is Packing.PAIR)
+    # A word of times is prepared once for its lanes on DSP blocks, and at more cost for the others.
+    prepared = sum(bool(in_dsps) + 2 * bool(in_luts) for in_dsps, in_luts in plan.by_word)
+    return {
+        "lut_products": (lanes - plan.dsp_lanes) * plan.lut_terms * (2 * time_bits + 5),
+        "dsp_sums": plan.dsp_lanes * plan.dsp_terms * (plan.product_bits + 4),
+        "dsp_overlaps": plan.dsp_lanes
+        * banks
+        * (overlap > 0)
+        * (plan.product_bits + 4 * overlap)
+        // 2,
+        "accumulators": lanes * (2 * capacity.potential_bits + 3),
+        "shifters": lanes * capacity.shifts * (plan.sum_bits + 4),
+        "time_words": prepared * banks * (time_bits + 2) // 2,
+        "queues": (not capacity.has_spike_memory) * banks * (capacity.index_bits + 1),
+        "spreaders": spreads * capacity.spread_words * banks * time_bits * (capacity.run_bits + 1),
+    }
 
 
 def _head_bits(capacity: TtfsCapacity) -> int:
@@ -78,9 +117,13 @@ def _block_rams(capacity: TtfsCapacity) -> list[tuple[str, int, int]]:
         if number != Memory.SETTINGS and not (capacity.spram and number >= Memory.WEIGHTS)
     ]
     lists, index_bits = banks * len(capacity.digit_bits), capacity.index_bits
-    memories += lists * [("lists", index_bits + 1, capacity.buffers << index_bits)]
-    if not capacity.lut_ram:
-        memories += lists * capacity.buffers * [("lists", _head_bits(capacity), 16)]
+    if not capacity.multiplies:
+        memories += lists * [("lists", index_bits + 1, capacity.buffers << index_bits)]
+        if not capacity.lut_ram:
+            memories += lists * capacity.buffers * [("lists", _head_bits(capacity), 16)]
+    elif not capacity.has_spike_memory:
+        queue = ("lists", capacity.time_bits + index_bits, capacity.buffers << index_bits)
+        memories += banks * [queue]
     if capacity.output_in_block_ram:
         memories.append(("outputs", banks * capacity.charge_bits, capacity.groups))
     if capacity.has_spike_memory:

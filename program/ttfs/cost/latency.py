@@ -169,6 +169,9 @@ class Pipeline:
             ordered = self._take_input(work.pick_cycles)
         else:
             ordered = self.fired
+        if capacity.multiplies:
+            self._replay(routine, gathered, work.play_cycles[0], ordered)
+            return
         began = self.patch_began = latest(self.played, ordered + 2 - capacity.lut_ram)
 
         for play, tile in gathered.plays:
@@ -179,6 +182,15 @@ class Pipeline:
                 self._fire(routine, tile, moved)
             began = self.played
         freed.append(self.played + 1)
+
+    def _replay(self, routine: Routine, gathered: Gathered, steps: Cycles, closed: Cycles) -> None:
+        """Multiplying lanes play a chain's spikes as they come, and again for each further tile."""
+        for number, (_, tile) in enumerate(gathered.plays):
+            self.played = self.latest(self.played + steps + 2, closed + 3)
+            self._fire(routine, tile, 0)
+            if number == 0:
+                self.patch_began = self.played
+        self.buffers_freed = [self.played]
 
     def _multiply(
         self, routine: Routine, gathered: Gathered, steps: Cycles, readable: Cycles, moved: int

@@ -1,11 +1,13 @@
 """What feeds the latency model: the work that one time step's spikes make in each patch."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
-from spikefold.network import INPUT
+from spikefold.network import INPUT, Network
+from spikefold.network.activity import code_shares
 from spikefold.network.node import Integers
 from spikefold.program.image import pad_columns
 from spikefold.program.ttfs import work
@@ -15,6 +17,13 @@ from spikefold.program.ttfs.compile.patterns import pattern_of
 from spikefold.program.ttfs.compile.routine import Gathered
 from spikefold.program.ttfs.compile.schedule import Schedule
 from spikefold.program.ttfs.compile.tiling import Read
+
+
+@lru_cache(maxsize=8)
+def recorded_activity(network: Network) -> dict[str, work.Activity]:
+    """The probability of each spike time, for the input and each layer that another reads."""
+    sources = {name for node in network.nodes for name in node.inputs}
+    return {name: tuple(code_shares(network, name).tolist()) for name in sources}
 
 
 class Spikes(Protocol):
@@ -45,6 +54,9 @@ class SampleSpikes:
         times, picking = self._patch(source, gathered.read, moved)
         if capacity.gathers_for_lanes:
             windows, spikes = [picking], [np.count_nonzero(times, axis=1)]
+        elif capacity.multiplies:
+            windows = [work.replay_cycles(times, capacity.banks)]
+            spikes = [np.count_nonzero(times, axis=1)]
         else:
             digits = [work.digit_of(times, digit) for digit in range(len(capacity.digit_bits))]
             windows = [work.window_cycles(values, capacity) for values in digits]
