@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from spikefold.quantize.judging.trials import Trials
 from spikefold.quantize.misses import Misses, TestSet, calibration_miss
 from spikefold.quantize.rounding.folded import quantize_folded
 from spikefold.quantize.rounding.outputs import Standardised
-from spikefold.quantize.rounding.ttfs import quantize_ttfs
+from spikefold.quantize.rounding.ttfs import TtfsRounder
 from spikefold.quantize.search.choosing import BoardCheck, Search
 from spikefold.quantize.tuning import Lessons, chosen_tuning, fine_tune
 from spikefold.quantize.widths import UNIFORM, EachLayer, LayerWidths, SetWidths, Widths
@@ -184,16 +184,13 @@ def _search(known: Calibration, standard: Standard, core: str, layers: LayerWidt
     outputs = Standardised.of(known.graph, known.expected, standard.spreads if own_scales else None)
     graph = outputs.graph
 
-    def quantize(x: Floats, widths: Widths) -> Network:
+    def quantizer(x: Floats) -> Callable[[Widths], Network]:
         if core == "folded":
-            network = quantize_folded(graph, x, widths)
-        else:
-            network = quantize_ttfs(
-                graph, x, widths, layers, own_scales=own_scales, logits=standard.has_logits
-            )
-        return outputs.restore(network)
+            return lambda widths: outputs.restore(quantize_folded(graph, x, widths))
+        rounder = TtfsRounder(graph, x, own_scales=own_scales, logits=standard.has_logits)
+        return lambda widths: outputs.restore(rounder.network(widths, layers))
 
-    trials = Trials(quantize, standard, known.x, known.expected, known.y, graph.widest)
+    trials = Trials(quantizer, standard, known.x, known.expected, known.y, graph)
     return Search(graph, core, layers, trials)
 
 

@@ -1,6 +1,7 @@
 """The float model on the calibration samples: all that is known before any rounding."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -29,6 +30,8 @@ from spikefold.quantize.rounding.ttfs import finest_inputs
 
 logger = logging.getLogger(__name__)
 
+_PLENTY, _DRAWN_VALUES = 512, 1 << 26
+"""Beyond the first number of samples, a draw stops at the second number of values in all layers."""
 _SEARCHED_VALUES = 1 << 25  # In the widest layer, over the samples searched for rare classes.
 
 
@@ -67,6 +70,9 @@ class Calibration:
         raw, labels = samples[order[:count]], None if y is None else y[order[:count]]
         source = front_end.source(raw.shape)
         preprocessing, graph, x = _imported(source, raw, labels, given)
+        neurons = graph.steps * sum(math.prod(op.unpooled_shape) for op in graph.layers)
+        kept = slice(max(_PLENTY, _DRAWN_VALUES // neurons))
+        raw, labels, x = raw[kept], None if labels is None else labels[kept], x[kept]
         drawn = cls(
             source=source,
             graph=graph,

@@ -103,14 +103,18 @@ class FloatLayer:
         return self.of_matrix(self.name, source, matrix, biases, self.neuron)
 
     def potentials(self, *inputs: Reals) -> Reals:
-        """The highest potential in each pool. Without a pool, every neuron's potential."""
+        """The highest potential in each pool. Without a pool, every neuron's potential.
+
+        A convolution of float32 values stays in float32, which takes half of the time.
+        """
         if self.dense:
             return inputs[0] @ self.matrix.T + self.biases.ravel()
-        result = np.empty((len(inputs[0]), math.prod(self.shape)))
+        dtype = np.float32 if all(each.dtype == np.float32 for each in inputs) else np.float64
+        result: Reals = np.empty((len(inputs[0]), math.prod(self.shape)), dtype)
         for chunk in chunks(len(result), math.prod(self.unpooled_shape)):
-            total = self.biases[..., None]
+            total = self.biases[..., None].astype(dtype)
             for kernel, values in zip(self.kernels, inputs, strict=True):
-                total = total + kernel.potentials(values[chunk], kernel.size, np.float64)
+                total = total + kernel.potentials(values[chunk], kernel.size, dtype)
             if self.pool:
                 total = self.pool.apply(total)
             result[chunk] = total.reshape(result.shape[1], -1).T
@@ -157,6 +161,17 @@ class FloatGraph:
     @property
     def has_levels(self) -> bool:
         return any(isinstance(layer.neuron, Levels) for layer in self.layers)
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its only neurons are ReLUs, so that small changes to values stay small."""
+        return all(op.neuron is None or type(op.neuron) is Relu for op in self.layers)
+
+    @property
+    def fitting_type(self) -> type:
+        """The type of values in a fit. Convolutions are slow in float64, but thresholds need it."""
+        convolves = not all(op.dense for op in self.layers)
+        return np.float32 if convolves and self.is_continuous else np.float64
 
     @property
     def widest(self) -> int:

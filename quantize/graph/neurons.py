@@ -33,7 +33,8 @@ class Relu:
     def respond(self, potentials: Reals, *inputs: Reals) -> Reals:
         if self.ceilings is None:
             return np.maximum(potentials, 0)
-        return potentials.clip(0, self.ceilings.repeat(potentials.shape[1] // len(self.ceilings)))
+        ceilings = self.ceilings.repeat(potentials.shape[1] // len(self.ceilings))
+        return potentials.clip(0, ceilings.astype(np.result_type(potentials, np.float32)))
 
     def scaled(self, scales: Reals) -> Self:
         """The neurons whose results are these multiples of ours, given such potentials."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from spikefold.network.output import FINAL_FUNCTIONS
 from spikefold.quantize.judging.comparison import Classes, Comparison, Reals
 
+_RESAMPLES = 40
 _SHARPNESSES = np.geomspace(1e4, 0.1, 64)
 
 
@@ -36,6 +37,17 @@ class Aim(ABC):
     @abstractmethod
     def check(self, results: Comparison) -> Finding | None:
         """None if these samples lack the labels that the aim needs."""
+
+    def resampled(self, results: Comparison) -> list[float]:
+        """Return the ratio on each of several draws, with replacement, from these samples."""
+        draws = np.random.default_rng(0).integers(len(results), size=(_RESAMPLES, len(results)))
+        findings = (self.check(results.rows(draw)) for draw in draws)
+        return [finding.ratio for finding in findings if finding and np.isfinite(finding.ratio)]
+
+    def unlucky_ratio(self, results: Comparison) -> float:
+        """Return the ratio on a draw of as many samples that is two standard errors worse."""
+        drawn = self.resampled(results)
+        return float(np.mean(drawn) + 2 * np.std(drawn)) if drawn else 0.0
 
     def allowing(self, noise: Comparison) -> Self:
         """The aim for a chaotic model, which differs from itself by ``noise``."""
@@ -117,6 +129,21 @@ class Agreement(Aim):
         share = float(np.mean(results.wanted == results.given))
         outcome = f"agrees with the float model on {share:.1%} of samples"
         return Finding((1 - share) / (1 - self.least), outcome)
+
+    def unlucky_ratio(self, results: Comparison) -> float:
+        """Estimate the answers that change, and add three standard errors of that estimate.
+
+        A count of a few changed answers is mostly luck. But twice the error changes about twice as
+        many, and so does twice its opposite. Counting both halves the standard error.
+        """
+        exact, got = (results.reading.margins(each) for each in (results.expected, results.got))
+        doubled = (exact + factor * (got - exact) for factor in (2, -2))
+        likely = sum(np.sum(each.argmax(axis=1) != exact.argmax(axis=1)) for each in doubled) / 4
+        # The estimate needs near ties. It gives way to a count that luck cannot explain.
+        counted = np.sum(results.wanted != results.given)
+        luck = 1 + 2 * np.sqrt(counted)
+        changed = np.clip(likely, counted - luck, counted + luck)
+        return float(changed + 1.5 * np.sqrt(changed)) / len(results) / (1 - self.least)
 
     def allowing(self, noise: Comparison) -> Self:
         return replace(self, least=max(self.least * np.mean(noise.wanted == noise.given), 0.9))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.quantize.judging.aims import Aim, Finding
-from spikefold.quantize.judging.comparison import Classes, Comparison
+from spikefold.quantize.judging.comparison import SATURATED, Classes, Comparison
 
 Indices = NDArray[np.intp]
 
@@ -110,6 +110,9 @@ class EachClass(Aim):
         strict = max([0, *losses, *risks]) / _STRICT_LIMIT if self.strive else 0.0
         return Finding(float(ratios.max()), outcome if count > 0 else "keeps every class", strict)
 
+    def unlucky_ratio(self, results: Comparison) -> float:
+        return 0.0  # The limit already allows for luck.
+
     def allowing(self, noise: Comparison) -> Self:
         # The model's own noise falls unevenly on the classes, so allow for twice its mean.
         changed = np.mean(noise.wanted != noise.given)
@@ -148,8 +151,8 @@ def _risk(results: Comparison, label: int) -> float:
     float_margins, margins = (
         each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in logits
     )
-    if results.reading.function in ("softmax", "sigmoid"):  # Beyond this, float32 saturates.
-        float_margins, margins = float_margins.clip(-15, 15), margins.clip(-15, 15)
+    if results.reading.saturates:
+        float_margins, margins = np.clip([float_margins, margins], -SATURATED, SATURATED)
     error = np.sqrt(np.mean((margins - float_margins) ** 2))
     spread = NormalDist(float_margins.mean(), float_margins.std())
     return spread.cdf(error) - spread.cdf(0) if spread.stdev else 0.0

@@ -12,6 +12,9 @@ from spikefold.network.labels import class_labels, predicted_classes
 Reals = NDArray[np.float64]
 Classes = NDArray[np.int64]
 
+SATURATED = 15
+"""A probability in float32 cannot show a larger gap between two logits."""
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -30,9 +33,19 @@ class Reading:
         if outputs.shape[1] == 1:
             other = 1 - outputs if self.function == "sigmoid" else np.full_like(outputs, self.level)
             outputs = np.hstack([other, outputs])
-        if self.function in ("softmax", "sigmoid"):
+        if self.saturates:
             return np.log(outputs.clip(1e-30))
         return outputs
+
+    def margins(self, outputs: NDArray[Any]) -> Reals:
+        """Return each class's logit less the greatest one, as far as float32 can show it."""
+        logits = self.logits(outputs.astype(np.float64))
+        margins = logits - logits.max(axis=1, keepdims=True)
+        return margins.clip(-SATURATED) if self.saturates else margins
+
+    @property
+    def saturates(self) -> bool:
+        return self.function in ("softmax", "sigmoid")
 
 
 @dataclass(frozen=True, eq=False)

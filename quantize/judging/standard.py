@@ -11,8 +11,6 @@ from spikefold.quantize.judging.classes import EachClass
 from spikefold.quantize.judging.comparison import Classes, Comparison, Reading, Reals
 from spikefold.quantize.judging.metric import OwnMetric
 
-_RESAMPLES = 40
-
 
 class Rank(NamedTuple):
     """How well a network does. The lesser of two ranks is the better, and any miss is the worse."""
@@ -109,14 +107,10 @@ class Standard:
         """Rank a network. ``with_luck`` adds what these samples' luck could be hiding."""
         findings = self.findings(results)
         shortfall = round(max(finding.ratio for finding in findings), 9)
-        if shortfall > 1:
-            return Rank(True, shortfall)
-        ratios = [shortfall, *(finding.strict_ratio for finding in findings)]
-        for aim in self.aims if with_luck else ():
-            # The limit for each class already allows for luck.
-            if not isinstance(aim, EachClass) and (drawn := _resampled(aim, results)):
-                ratios.append(float(np.mean(drawn) + 2 * np.std(drawn)))
-        return Rank(False, round(max(ratios), 9))
+        ratios = [shortfall, *(aim.unlucky_ratio(results) for aim in self.aims if with_luck)]
+        if shortfall <= 1:
+            ratios += [finding.strict_ratio for finding in findings]
+        return Rank(shortfall > 1, round(max(ratios), 9))
 
     def outcome(self, results: Comparison) -> str:
         """The result in words that follow "it": the aims that it misses, if there are any."""
@@ -136,8 +130,8 @@ class Standard:
                 lowest, slack = finding.ratio, 0.0
             else:
                 # Resampling cannot show how much a handful of samples leaves unseen.
-                lowest, slack = min(_resampled(aim, test), default=0), 2 / np.sqrt(len(test))
-            if calibration is not None and (ratios := _resampled(aim, calibration)):
+                lowest, slack = min(aim.resampled(test), default=0), 2 / np.sqrt(len(test))
+            if calibration is not None and (ratios := aim.resampled(calibration)):
                 slack += min(2 * float(np.std(ratios)), 1)
             if lowest > 1 + slack:
                 return True
@@ -162,13 +156,6 @@ class Standard:
                 if isinstance(aim, OwnMetric) and not (aim.labelled and results.y is None):
                     figures[f"{side}_metric"] = aim.score(outputs, results)
         return {"samples": len(results), "error": float(errors.max()), **figures}
-
-
-def _resampled(aim: Aim, results: Comparison) -> list[float]:
-    """The aim's ratio on each of several draws, with replacement, from these samples."""
-    draws = np.random.default_rng(0).integers(len(results), size=(_RESAMPLES, len(results)))
-    findings = (aim.check(results.rows(draw)) for draw in draws)
-    return [finding.ratio for finding in findings if finding and np.isfinite(finding.ratio)]
 
 
 def _sentence(parts: list[str]) -> str:

@@ -48,7 +48,8 @@ class CodedValues:
 
         With ``may_choose``, a subclass whose slopes are still open lets that layer pick each step.
         """
-        values = self.codes * self.step + self.low
+        step, low = (each.astype(self.exact.dtype) for each in (self.step, self.low))
+        values = self.codes * step + low
         return BranchInput(self.exact, LayerInputs.fixed(values, self.step))
 
     def choose_steps(self, choices: NDArray[np.intp]) -> None:
@@ -105,7 +106,7 @@ class ChargeFit:
         centre = biases[:, rows // 2, columns // 2, None, None]
         self._border_biases = narrow_biases(np.rint(biases - centre))
         node = self.layer(np.zeros(len(low)), Integrator())
-        self.potentials = np.empty(self.targets.shape)
+        self.potentials = np.empty_like(self.targets)
         for part in chunks(len(self.targets), math.prod(self.op.unpooled_shape)):
             self.potentials[part] = node.evaluate(*(s.codes[part] for s in self._sources))
         shares = self.effect.results / self.effect.results.size
@@ -152,7 +153,7 @@ class ChargeFit:
         # A ramp rounds down, so half a tick in the bias makes it round to the nearest tick.
         biases = np.rint(self.biases + (slopes - 1) / 2)
         node = self.layer(biases, Ramp(slopes=slopes.astype(np.int32), window=window))
-        charges = self.maps(self.potentials) + biases[:, None]
+        charges = self.maps(self.potentials) + biases[:, None].astype(self.potentials.dtype)
         times = node.neuron.respond(charges.transpose(1, 2, 0)).transpose(2, 0, 1)
         return node, times.reshape(self.potentials.shape)
 

@@ -17,7 +17,6 @@ from spikefold.network import INPUT
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer, Reals, chunks
 from spikefold.quantize.graph.kernels import Indices
-from spikefold.quantize.graph.neurons import Relu
 from spikefold.quantize.graph.torch_maps import convolve, max_pool
 
 # Every place counts for at least about these shares of the mean, because a gradient says nothing
@@ -70,7 +69,7 @@ def measure_effects(graph: FloatGraph, x: Floats, *, logits: bool) -> dict[str, 
 
     If the outputs are ``logits``, an error counts for its change to the odds of the classes.
     """
-    if any(op.neuron and type(op.neuron) is not Relu for op in graph.layers):
+    if not graph.is_continuous:
         # Spikes and levels have no useful gradients.
         return {op.name: Effect.even(op, len(x)) for op in graph.layers}
     generator = torch.Generator().manual_seed(0)

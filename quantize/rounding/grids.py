@@ -66,13 +66,14 @@ def by_channel(values: Reals, channels: int, effects: Reals | None = None) -> Ro
     effects = np.ones((len(values), maps.shape[2])) if effects is None else effects
     drawn, shares = draw_by_effect(effects, min(_CHANNEL_VALUES, _LAYER_VALUES // channels))
     samples, positions = np.unravel_index(drawn, effects.shape)
-    return Rows(maps[samples, :, positions], shares)
+    return Rows(maps[samples, :, positions].astype(np.float64), shares)
 
 
 def input_grid(x: Reals, window: int, gains: Reals) -> Grid:
     """Choose one grid for all inputs, as suits an image, unless one for each is far better."""
     levels = np.unique(x)
-    exact = _exact_grid(levels, window) if len(levels) <= x.size // _VALUES_PER_LEVEL else None
+    well_seen = x.size >= min(_VALUES_PER_LEVEL * len(levels), _CHANNEL_VALUES // 2)
+    exact = _exact_grid(levels, window) if well_seen else None
     if exact and exact.window + 1 == len(levels):
         return exact
     pooled = x.reshape(-1, 1)

@@ -38,9 +38,9 @@ _WINDOW_SPANS = np.geomspace(0.15, 6, 72)
 class _Input(CodedValues):
     """The network's input, whose steps are fixed."""
 
-    def __init__(self, encoding: Encoding, x: Floats, grid: Grid | Encoding) -> None:
+    def __init__(self, encoding: Encoding, x: Floats, grid: Grid | Encoding, dtype: type) -> None:
         self.name, self.window = INPUT, encoding.window
-        self.exact, self.codes = x.reshape(len(x), -1).astype(np.float64), encoding.encode(x)
+        self.exact, self.codes = x.reshape(len(x), -1).astype(dtype), encoding.encode(x)
         self.low, self.step = (
             np.broadcast_to(each.astype(np.float64), encoding.size)
             for each in (grid.low, grid.step)
@@ -117,58 +117,77 @@ class _Ramps(CodedValues):
             self._charge = None
 
 
-def quantize_ttfs(
-    graph: FloatGraph,
-    x: Floats,
-    widths: Widths,
-    layers: LayerWidths = UNIFORM,
-    *,
-    own_scales: bool = False,
-    logits: bool = False,
-    watch: Callable[[CodedValues], None] = lambda rounded: None,
-) -> Network:
-    """Fit each layer in turn to the float model's values, given the rounded layers before it.
+class TtfsRounder:
+    """Rounds one graph at any widths. The work that does not depend on them is done once.
 
     ``x`` holds the model's inputs. With ``own_scales``, each output has a scale of its own.
     ``logits`` says that the outputs are the scores of classes, whose odds then matter most.
-    ``watch`` is given the input and each hidden layer, as soon as it is rounded.
     """
-    graph = with_spares_used(graph, x) if logits else graph
-    last = graph.layers[-1]
-    frames = graph.frames(x)
-    window = layers.window(INPUT, widths)
-    kept = kept_input(graph, frames, window)
-    encoding = kept[0] if kept else _input_grid(graph, frames, window).encoding(graph.input_shape)
-    coded: dict[str, CodedValues] = {INPUT: _Input(encoding, frames, kept[1] if kept else encoding)}
-    watch(coded[INPUT])
-    effects = measure_effects(graph, frames, logits=logits)
-    last_readers = {name: op for op in graph.layers for name in op.inputs}
-    nodes = {}
-    for op in progress.track(graph.layers):
-        sources, bits = [coded[name] for name in op.inputs], layers.bits(op.name, widths)
-        if op is last:
-            nodes[op.name], scales = _last_layer(
-                graph, sources, bits, effects[op.name], shared=not own_scales
-            )
-        else:
-            coded[op.name] = _hidden_layer(graph, op, sources, effects[op.name], widths, layers)
-            watch(coded[op.name])
-        # A layer's values are large, so keep only its node once nothing more reads them.
-        for name in set(op.inputs) - {INPUT}:
-            if last_readers[name] is op:
-                nodes[name] = coded.pop(name).node
-    if graph.sequence:
-        low, step = (
-            np.tile(v, graph.steps) if len(v) > 1 else v for v in (encoding.low, encoding.step)
+
+    def __init__(
+        self, graph: FloatGraph, x: Floats, *, own_scales: bool = False, logits: bool = False
+    ) -> None:
+        self.graph = with_spares_used(graph, x) if logits else graph
+        self._frames, self._own_scales = graph.frames(x), own_scales
+        self._effects = measure_effects(self.graph, self._frames, logits=logits)
+
+    def network(
+        self,
+        widths: Widths,
+        layers: LayerWidths = UNIFORM,
+        watch: Callable[[CodedValues], None] = lambda rounded: None,
+    ) -> Network:
+        """Fit each layer in turn to the float model's values, given the rounded layers before it.
+
+        ``watch`` is given the input and each hidden layer, as soon as it is rounded.
+        """
+        graph = self.graph
+        encoding, first = self._input(layers.window(INPUT, widths))
+        coded: dict[str, CodedValues] = {INPUT: first}
+        watch(first)
+        last_readers = {name: op for op in graph.layers for name in op.inputs}
+        nodes = {}
+        for op in progress.track(graph.layers):
+            sources, effect = [coded[name] for name in op.inputs], self._effects[op.name]
+            if op is graph.layers[-1]:
+                bits, shared = layers.bits(op.name, widths), not self._own_scales
+                nodes[op.name], scales = _last_layer(graph, sources, bits, effect, shared=shared)
+            else:
+                coded[op.name] = _hidden_layer(graph, op, sources, effect, widths, layers)
+                watch(coded[op.name])
+            # A layer's values are large, so keep only its node once nothing more reads them.
+            for name in set(op.inputs) - {INPUT}:
+                if last_readers[name] is op:
+                    nodes[name] = coded.pop(name).node
+        return Network(
+            encoding=encoding,
+            nodes=tuple(nodes[op.name] for op in graph.layers),
+            output=graph.output(tuple(scales)),
+            steps=graph.steps,
+            sequence=graph.sequence,
         )
-        encoding = replace(encoding, shape=(graph.steps, *encoding.shape), low=low, step=step)
-    return Network(
-        encoding=encoding,
-        nodes=tuple(nodes[op.name] for op in graph.layers),
-        output=graph.output(tuple(scales)),
-        steps=graph.steps,
-        sequence=graph.sequence,
-    )
+
+    def _input(self, window: int) -> tuple[Encoding, _Input]:
+        """Return the encoding of a whole sample, and the codes of the frames."""
+        graph, frames = self.graph, self._frames
+        kept = kept_input(graph, frames, window)
+        encoding = (
+            kept[0] if kept else _input_grid(graph, frames, window).encoding(graph.input_shape)
+        )
+        coded = _Input(encoding, frames, kept[1] if kept else encoding, graph.fitting_type)
+        if graph.sequence:
+            low, step = (
+                np.tile(v, graph.steps) if len(v) > 1 else v for v in (encoding.low, encoding.step)
+            )
+            encoding = replace(encoding, shape=(graph.steps, *encoding.shape), low=low, step=step)
+        return encoding, coded
+
+
+def quantize_ttfs(
+    graph: FloatGraph, x: Floats, widths: Widths, layers: LayerWidths = UNIFORM, **options: bool
+) -> Network:
+    """Round a graph once. The ``options`` are those of :class:`TtfsRounder`."""
+    return TtfsRounder(graph, x, **options).network(widths, layers)
 
 
 def finest_inputs(graph: FloatGraph, x: Floats) -> Floats:

@@ -46,7 +46,7 @@ class Search:
         self._graph, self._core = graph, core
         if core == "folded":  # All of its layers have the same widths.
             self._weighted, self._timed, self._binary = ["all"], [INPUT], set()
-            self._costs = Costs(operations=np.ones((1, 1)), stored=np.array([0.9, 0.1]))
+            self._costs = Costs(np.ones((1, 1)), weights=np.array([0.9]), spikes=np.array([[0.1]]))
         else:
             self._weighted = [op.name for op in graph.layers]
             self._timed = [INPUT, *self._weighted[:-1]]
@@ -71,7 +71,7 @@ class Search:
 
         def rank(index: int) -> Rank:
             # The search stops close to the limit, so its choices must pass with room for luck.
-            return self.trials.rank(self._widths(choices[index].bits, start), with_luck=index > 0)
+            return self.trials.rank(self._widths(choices[index].bits, start), with_luck=True)
 
         return self._widths(choices[cheapest(choices, rank)].bits, start)
 
@@ -139,8 +139,9 @@ class Search:
         if self._core == "folded":
             return np.ones(2)
         x = self.trials.fitted_samples(samples_to_measure(self._graph))
+        standard = self.trials.standard
         weights, times = measure_sensitivity(
-            self._graph, x, own_scales=self.trials.standard.own_scales
+            self._graph, x, own_scales=standard.own_scales, logits=standard.has_logits
         )
         errors = np.array(
             [weights[name] for name in self._weighted]

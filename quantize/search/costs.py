@@ -22,9 +22,11 @@ Bits = NDArray[np.int64]
 _USUAL_BITS = 4
 """Each part of the cost is 1 at this width. Times of more bits need a larger core."""
 _DSP_BITS = 18
-"""A DSP block makes two products if twice the weight bits, and the time bits, come to this."""
-_MEMORY_PRICE, _WIDEST_PRICE, _LONG_TIMES_PRICE, _UNPACKED_PRICE = 0.5, 0.5, 0.5, 0.5
-_HELD_LAYERS = 2  # Buffers are reused, so spike memory holds about this many of the widest layer.
+"""A DSP block makes two products if twice the weight bits, and the time bits, come to this. With a
+bit or two more the products overlap, which costs LUTs, and with yet more each needs a block."""
+_MEMORY_PRICE, _WIDEST_PRICE, _LONG_TIMES_PRICE, _OVERLAP_PRICE = 0.5, 0.5, 0.5, 0.25
+_MOST_PRICED_OVERLAP = 4
+_PEAK_POWER = 8  # A moment that is a tenth short of the fullest counts half as much.
 _LEAST_SAVING = 0.01  # Choices whose costs differ by less than this share are as good as equal.
 
 
@@ -34,8 +36,10 @@ class Costs:
 
     operations: Reals
     """The share of all synaptic operations that each layer does on each source of spikes."""
-    stored: Reals
-    """The share of all stored numbers that has each width of a choice."""
+    weights: Reals
+    """The share of all stored numbers that is each layer's weights."""
+    spikes: Reals
+    """The share that each source's spikes take while each layer runs. The fullest moment counts."""
 
     @classmethod
     def of(cls, graph: FloatGraph) -> Self:
@@ -44,11 +48,14 @@ class Costs:
         for row, op in zip(operations, graph.layers, strict=True):
             for name, kernel in zip(op.inputs, op.kernels, strict=True):
                 row[sources.index(name)] += math.prod(kernel.shape) * kernel.fan_in
-        weights = [sum(kernel.weights.size for kernel in op.kernels) for op in graph.layers]
+        weights = np.array([sum(k.weights.size for k in op.kernels) for op in graph.layers])
         shapes = (graph.input_shape, *(op.shape for op in graph.layers[:-1]))
-        spikes = np.array([math.prod(shape) for shape in shapes], float)
-        stored = np.append(weights, spikes * min(1, _HELD_LAYERS * spikes.max() / spikes.sum()))
-        return cls(operations / operations.sum(), stored / stored.sum())
+        spikes = np.zeros(operations.shape)
+        for source, shape in enumerate(shapes):  # Spikes are held until their last reader ends.
+            last_reader = np.flatnonzero(operations[:, source]).max(initial=0)
+            spikes[max(source - 1, 0) : last_reader + 1, source] = math.prod(shape)
+        stored = weights.sum() + spikes.sum(axis=1).max()
+        return cls(operations / operations.sum(), weights / stored, spikes / stored)
 
     def split(self, bits: Bits) -> tuple[Bits, Bits]:
         """Return the weight bits and the time bits of a choice."""
@@ -59,11 +66,12 @@ class Costs:
         weights, times = self.split(bits)
         widest_weights, widest_times = weights.max(), times.max()
         products = weights @ self.operations @ times + _WIDEST_PRICE * widest_weights * widest_times
+        overlap = max(2 * widest_weights + widest_times - _DSP_BITS, 0)
         return float(
             products / _USUAL_BITS**2
             + _MEMORY_PRICE * self.memory(bits)
             + _LONG_TIMES_PRICE * (widest_times > _USUAL_BITS)
-            + _UNPACKED_PRICE * (2 * widest_weights + widest_times > _DSP_BITS)
+            + _OVERLAP_PRICE * min(overlap, _MOST_PRICED_OVERLAP)
         )
 
     def core_per_bit(self, bits: Bits) -> Reals:
@@ -73,10 +81,14 @@ class Costs:
         return products / _USUAL_BITS**2 + _MEMORY_PRICE * self.memory_per_bit(bits)
 
     def memory(self, bits: Bits) -> float:
-        return float(self.stored @ bits / _USUAL_BITS)
+        weights, times = self.split(bits)
+        return float(self.weights @ weights + (self.spikes @ times).max()) / _USUAL_BITS
 
     def memory_per_bit(self, bits: Bits) -> Reals:
-        return self.stored / _USUAL_BITS
+        """Return about what a bit adds to :meth:`memory`, if the fullest moments share the cost."""
+        held = self.spikes @ self.split(bits)[1]
+        fullness = (held / held.max()) ** _PEAK_POWER
+        return np.append(self.weights, fullness @ self.spikes / fullness.sum()) / _USUAL_BITS
 
     def memory_at_widest(self, bits: Bits) -> float:
         """Return the memory that the network takes if every number is as wide as the widest."""

@@ -9,7 +9,7 @@ from spikefold.network import INPUT, progress
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 from spikefold.quantize.rounding.charges import CodedValues
-from spikefold.quantize.rounding.ttfs import quantize_ttfs
+from spikefold.quantize.rounding.ttfs import TtfsRounder
 from spikefold.quantize.widths import WIDEST, Widths
 
 MEASURED_BITS = 4
@@ -30,35 +30,43 @@ def samples_to_measure(graph: FloatGraph) -> int:
     return max(_FEWEST_SAMPLES, _MEASURED_VALUES // graph.widest)
 
 
-def measure_sensitivity(graph: FloatGraph, x: Floats, *, own_scales: bool) -> Sensitivity:
-    """Round the graph twice: once with only its weights narrow, and once with only its times."""
+def measure_sensitivity(graph: FloatGraph, x: Floats, **options: bool) -> Sensitivity:
+    """Round the graph twice: once with only its weights narrow, and once with only its times.
+
+    The ``options`` are those of :class:`TtfsRounder`.
+    """
     # A final function would hide the errors of the outputs that it saturates.
     softmax = graph.function.endswith("softmax")
     graph = replace(graph, function="log_softmax" if softmax else "identity")
     narrow = (Widths(MEASURED_BITS, WIDEST.time_bits), Widths(WIDEST.weight_bits, MEASURED_BITS))
     with progress.bar("Measuring each layer's error"):
-        each = [_added_errors(graph, x, widths, own_scales) for widths in progress.track(narrow)]
+        rounder = TtfsRounder(graph, x, **options)
+        each = [_added_errors(rounder, x, widths) for widths in progress.track(narrow)]
     return Sensitivity(*each)
 
 
-def _added_errors(
-    graph: FloatGraph, x: Floats, widths: Widths, own_scales: bool
-) -> dict[str, float]:
+def _added_errors(rounder: TtfsRounder, x: Floats, widths: Widths) -> dict[str, float]:
     """Round one more layer at a time, with the rest in floats, and see how far the outputs move."""
-    values, last = graph.evaluate(x), graph.layers[-1].name
+    graph = rounder.graph
+    values: dict[str, Reals] = {
+        INPUT: graph.frames(x).reshape(len(x) * graph.steps, -1).astype(graph.fitting_type)
+    }
     names = [INPUT, *(op.name for op in graph.layers)]
-    outputs = [graph.outputs(values[last])]
+
+    def run_after(name: str) -> Reals:
+        for op in graph.layers[names.index(name) :]:
+            values[op.name] = op.evaluate(*(values[source] for source in op.inputs))
+        return graph.outputs(values[names[-1]].astype(np.float64))
 
     def run_the_rest(rounded: CodedValues) -> None:
         # The next layer is fitted to these values as though they were exact. It would otherwise
         # make up for some of this layer's error, and that change would count as its own error.
         rounded.exact = rounded.as_branch_input(may_choose=False).inputs.values
         values[rounded.name] = rounded.exact
-        for op in graph.layers[names.index(rounded.name) :]:
-            values[op.name] = op.evaluate(*(values[name] for name in op.inputs))
-        outputs.append(graph.outputs(values[last]))
+        outputs.append(run_after(rounded.name))
 
-    network = quantize_ttfs(graph, x, widths, own_scales=own_scales, watch=run_the_rest)
+    outputs = [run_after(INPUT)]
+    network = rounder.network(widths, watch=run_the_rest)
     outputs.append(network.run(x).reshape(len(x), -1).astype(np.float64))
     moves: Reals = np.diff(outputs, axis=0)
     if graph.function == "log_softmax":  # A softmax ignores a move that all outputs share.

@@ -9,13 +9,13 @@ from spikefold.quantize.search.costs import Choice
 
 _NEAR_BEST = 1.1
 """If no choice is good enough, accept a ratio of up to this multiple of the least one."""
-_TARGET = 0.85  # Each trial aims at this share of the allowed ratio, so that most of them pass.
-_CLOSE = 0.7  # A choice that passes with this share of the allowed ratio wastes little.
-_LEAST_SAVING = 0.05  # A smaller share of the cost is not worth another trial.
-_MOST_NARROWINGS = 2  # Every trial is one more chance for a choice to pass by luck.
-_USUAL_POWER = 1.3
-"""The squared error goes with about this power of an aim's ratio. It is 1 for a likely loss, and 2
-for an RMS error or for the share of answers that change."""
+_TARGET = 0.93  # Each trial aims at this share of the allowed ratio, so that most of them pass.
+_CLOSE = 0.88  # A choice that passes with this share of the allowed ratio wastes little.
+_LEAST_SAVING = 0.03  # A smaller share of the cost is not worth another trial.
+_MOST_NARROWINGS = 3  # Every trial is one more chance for a choice to pass by luck.
+_POWERS = 1.5, 3
+"""The squared error goes with a power of an aim's ratio, which the trials measure within these
+limits. It is about 1 for a likely loss, and 2 for an RMS error or for the answers that change."""
 
 
 def cheapest(choices: Sequence[Choice], rank: Callable[[int], Rank]) -> int:
@@ -33,8 +33,10 @@ def cheapest(choices: Sequence[Choice], rank: Callable[[int], Rank]) -> int:
         return float(np.log(np.clip(ranks[index].ratio, 1e-2, 1e4)))
 
     while ranks[index] > GOOD_ENOUGH and index < last:
+        gained = log_ratio(0) - log_ratio(index)
+        power = np.clip((log_errors[0] - log_errors[index]) / max(gained, 1e-9), *_POWERS)
         # The strides grow, so that a model which no widths suit soon reaches the widest.
-        stride = max(_USUAL_POWER * (log_ratio(index) - np.log(_TARGET)), 0.1 * 2 ** len(ranks))
+        stride = max(power * (log_ratio(index) - np.log(_TARGET)), 0.1 * 2 ** len(ranks))
         index = max(index + 1, first_within(log_errors[index] - stride))
         ranks[index] = rank(index)
 

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from importlib.resources import files
 
 import numpy as np
@@ -91,25 +92,39 @@ def test_it_is_deterministic_and_test_data_decides_nothing():
     np.testing.assert_array_equal(tested.run(x), first.run(x))
 
 
-@pytest.mark.parametrize("count", [50, 3100])
-def test_no_sample_judges_a_network_that_was_fitted_to_it(count):
-    x = samples(count, 3)
-    graph = imported(mlp(3, 2), x)
-    judged = []
+@pytest.mark.parametrize(
+    ("model", "shape", "fits", "held_out"),
+    [
+        (mlp(3, 2), (50, 3), [37, 37, 38, 38, 50], 50),
+        (mlp(3, 2), (3100, 3), [2048], 3100 - 2048),
+        (
+            nn.Sequential(nn.Conv1d(1, 8, 1), nn.ReLU(), nn.Conv1d(8, 1, 1)),
+            (300, 1, 1024),
+            [128, 300],
+            300 - 128,
+        ),
+    ],
+)
+def test_no_sample_judges_a_network_that_was_fitted_to_it(model, shape, fits, held_out):
+    x = samples(*shape)
+    graph = imported(model, x)
+    judged, fitted_counts = [], []
 
     class Spy:
         def __init__(self, fitted, widths):
             self.fitted, self.network = fitted, quantize_ttfs(graph, fitted, widths)
+            fitted_counts.append(len(fitted))
 
-        def run(self, held_out):
-            assert not np.isin(held_out[:, 0], self.fitted[:, 0]).any()
-            judged.extend(held_out)
-            return self.network.run(held_out)
+        def run(self, others):
+            assert not {row.tobytes() for row in others} & {row.tobytes() for row in self.fitted}
+            judged.extend(others)
+            return self.network.run(others)
 
     standard = choose_standard(x, graph.run(x), "identity", graph.run(x), 2)
-    trials = Trials(Spy, standard, x, graph.run(x), None, graph.widest)
+    trials = Trials(lambda fitted: partial(Spy, fitted), standard, x, graph.run(x), None, graph)
     assert standard.figures(trials.results(Widths(8, 8)))["error"] < 0.03
-    assert len(judged) == (50 if count == 50 else count - 2048)
+    trials.network(Widths(8, 8))
+    assert (fitted_counts, len(judged)) == (fits, held_out)
 
 
 def test_calibration_is_drawn_from_all_of_a_large_sorted_set():

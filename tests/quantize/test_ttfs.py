@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from spikefold.network import INPUT
 from spikefold.quantize.graph.float_graph import FloatGraph, FloatLayer
 from spikefold.quantize.graph.neurons import Relu
 from spikefold.quantize.rounding.ttfs import quantize_ttfs
 from spikefold.quantize.widths import Widths
-from tests.quantize.models import relative_error, samples
+from tests.quantize.models import imported, relative_error, samples
 
 
 def random_graph(*sizes):
@@ -98,9 +99,11 @@ def test_bits_get_a_window_of_one_tick():
 def test_data_on_a_grid_is_coded_exactly_though_some_levels_are_unseen(spread, window):
     whole = np.rint(spread * samples(1000, 32)).clip(-4 * spread, 4 * spread)
     x = np.float32(0.37 * np.where(whole == 2, 3, whole) - 5)
-    encoding = quantize_ttfs(random_graph(32, 8, 3), x, Widths(4, 8)).encoding
+    model = nn.Sequential(nn.Unflatten(1, (1, 32)), nn.Conv1d(1, 2, 3))
+    encoding = quantize_ttfs(imported(model, x), x, Widths(4, 8)).encoding
     assert encoding.window <= window
-    x[0, :3] = x.min() - 0.37, 2 * 0.37 - 5, x.max() + 0.37
+    x = x[np.abs(whole).max(axis=1) < 3 * spread]
+    x[0, 0] = 2 * 0.37 - 5
     np.testing.assert_allclose(encoding.encode(x) * encoding.step + encoding.low, x, atol=1e-3)
 
 

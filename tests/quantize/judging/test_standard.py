@@ -3,7 +3,9 @@ import pytest
 
 from spikefold.network.errors import DataError
 from spikefold.network.output import FINAL_FUNCTIONS
+from spikefold.quantize.judging.aims import Agreement
 from spikefold.quantize.judging.classes import balanced, with_rare_samples
+from spikefold.quantize.judging.comparison import Comparison, Reading
 from spikefold.quantize.judging.kinds import choose_standard, note_unused_labels
 from tests.quantize.models import samples
 
@@ -192,3 +194,20 @@ def test_an_even_draw_is_left_as_it_is():
     classes = np.random.default_rng(0).integers(10, size=5000)
     assert with_rare_samples(classes, 512).tolist() == list(range(512))
     assert balanced(classes).tolist() == list(range(5000))
+
+
+@pytest.mark.parametrize("function", ["identity", "softmax"])
+def test_the_allowance_for_luck_in_agreement_is_steadier_than_the_count(function):
+    rng, aim = np.random.default_rng(0), Agreement()
+    logits = 3 * rng.standard_normal((100, 400, 10))
+    noisy = logits + 0.07 * rng.standard_normal(logits.shape)
+    finish, reading = FINAL_FUNCTIONS[function], Reading(function)
+    draws = [
+        Comparison(finish(a), finish(b), reading=reading)
+        for a, b in zip(logits, noisy, strict=True)
+    ]
+    counted = np.array([aim.check(draw).ratio for draw in draws])
+    unlucky = np.array([aim.unlucky_ratio(draw) for draw in draws])
+    assert np.mean(unlucky > counted.mean()) > 0.95
+    assert unlucky.mean() < 1.7 * counted.mean()
+    assert unlucky.std() / unlucky.mean() < 0.55 * counted.std() / counted.mean()

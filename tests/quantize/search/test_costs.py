@@ -18,6 +18,25 @@ def test_operations_are_counted_for_each_position_and_group():
     np.testing.assert_allclose(operations, counts / counts.sum())
 
 
+def test_spike_memory_follows_the_fullest_moment():
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b, self.c = (nn.Conv1d(n, 4, 3, padding=1) for n in (1, 4, 4))
+            self.last = nn.Conv1d(4, 1, 3, stride=5)
+
+        def forward(self, x):
+            kept = self.a(x).relu()
+            return self.last((self.c(self.b(kept).relu()) + kept).relu())
+
+    costs = Costs.of(imported(Residual(), samples(8, 1, 10)))
+    weights = 12 + 48 + 48 + 4 + 12
+    # The three hidden maps are all held while the sum is made, and by then the input is not.
+    for times, held in (([8, 4, 4, 4], 12), ([4, 6, 4, 5], 15)):
+        memory = costs.memory(np.array([4, 4, 4, 4, *times]))
+        assert memory == pytest.approx((4 * weights + 40 * held) / (4 * (weights + 120)))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_frontier_is_nearly_as_cheap_as_the_best_of_all_choices(seed):
     rng = np.random.default_rng(seed)
