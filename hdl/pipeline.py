@@ -99,6 +99,12 @@ def decremented(value: Value) -> Value:
     return Cat(value[bit] ^ ~value[:bit].any() for bit in range(len(value)))
 
 
+def is_below(value: Value, limit: int) -> Value:
+    """``value < limit``, from only the bits that decide it. A round limit needs no carry chain."""
+    zeros = (limit & -limit).bit_length() - 1
+    return value[zeros:] < limit >> zeros
+
+
 def counted_down(counter: Value, counting: Value, start: Value) -> Value:
     """``counter - 1`` while ``counting``, and otherwise ``start``.
 

@@ -76,6 +76,12 @@ CAPACITY_FIELDS = {
     "dsp_bits": Field(44, 18),
     "spread_words": Field(45, 1),
     "cursors": Field(46),
+    "spared_weight_bits": Field(47, 0),
+    "wide_weight_rows": Field(48, 0),
+    "spared_time_bits": Field(49, 0),
+    "wide_spike_rows": Field(60, 0),
+    "spike_spram": Field(61, 0),
+    "channel_loops": Field(62, 0),
 }
 """One table serves every core: a field has the same number in each capacity that has it."""
 

@@ -12,9 +12,12 @@ from spikefold.network.ttfs import Readout
 from spikefold.network.widths import slope_bits
 
 
-def random_conv_network(seed, *, weight_bits=4, time_bits=4):
-    """Inputs are their own codes. Any layer may read any before it, through any geometry."""
-    rng = np.random.default_rng(seed)
+def random_conv_network(seed, *, weight_bits=4, time_bits=4, narrow_bits=None):
+    """Inputs are their own codes. Any layer may read any before it, through any geometry.
+
+    With `narrow_bits`, every other layer has weights and times of only so many bits.
+    """
+    rng, widths = np.random.default_rng(seed), (weight_bits, time_bits)
     window, top = 2**time_bits - 1, 2 ** (weight_bits - 1)
 
     def pair(low, high, flat=False):
@@ -67,6 +70,8 @@ def random_conv_network(seed, *, weight_bits=4, time_bits=4):
 
     nodes, depth = [], int(rng.integers(1, 5))
     for place in range(depth):
+        weight_bits, time_bits = (narrow_bits,) * 2 if narrow_bits and place % 2 == 0 else widths
+        window, top = 2**time_bits - 1, 2 ** (weight_bits - 1)
         names, channels = list(views), int(rng.choice([1, 2, 3, 4, 6, 8, 11]))
         sources = [names[-1], *map(str, rng.choice(names, rng.integers(0, 3)))]
         is_dense = place > 0 and rng.random() < 0.3
@@ -92,3 +97,33 @@ def random_conv_network(seed, *, weight_bits=4, time_bits=4):
         views[node.name] = node.shape
         values[node.name] = node.evaluate(*inputs)
     return Network(encoding=encoding, nodes=tuple(nodes))
+
+
+def separable_block(*, channels, side):
+    """A pointwise stem, a depthwise layer, a pointwise one with a shortcut, and a readout."""
+    rng, views = np.random.default_rng(0), {INPUT: (2, *side)}
+
+    def branch(source, kernel=1, groups=1):
+        view = views.get(source, (channels, *side))
+        weights = rng.integers(-6, 8, (channels, view[0] // groups, kernel, kernel))
+        geometry = {"kernel": (kernel,) * 2, "padding": (kernel // 2,) * 2, "groups": groups}
+        return source, Branch(view=view, weights=weights, **geometry)
+
+    def layer(name, *reads):
+        inputs, branches = zip(*reads, strict=True)
+        return Layer(
+            **{"name": name, "inputs": inputs, "branches": branches, "size": side},
+            weight_bits=4,
+            biases=rng.integers(-20, 20, (channels, 1, 1)),
+            neuron=Ramp(slopes=rng.integers(6, 14, channels), window=15),
+        )
+
+    weights = rng.integers(-8, 8, (3, channels * side[0] * side[1]))
+    nodes = (
+        layer("stem", branch(INPUT)),
+        layer("depthwise", branch("stem", 3, channels)),
+        layer("sum", branch("depthwise"), branch("stem", 1, channels)),
+        Readout(name="fc", inputs=("sum",), weight_bits=4, weights=weights, biases=[0] * 3),
+    )
+    encoding = Encoding(shape=views[INPUT], window=15, low=0.0, step=1.0)
+    return Network(encoding=encoding, nodes=nodes)

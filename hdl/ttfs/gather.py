@@ -59,6 +59,7 @@ class Gather(wiring.Component):
             reader.enable.eq(picker.advance),
             reader.address.eq(patches.run.address),
             pacer.recycle.eq(reader.recycle),
+            picker.pause.eq(reader.busy_next),
         ]
 
         run, rams = patches.run, range(capacity.run_words)

@@ -1,12 +1,12 @@
 """The integrate stage, or the neurons' first phase: weight memories, lanes and their shadows."""
 
-from amaranth import Module, Mux
+from amaranth import Cat, Module, Mux
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.loader import drive, row_write
-from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.loader import row_write
+from spikefold.hdl.memories import ram, set_rows
+from spikefold.hdl.pipeline import delayed, is_below
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.adding import AddingLanes
 from spikefold.hdl.ttfs.multiplying import MultiplyingLanes
@@ -14,7 +14,10 @@ from spikefold.program.ttfs.capacity import ZERO_ROW, Memory, TtfsCapacity
 
 
 class Bank(wiring.Component):
-    """One bank's weights, in offset binary. ``weights`` follows ``row`` by three cycles."""
+    """One bank's weights, in offset binary. ``weights`` follows ``row`` by three cycles.
+
+    The rows of narrow layers have no ``spared_weight_bits``, and read those bits as zeros.
+    """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
         self._capacity = capacity
@@ -27,19 +30,29 @@ class Bank(wiring.Component):
         )
 
     def elaborate(self, platform: None) -> Module:
-        m = Module()
-        spram = self._capacity.spram
-        m.submodules.memory = memory = ram(
-            *self._capacity.memories[Memory.WEIGHTS], "huge" if spram else "block"
-        )
+        m, capacity = Module(), self._capacity
+        (kept_size, spared_size), spared = capacity.weight_memories, capacity.spared_weight_bits
+        row, written = delayed(m, self.row), self.weights.shape()(self.write.data)
+
+        m.submodules.memory = memory = ram(*kept_size, "huge" if capacity.spram else "block")
         write, read = memory.write_port(), memory.read_port()
-        drive(m, write, self.write)
-        row = delayed(m, self.row)
-        if spram:  # SPRAM has one port, so writes and reads share an address.
-            m.d.comb += [write.addr.eq(read.addr), read.en.eq(~self.write.en)]
-            row = Mux(self.write.en, self.write.addr, row)
+        m.d.comb += [write.en.eq(self.write.en), write.data.eq(Cat(w[spared:] for w in written))]
+        set_rows(m, write, self.write.addr, read, row, single_port=bool(capacity.spram))
         # Block RAM is slow to answer, so register it before any logic.
-        m.d.comb += [read.addr.eq(row), self.weights.eq(delayed(m, read.data))]
+        parts = [delayed(m, read.data)]
+
+        if spared:
+            m.submodules.spared_bits = memory = ram(*spared_size)
+            write, read = memory.write_port(), memory.read_port()
+            m.d.comb += [
+                write.addr.eq(self.write.addr),
+                write.data.eq(Cat(weight[:spared] for weight in written)),
+                write.en.eq(self.write.en & is_below(self.write.addr, spared_size.rows)),
+                read.addr.eq(Mux(is_below(row, spared_size.rows), row, ZERO_ROW)),
+            ]
+            parts.insert(0, delayed(m, read.data))
+        for lane, weight in enumerate(self.weights):
+            m.d.comb += weight.eq(Cat(p.word_select(lane, len(p) // capacity.lanes) for p in parts))
         return m
 
 

@@ -19,6 +19,7 @@ class Picker(wiring.Component):
     show in ``times`` three cycles after their words are taken, and ``slots`` numbers the word that
     each came from. ``tag`` comes out with the spikes as ``picked_tag``. If ``last`` was high,
     ``close`` comes with the final ones. While ``hold`` is high, those cannot come two cycles later.
+    In the cycle after ``pause``, no words are taken.
     """
 
     def __init__(self, *, words: int, banks: int, time_bits: int, tag: ShapeLike) -> None:
@@ -30,6 +31,7 @@ class Picker(wiring.Component):
                 "last": In(1),
                 "tag": In(tag),
                 "hold": In(1),
+                "pause": In(1),
                 "advance": Out(1, init=1),
                 "times": Out(word),
                 "slots": Out(data.ArrayLayout(words.bit_length() - 1, banks)),
@@ -47,7 +49,7 @@ class Picker(wiring.Component):
         m.d.sync += self.close.eq(advance & last)
 
         # `advance` stalls much logic, so it is worked out a cycle early and comes from a register.
-        busy_next = [self.hold & Mux(advance, last_next, last)]
+        busy_next = [self.pause, self.hold & Mux(advance, last_next, last)]
         for bank in range(len(self.times)):
             spiking = Cat(word[bank].any() for word in self.words)
             fires = delayed(m, spiking & self.wanted, init=0, enable=advance)

@@ -31,6 +31,7 @@ class Sequencer(wiring.Component):
         self._bits, self._rows = capacity.memories[memory]
         self._stored = data.StructLayout(capacity.stored_fields(memory))
         self._cursors = capacity.cursors if memory == Memory.GATHERS else 1
+        self._moving = capacity.moving_fields(memory)
         super().__init__(
             {
                 "write": In(row_write(self._bits, self._rows)),
@@ -66,8 +67,9 @@ class Sequencer(wiring.Component):
         values = {name: following[name] for name, _ in self.o.payload.shape()}
         for flag in values.keys() & {"close", "last"}:
             values[flag] &= is_final_use
-        if "address" in values:
-            values["address"] += self._offset(m, following, taken, values["close"] | values["last"])
+        ends_layer = values.get("close", 0) | values["last"]
+        for name in self._moving:
+            values[name] += self._offset(m, following, name, taken, ends_layer)
         current = Signal(self.o.payload.shape(), reset_less=True)
         m.d.comb += self.o.payload.eq(current)
         with m.If(vacant):
@@ -100,11 +102,13 @@ class Sequencer(wiring.Component):
             m.d.sync += number.eq(Mux(goes_back, target, Mux(row.last, 0, number + 1)))
         return goes_back
 
-    def _offset(self, m: Module, row: data.View, taken: Value, ends_layer: Value) -> Value:
-        """The cursor that this row uses. Each use moves it on by the row's stride."""
-        cursors = Array(Signal.like(row.address, name="cursor") for _ in range(self._cursors))
+    def _offset(
+        self, m: Module, row: data.View, name: str, taken: Value, ends_layer: Value
+    ) -> Value:
+        """The cursor that this row uses for a field. Each use moves it on by the row's stride."""
+        cursors = Array(Signal.like(row[name], name="cursor") for _ in range(self._cursors))
         offset = Cat(cursors[row.cursor])
-        moved = offset + row.stride
+        moved = offset + row[f"{name}_stride"]
         for number, cursor in enumerate(cursors):
             with m.If(taken & (ends_layer | (row.cursor == number))):
                 m.d.sync += cursor.eq(Mux(ends_layer, 0, moved))

@@ -57,13 +57,15 @@ def spike_reader(capacity: TtfsCapacity) -> wiring.Signature:
     After ``read_cycles`` cycles with ``enable``, ``words`` holds the ``run_words`` words from
     ``address`` on. The word at address a is in ``words[a % run_words]``.
 
-    A pulse of ``recycle`` lets the next sample in.
+    In the cycle after ``busy_next``, the memory's only port is taken and ``enable`` must be low. A
+    pulse of ``recycle`` lets the next sample in.
     """
     return wiring.Signature(
         {
             "address": In(address_bits(capacity.spike_rows)),
             "enable": In(1),
             "words": Out(data.ArrayLayout(capacity.time_bits * capacity.banks, capacity.run_words)),
+            "busy_next": Out(1),
             "recycle": In(1),
         }
     )

@@ -4,8 +4,9 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.memories import ram
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.loader import row_write
+from spikefold.hdl.memories import ram, set_rows
+from spikefold.hdl.pipeline import delayed, is_below
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.program.ttfs.capacity import TtfsCapacity
@@ -63,6 +64,7 @@ class Store(wiring.Component):
             address=Mux(words.valid, words.address, pointer),
             word=words.times.as_value() | Mux(moves, word, 0),
         )
+        m.d.comb += reader.busy_next.eq((words.valid | held[0]) & capacity.spike_spram)
         progress, shift = self.progress, capacity.arrival_shift
         m.d.comb += progress.sample_block.eq(Mux(sweeping, 0, pointer >> shift))
         m.d.comb += progress.layer_ends.eq(words.close)
@@ -87,17 +89,71 @@ class Store(wiring.Component):
     ) -> None:
         """Consecutive words lie in different RAMs, so that a run can be read from any address."""
         capacity, reader, bits = self._capacity, self.reader, self._capacity.run_bits
-        written_row, written = delayed(m, address[bits:]), delayed(m, word)
+        row_to_write, written = delayed(m, address[bits:]), delayed(m, word)
         phase, row = reader.address[:bits], reader.address[bits:]
         for number in range(capacity.run_words):
-            m.submodules[f"memory{number}"] = memory = ram(len(word), capacity.spike_ram_rows)
-            write, read = memory.write_port(), memory.read_port()
+            m.submodules[f"part{number}"] = part = SpikeRam(capacity)
             its_row = Mux(number < phase, row + 1, row)[: len(row)]
             m.d.comb += [
-                write.en.eq(delayed(m, everywhere | writing & (address[:bits] == number), init=0)),
-                write.addr.eq(written_row),
-                write.data.eq(written),
-                read.en.eq(reader.enable),
-                read.addr.eq(delayed(m, its_row, capacity.read_cycles - 2, enable=reader.enable)),
-                reader.words[number].eq(delayed(m, read.data, enable=reader.enable)),
+                part.write.en.eq(
+                    delayed(m, everywhere | writing & (address[:bits] == number), init=0)
+                ),
+                part.write.addr.eq(row_to_write),
+                part.write.data.eq(written),
+                part.enable.eq(reader.enable),
+                part.row.eq(delayed(m, its_row, capacity.read_cycles - 2, enable=reader.enable)),
+                reader.words[number].eq(part.word),
             ]
+
+
+class SpikeRam(wiring.Component):
+    """One part of spike memory. ``word`` follows ``row`` by two cycles with ``enable``.
+
+    The rows of narrow layers have no ``spared_time_bits``, and read those bits as zeros. In SPRAM,
+    ``enable`` must be low while a row is written.
+    """
+
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity, bits = capacity, capacity.banks * capacity.time_bits
+        super().__init__(
+            {
+                "write": In(row_write(bits, capacity.spike_ram_rows)),
+                "row": In(range(capacity.spike_ram_rows)),
+                "enable": In(1),
+                "word": Out(data.ArrayLayout(capacity.time_bits, capacity.banks)),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m, capacity, enable = Module(), self._capacity, self.enable
+        kept_size, spared_size = capacity.spike_memories
+        kept, in_spram = kept_size.bits // capacity.banks, bool(capacity.spike_spram)
+        written = self.word.shape()(self.write.data)
+
+        m.submodules.memory = memory = ram(*kept_size, "huge" if in_spram else "block")
+        write, read = memory.write_port(), memory.read_port()
+        m.d.comb += [write.en.eq(self.write.en), write.data.eq(Cat(t[:kept] for t in written))]
+        set_rows(m, write, self.write.addr, read, self.row, single_port=in_spram)
+        answer = read.data
+        if in_spram:  # SPRAM cannot hold its answer while gather pauses.
+            held = Signal.like(answer, reset_less=True)
+            answer = Mux(delayed(m, enable), read.data, held)
+            m.d.sync += held.eq(answer)
+        else:
+            m.d.comb += read.en.eq(enable)
+        parts = [delayed(m, answer, enable=enable)]
+
+        if spared_size.bits:
+            m.submodules.spared_bits = memory = ram(*spared_size)
+            write, read = memory.write_port(), memory.read_port()
+            set_rows(m, write, self.write.addr, read, self.row, single_port=False)
+            m.d.comb += [
+                write.en.eq(self.write.en & is_below(self.write.addr, spared_size.rows)),
+                write.data.eq(Cat(time[kept:] for time in written)),
+                read.en.eq(enable),
+            ]
+            is_wide = delayed(m, is_below(self.row, spared_size.rows), 2, enable=enable)
+            parts.append(Mux(is_wide, delayed(m, read.data, enable=enable), 0))
+        for bank, time in enumerate(self.word):
+            m.d.comb += time.eq(Cat(p.word_select(bank, len(p) // capacity.banks) for p in parts))
+        return m

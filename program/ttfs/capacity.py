@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,14 +35,19 @@ MEMBRANE_CYCLES = 5
 ZERO_ROW = 0
 """The row of zero weights, which a bank reads when it has no spike."""
 
-LOOP_LEVELS, REPEAT_BITS = 2, 8
-"""With spike memory, descriptors form loops two deep, whose rounds are counted in so many bits."""
+REPEAT_BITS = 8
+"""With spike memory, descriptors form loops, whose rounds are counted in so many bits."""
 
 DESCRIPTOR_CYCLES = 3
 """A stage can take a new descriptor in every third cycle."""
 
 ARRIVAL_BITS = 7
 """Gather follows the writing of spike memory in at most 2^7 blocks."""
+
+
+class MemorySize(NamedTuple):
+    bits: int
+    rows: int
 
 
 class Memory(IntEnum):
@@ -97,6 +102,8 @@ class TtfsCapacity(Capacity):
     pattern_rows: int = 0
     cursors: int = 1
     """The number of different rates at which one layer's branches can move through their inputs."""
+    channel_loops: int = 0
+    """1 if a third level of loops goes through a position's channels, and moves their rows."""
     pool_taps: int = 1
     """The most neurons in one max-pool: a power of two."""
     shifts: int = 0
@@ -117,6 +124,14 @@ class TtfsCapacity(Capacity):
     """The width of a DSP block's operands."""
     spread_words: int = 1
     """The number of different words of spike times that multiplying lanes take in one step."""
+    spared_weight_bits: int = 0
+    """The low bits of each weight that only the first ``wide_weight_rows`` of a bank have."""
+    wide_weight_rows: int = 0
+    spared_time_bits: int = 0
+    """The high bits of each spike time that only spike memory's first ``wide_spike_rows`` have."""
+    wide_spike_rows: int = 0
+    spike_spram: int = 0
+    """1 if spike memory is in the iCE40's single-ported RAM, so gather pauses for each write."""
 
     def __post_init__(self) -> None:
         if self.port_bits not in (32, 64):
@@ -182,6 +197,22 @@ class TtfsCapacity(Capacity):
     def spike_ram_rows(self) -> int:
         """The depth of each of the ``run_words`` RAMs that make up spike memory."""
         return -(-self.spike_rows // self.run_words)
+
+    @property
+    def weight_memories(self) -> tuple[MemorySize, MemorySize]:
+        """One bank's memory for the bits that all weights have, and that for the spared bits."""
+        spared = self.lanes * self.spared_weight_bits
+        kept = self.lanes * self.lane_weight_bits - spared
+        return MemorySize(kept, self.weight_rows), MemorySize(spared, self.wide_weight_rows)
+
+    @property
+    def spike_memories(self) -> tuple[MemorySize, MemorySize]:
+        """The same for each of the ``run_words`` parts of spike memory."""
+        spared = self.banks * self.spared_time_bits
+        kept = self.banks * self.time_bits - spared
+        return MemorySize(kept, self.spike_ram_rows), MemorySize(
+            spared, self.wide_spike_rows // self.run_words
+        )
 
     @property
     def word_rotation(self) -> int:
@@ -360,6 +391,7 @@ class TtfsCapacity(Capacity):
             "drop": 1,
             "admit": int(not self.has_spike_memory and not self.has_intake_buffers),
             "inner": int(self.has_intake_buffers),
+            "close": self.channel_loops,
             "last": 1,
         }
 
@@ -437,14 +469,23 @@ class TtfsCapacity(Capacity):
         return (
             self._loop_fields
             | {"cursor": cursors.bit_length() * (memory == Memory.GATHERS)}
-            | {"stride": fields.get("address", 0)}
+            | {f"{name}_stride": fields[name] for name in self.moving_fields(memory)}
             | fields
         )
+
+    def moving_fields(self, memory: Memory) -> list[str]:
+        """The fields of a descriptor that loops move."""
+        names = ("address", "weight_row", "neuron_row") if self.channel_loops else ("address",)
+        return [name for name in names if self.descriptor_fields[memory].get(name)]
+
+    @property
+    def loop_levels(self) -> int:
+        return 2 + self.channel_loops
 
     @property
     def _loop_fields(self) -> dict[str, int]:
         """The fields that say which descriptor comes next."""
-        loops = {"opens": LOOP_LEVELS, "closes": LOOP_LEVELS, "repeats": REPEAT_BITS}
+        loops = {"opens": self.loop_levels, "closes": self.loop_levels, "repeats": REPEAT_BITS}
         return {name: bits * self.has_spike_memory for name, bits in loops.items()} | {"last": 1}
 
     @cached_property

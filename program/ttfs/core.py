@@ -28,7 +28,7 @@ class TtfsCore(Core[TtfsCapacity]):
         capacity = self.capacity
         problems = self.unmet(sizing.widths([network]), sizing.WIDTH_UNITS)
         if capacity.has_spike_memory or lower(network).is_chain:
-            needs = best_schedule(network, capacity).needs
+            needs = best_schedule(network, capacity).needs(capacity)
             return problems + self.unmet(needs, units_for(capacity))
         return [
             *problems,

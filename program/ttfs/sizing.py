@@ -10,11 +10,12 @@ from spikefold.network.errors import CapacityError
 from spikefold.program.chip import Chip
 from spikefold.program.core import Candidate, Choices
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family
-from spikefold.program.ttfs.capacity import DIGIT_BITS, RUN_WORDS, Memory, TtfsCapacity
+from spikefold.program.ttfs.capacity import DIGIT_BITS, RUN_WORDS, Memory, MemorySize, TtfsCapacity
 from spikefold.program.ttfs.compile.lowering import lower
-from spikefold.program.ttfs.compile.schedule import units_for
+from spikefold.program.ttfs.compile.schedule import Schedule, units_for
 from spikefold.program.ttfs.compile.search import schedules
 from spikefold.program.ttfs.cost import area, sketch
+from spikefold.program.ttfs.sparing import with_bits_spared
 from spikefold.program.widths import power_of_two
 
 WIDTH_UNITS = {
@@ -25,7 +26,6 @@ WIDTH_UNITS = {
 """The keys of :func:`widths`, and what an error message calls each."""
 
 _DATA_DEPTHS = {
-    "weight_rows": Memory.WEIGHTS,
     "neuron_rows": Memory.NEURONS,
     "pattern_rows": Memory.PATTERNS,
 }
@@ -36,6 +36,7 @@ _DESCRIPTOR_DEPTHS = {
 }
 # After a reset, clearing spike memory must take at least as long as clearing the order stage.
 _LEAST_SPIKE_RAM_ROWS = 16
+_TILES_WORTH_A_LOOP = 4
 _USUAL_LANES = (4, 8, 12, 16, 24, 32, 36, 48, 64, 72, 96, 128, 144, 192, 256)
 
 
@@ -62,7 +63,7 @@ def holding(
 ) -> TtfsCapacity:
     """The smallest core with these lanes and banks that holds each network's fastest schedule."""
     least = _least(networks, run_words, port_bits, banks, lanes=lanes, lut_ram=lut_ram, **sizes)
-    return next(_with_room(least, networks))
+    return _with_room(least, _ranked_schedules(least, networks)[0])
 
 
 def candidates(
@@ -80,9 +81,10 @@ def candidates(
             sprams = _weight_memories(chip, bank_count, lane_count * bits["weight_bits"])
             if not sprams and lane_count == lane_counts[0]:
                 sprams = [0]  # It cannot fit, but it lets the planner say by how much.
-            for spram, run_words in product(sprams, [1] if _all_chains(networks) else RUN_WORDS):
+            for spram, (run_words, spike_spram) in product(sprams, _spike_memories(networks, chip)):
                 sizes = {"lanes": lane_count, "lut_ram": int(chip.family.has_lut_ram)}
-                least = _least(networks, run_words, port_bits, bank_count, spram=spram, **sizes)
+                sizes |= {"spram": spram, "spike_spram": spike_spram}
+                least = _least(networks, run_words, port_bits, bank_count, **sizes)
                 for each in _kinds_of_lanes(least, networks, chip, choices):
                     yield _candidate(each, networks, chip.family)
 
@@ -115,7 +117,8 @@ def _candidate(
     """This core, with each size of schedule."""
 
     def capacities() -> Iterable[TtfsCapacity]:
-        exact = list(_with_room(least, networks))
+        ranks = _ranked_schedules(least, networks)
+        exact = [with_bits_spared(_with_room(least, each), each, family) for each in ranks]
         both = [c for e in exact for c in (e, _in_powers_of_two(e) if least.lut_ram else e)]
         return dict.fromkeys(_in_whole_rams(c, family) for c in dict.fromkeys(both))
 
@@ -156,6 +159,13 @@ def _weight_memories(chip: Chip, banks: int, row_bits: int) -> list[int]:
     return [0] * in_block_ram + [1] * in_spram
 
 
+def _spike_memories(networks: Sequence[Network], chip: Chip) -> list[tuple[int, int]]:
+    """The values of ``run_words`` and ``spike_spram``. Each word of a run needs its own RAM."""
+    if _all_chains(networks):
+        return [(1, 0)]
+    return [(n, 0) for n in RUN_WORDS] + [(n, 1) for n in RUN_WORDS if n <= chip.resources.sprams]
+
+
 def _least(
     networks: Sequence[Network], run_words: int, port_bits: int, banks: int, **sizes: int
 ) -> TtfsCapacity:
@@ -168,25 +178,32 @@ def _least(
     if not _all_chains(networks):
         sizes |= {"input_rows": 2, "gather_rows": 2, "pattern_rows": 2, "run_words": run_words}
         sizes["hidden_rows"] = run_words * _LEAST_SPIKE_RAM_ROWS
+        maps = (layer for net in networks for layer in lower(net).layers if layer.size != (1, 1))
+        tiles = max((layer.channels for layer in maps), default=0) / sizes["lanes"]
+        sizes.setdefault("channel_loops", int(tiles >= _TILES_WORTH_A_LOOP))
     return TtfsCapacity(port_bits=port_bits, banks=banks, **sizes)
 
 
-def _with_room(least: TtfsCapacity, networks: Sequence[Network]) -> Iterator[TtfsCapacity]:
-    """Cores that hold the networks' fastest schedules, their next fastest, and so on."""
+def _ranked_schedules(least: TtfsCapacity, networks: Sequence[Network]) -> list[list[Schedule]]:
+    """Each network's fastest schedule, then each one's next fastest, and so on."""
     options = [schedules(network, least) for network in networks]
-    for rank in range(max(map(len, options))):
-        each = [option[min(rank, len(option) - 1)].needs for option in options]
-        most = _enough_for(each, least, units_for(least))
-        if most["reach"] > least.most_reach:
-            raise CapacityError(
-                f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
-                f"{least.most_reach:,} at these widths. Make the widest layer's input smaller."
-            )
-        for name in most.keys() & {"fan_in", "reach", "pool_taps", "cursors"}:
-            most[name] = power_of_two(most[name])
-        if least.has_spike_memory:
-            most["input_rows"] += -most["input_rows"] % least.words_per_beat
-        yield replace(least, **most)
+    ranks = range(max(map(len, options)))
+    return [[option[min(rank, len(option) - 1)] for option in options] for rank in ranks]
+
+
+def _with_room(least: TtfsCapacity, held: Sequence[Schedule]) -> TtfsCapacity:
+    """The core with its memories just deep enough for these schedules."""
+    most = _enough_for([schedule.needs(least) for schedule in held], least, units_for(least))
+    if most["reach"] > least.most_reach:
+        raise CapacityError(
+            f"a neuron sums {most['reach']:,} weights, and the TTFS core takes up to "
+            f"{least.most_reach:,} at these widths. Make the widest layer's input smaller."
+        )
+    for name in most.keys() & {"fan_in", "reach", "pool_taps", "cursors"}:
+        most[name] = power_of_two(most[name])
+    if least.has_spike_memory:
+        most["input_rows"] += -most["input_rows"] % least.words_per_beat
+    return replace(least, **most)
 
 
 def _in_powers_of_two(capacity: TtfsCapacity) -> TtfsCapacity:
@@ -204,18 +221,28 @@ def _in_powers_of_two(capacity: TtfsCapacity) -> TtfsCapacity:
 
 def _in_whole_rams(capacity: TtfsCapacity, family: Family) -> TtfsCapacity:
     """Add the rows that take no more RAMs, which leaves room for other networks."""
+
+    def rounded(size: MemorySize, in_spram: int = 0) -> int:
+        if in_spram:
+            return size.rows + -size.rows % SPRAM_ROWS
+        return family.round_rows(size.rows, size.bits) if size.bits else 0
+
+    kept, spared = capacity.weight_memories
+    rows = rounded(kept, capacity.spram)
+    capacity = replace(capacity, weight_rows=rows, wide_weight_rows=min(rounded(spared), rows))
     if capacity.has_spike_memory:
-        rows = family.round_rows(capacity.spike_ram_rows, capacity.banks * capacity.time_bits)
-        capacity = replace(capacity, hidden_rows=capacity.run_words * rows - capacity.input_rows)
+        kept, spared = capacity.spike_memories
+        rows = capacity.run_words * rounded(kept, capacity.spike_spram)
+        wide_rows = min(capacity.run_words * rounded(spared), rows)
+        hidden_rows = rows - capacity.input_rows
+        capacity = replace(capacity, hidden_rows=hidden_rows, wide_spike_rows=wide_rows)
     if capacity.membrane_rows:
         rows = family.round_rows(capacity.membrane_rows, capacity.membrane_row_bits)
         capacity = replace(capacity, membrane_rows=rows)
     for names in (_DATA_DEPTHS, _DESCRIPTOR_DEPTHS):  # A descriptor's width depends on the others.
         memories, depths = capacity.memories, {}
         for name, memory in names.items():
-            if memory == Memory.WEIGHTS and capacity.spram:
-                depths[name] = capacity.weight_rows + -capacity.weight_rows % SPRAM_ROWS
-            elif memory in memories:
+            if memory in memories:
                 bits, rows = memories[memory]
                 rows_each = rows // getattr(capacity, name)
                 depths[name] = family.round_rows(rows, bits) // rows_each

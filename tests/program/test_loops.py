@@ -13,7 +13,6 @@ from spikefold.network.layer import Layer
 from spikefold.network.neurons import Ramp
 from spikefold.program.capacity import core_for
 from spikefold.program.ttfs import TtfsCapacity
-from spikefold.program.ttfs.capacity import LOOP_LEVELS
 from spikefold.program.ttfs.compile.loops import (
     MOST_ROUNDS,
     Entry,
@@ -42,15 +41,15 @@ def sequenced(rows):
         row = rows[number]
         yield Entry(row.descriptor, row.address + cursors[row.cursor], row.cursor)
         cursors[row.cursor] += row.stride
-        firsts |= {1 << level: number for level in range(LOOP_LEVELS) if row.opens >> level & 1}
+        firsts |= {1 << level: number for level in range(3) if row.opens >> level & 1}
         number += 1
         if row.closes and (rounds := left.pop(row.closes, row.repeats + 1)):
             number, left[row.closes] = firsts[row.closes], rounds - 1
 
 
-@given(st.lists(ITEMS, min_size=1, max_size=4))
-def test_rows_give_every_use_of_their_loops(items):
-    assert list(sequenced(rows_of(items))) == list(unrolled(items))
+@given(st.lists(ITEMS, min_size=1, max_size=4), st.sampled_from((2, 3)))
+def test_rows_give_every_use_of_their_loops(items, levels):
+    assert list(sequenced(rows_of(items, levels))) == list(unrolled(items))
 
 
 @given(st.lists(ENTRIES, min_size=1, max_size=3), st.integers(1, 9), st.lists(ENTRIES, max_size=3))
@@ -60,7 +59,7 @@ def test_finding_repeats_changes_no_use(body, rounds, others):
 
 
 def test_a_loop_of_too_many_rounds_is_split():
-    rows = rows_of(looped(2 * MOST_ROUNDS + 1, [Entry("a")], {0: 3}))
+    rows = rows_of(looped(2 * MOST_ROUNDS + 1, [Entry("a")], {0: 3}), 2)
     assert [use.address for use in sequenced(rows)] == list(range(0, 6 * MOST_ROUNDS + 1, 3))
     assert len(rows) == 3
 
@@ -92,6 +91,13 @@ def holding(network, **sizes):
 def test_a_program_does_not_grow_with_the_positions(multiplies):
     small, large = (holding(separable(side), multiplies=multiplies) for side in (12, 96))
     for rows in ("gather_rows", "play_rows", "tile_rows", "pattern_rows", "neuron_rows"):
+        assert getattr(large, rows) == getattr(small, rows)
+
+
+@pytest.mark.parametrize("multiplies", [0, 1])
+def test_a_program_does_not_grow_with_the_channels(multiplies):
+    small, large = (holding(separable(6, channels=n), multiplies=multiplies) for n in (64, 256))
+    for rows in ("gather_rows", "play_rows", "tile_rows"):
         assert getattr(large, rows) == getattr(small, rows)
 
 

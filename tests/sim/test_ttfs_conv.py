@@ -15,7 +15,7 @@ from spikefold.program.ttfs import TtfsCapacity
 from spikefold.program.ttfs.capacity import RUN_WORDS
 from spikefold.program.ttfs.compile import search
 from spikefold.program.ttfs.compile.tiling import TileSize
-from tests.conv_networks import random_conv_network
+from tests.conv_networks import random_conv_network, separable_block
 from tests.networks import random_network
 from tests.sim.test_ttfs_core import check
 from tests.stepping_networks import stepping
@@ -34,8 +34,32 @@ def test_random_networks_on_random_cores(seed, tmp_path):
         port_bits=64 if banks == 8 else rng.choice((32, 64)),
         lut_ram=seed // 4 % 2,
         run_words=run_words,
+        channel_loops=int(seed % 3 == 0),
         **({"multiplies": 1, "spread_words": max(run_words >> seed % 2, 1)} if seed >= 12 else {}),
     )
+    check(capacity, network, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("seed", "sizes"),
+    [(11, {"run_words": 4}), (39, {"multiplies": 1, "spread_words": 2, "spike_spram": 1})],
+)
+def test_narrow_layers_do_without_some_bits(seed, sizes, tmp_path):
+    network = random_conv_network(seed, weight_bits=6, time_bits=5, narrow_bits=3)
+    spared = {"spared_weight_bits": 3, "spared_time_bits": 2, "run_words": 2}
+    capacity = TtfsCapacity.holding([network], lanes=6, banks=2, **spared | sizes)
+    assert 0 < capacity.wide_weight_rows < capacity.weight_rows
+    assert 0 < capacity.wide_spike_rows < capacity.input_rows + capacity.hidden_rows
+    check(capacity, network, tmp_path)
+
+
+@pytest.mark.parametrize("sizes", [{}, {"multiplies": 1, "spread_words": 2}], ids=str)
+def test_separable_blocks_with_shortcuts(sizes, tmp_path):
+    """A position takes several tiles, and the block's sum is written over its own shortcut."""
+    network = separable_block(channels=16, side=(2, 3))
+    capacity = TtfsCapacity.holding([network], lanes=4, banks=2, run_words=2, **sizes)
+    layouts = core_for(capacity).schedule(network).layouts
+    assert capacity.channel_loops and layouts["sum"].start == layouts["stem"].start
     check(capacity, network, tmp_path)
 
 

@@ -1,11 +1,10 @@
 """A schedule's descriptors as rows of memory, with their final addresses and flags."""
 
-from collections.abc import Iterator
 from itertools import accumulate
 
 from spikefold.network import INPUT
-from spikefold.program.ttfs.capacity import ARRIVAL_BITS, ZERO_ROW, TtfsCapacity
-from spikefold.program.ttfs.compile.loops import Row
+from spikefold.program.ttfs.capacity import ARRIVAL_BITS, TtfsCapacity
+from spikefold.program.ttfs.compile.loops import Row, address_and_row
 from spikefold.program.ttfs.compile.patterns import Pattern
 from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import Schedule
@@ -24,19 +23,19 @@ def gathers(schedule: Schedule, capacity: TtfsCapacity) -> list[Fields]:
     firsts = accumulate((pattern.rows for pattern in patterns.values()), initial=0)
     pattern_rows = dict(zip(patterns, firsts, strict=False))
     listed = []
-    for routine, weight_row in _with_first_rows(schedule):
+    for routine in schedule.routines:
         for row in routine.gathers:
             gather = row.descriptor
             source, pattern = routine.layer.inputs[gather.branch], patterns[gather.footprint]
+            address = schedule.layouts[source].start + pattern.first_word
             listed.append(
-                _fields(row, routine.gathers, routine, schedule)
+                _placed(row, address, "weight_row", schedule.first_weight_rows[routine])
+                | _ends(row is routine.gathers[-1], routine, schedule)
                 | {
-                    "address": schedule.layouts[source].start + row.address + pattern.first_word,
                     "pattern_row": pattern_rows[gather.footprint],
                     "last_stretch": pattern.rows - 1,
                     "waits": schedule.awaits(routine, gather.branch) and not pattern.is_blank,
                     "span": span(pattern, capacity),
-                    "weight_row": weight_row + gather.weight_row,
                     "spread": gather.footprint.spread > 1,
                     "last_group": gather.groups - 1,
                     "emit": gather.emit and routine is schedule.routines[-1],
@@ -47,13 +46,13 @@ def gathers(schedule: Schedule, capacity: TtfsCapacity) -> list[Fields]:
 
 def plays(schedule: Schedule) -> list[Fields]:
     return [
-        _fields(row, routine.plays, routine, schedule)
+        _placed(row, 0, "weight_row", schedule.first_weight_rows[routine])
+        | _ends(row is routine.plays[-1], routine, schedule)
         | {
-            "weight_row": weight_row + row.descriptor.weight_row,
             "inner": routine.layer.inputs[0] != INPUT,
             "admit": row is schedule.routines[-1].plays[0],
         }
-        for routine, weight_row in _with_first_rows(schedule)
+        for routine in schedule.routines
         for row in routine.plays
     ]
 
@@ -63,10 +62,9 @@ def tiles(schedule: Schedule) -> list[Fields]:
     for routine in schedule.routines:
         is_last = routine is schedule.routines[-1]
         listed += [
-            _fields(row, routine.tiles, routine, schedule)
+            _placed(row, schedule.layouts[routine.layer.name].start, "neuron_row", neuron_row)
+            | _ends(row is routine.tiles[-1], routine, schedule)
             | {
-                "address": schedule.layouts[routine.layer.name].start + row.address,
-                "neuron_row": neuron_row + row.descriptor.neuron_row,
                 "emit": is_last and row.descriptor.emit,
                 "close": not is_last and row is routine.tiles[-1],  # Emitting writes no layer.
             }
@@ -76,14 +74,15 @@ def tiles(schedule: Schedule) -> list[Fields]:
     return listed
 
 
-def _with_first_rows(schedule: Schedule) -> Iterator[tuple[Routine, int]]:
-    """Each routine, and the row at which its weights start."""
-    rows = accumulate((routine.weight_rows for routine in schedule.routines), initial=ZERO_ROW + 1)
-    return zip(schedule.routines, rows, strict=False)
+def _placed(row: Row, first_address: int, row_field: str, first_row: int) -> Fields:
+    """A row's own fields and its descriptor's, given the layer's first address and row."""
+    fields = row._asdict() | row.descriptor._asdict()
+    address, moved_row = address_and_row(row.address)
+    fields["address_stride"], fields[f"{row_field}_stride"] = address_and_row(row.stride)
+    fields[row_field] += first_row + moved_row
+    return fields | {"address": first_address + address}
 
 
-def _fields(row: Row, layers_rows: list[Row], routine: Routine, schedule: Schedule) -> Fields:
-    """A row's own fields and its descriptor's, and the flags that end a layer and the program."""
-    closes_layer = row is layers_rows[-1]
-    flags = {"close": closes_layer, "last": closes_layer and routine is schedule.routines[-1]}
-    return row._asdict() | row.descriptor._asdict() | flags
+def _ends(closes_layer: bool, routine: Routine, schedule: Schedule) -> Fields:
+    """The flags that end a layer and the program."""
+    return {"close": closes_layer, "last": closes_layer and routine is schedule.routines[-1]}

@@ -18,7 +18,8 @@ def make_images(schedule: Schedule, capacity: TtfsCapacity) -> list[Image]:
         Memory.WEIGHTS + bank: pack_fields([weights[:, bank]], [capacity.weight_bits])
         for bank in range(capacity.banks)
     }
-    by_field = zip(*(routine.tiling.neurons() for routine in schedule.routines), strict=True)
+    shifts = {routine: schedule.weight_shift(routine, capacity) for routine in schedule.routines}
+    by_field = zip(*(r.tiling.neurons(shift) for r, shift in shifts.items()), strict=True)
     neurons = list(map(np.concatenate, by_field))
     memories[Memory.NEURONS] = pack_fields(neurons, capacity.neuron_fields.values())
     listed = {Memory.PLAYS: assembly.plays(schedule), Memory.TILES: assembly.tiles(schedule)}
@@ -52,17 +53,17 @@ def _patterns(schedule: Schedule, capacity: TtfsCapacity) -> NDArray[np.uint8]:
 
 def _weights(schedule: Schedule, capacity: TtfsCapacity) -> NDArray[np.uint8]:
     """``[rows, banks, lanes]`` in offset binary, each in the bank that gets its input's spike."""
-    patches = [patch for routine in schedule.routines for patch in routine.patches]
-    blocks = [patch.weights(capacity.lanes) for patch in patches]
-    if capacity.has_spike_memory:
-        for rows, patch in zip(blocks, patches, strict=True):
-            if patch.spread == 1:
+    blocks = []
+    for routine in schedule.first_weight_rows:
+        for patch in routine.patches:
+            rows = patch.weights(capacity.lanes) << schedule.weight_shift(routine, capacity)
+            if capacity.has_spike_memory and patch.spread == 1:
                 pattern = pattern_of(patch.footprint(0, 0)[1], capacity.run_words)
                 order = capacity.gather_order(*pattern.run_and_place)
-                rows[:] = np.take_along_axis(rows, order[..., np.newaxis], axis=1)
-    else:
-        for rows in blocks[: len(schedule.routines[0].patches)]:
-            inputs = rows.reshape(-1, capacity.lanes)
-            inputs[:] = inputs[capacity.intake_order(len(inputs))[: len(inputs)]]
+                rows = np.take_along_axis(rows, order[..., np.newaxis], axis=1)
+            elif not capacity.has_spike_memory and routine is schedule.routines[0]:
+                inputs = rows.reshape(-1, capacity.lanes)
+                rows = inputs[capacity.intake_order(len(inputs))[: len(inputs)]].reshape(rows.shape)
+            blocks.append(rows)
     zero_row = np.zeros((1, capacity.banks, capacity.lanes), np.int8)
     return np.concatenate([zero_row, *blocks]).view(np.uint8) + (1 << (capacity.weight_bits - 1))

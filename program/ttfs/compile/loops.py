@@ -1,19 +1,35 @@
 """The loops in a list of descriptors, which keep a program from growing with a layer's positions.
 
-Loops nest two deep: the outer one goes down a layer's rows, and the inner one along a row. A
-descriptor's address is its own field plus an offset, and each use of the descriptor adds its
-``stride`` to that offset. Branches that move at different rates have separate offsets, which are
-called cursors. All cursors return to 0 when a layer ends.
+The outermost loop goes down a layer's rows, and the next one along a row. Some cores have a third,
+through the channels. A descriptor's address is its own field plus an offset, and each use of the
+descriptor adds its ``stride`` to that offset. Branches that move at different rates have separate
+offsets, which are called cursors. All cursors return to 0 when a layer ends.
+
+A loop through the channels also moves a row of weights or of neurons. One number here stands for
+both the address and that row: see :func:`with_row`.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from spikefold.program.ttfs.capacity import LOOP_LEVELS, REPEAT_BITS
+from spikefold.program.ttfs.capacity import REPEAT_BITS
 
 MOST_ROUNDS = (1 << REPEAT_BITS) + 1
 """A loop's ``repeats`` field holds its rounds less two."""
+
+_ROW_UNIT = 1 << 32
+
+
+def with_row(address: int, row: int) -> int:
+    """An address and a row as one number. Sums and multiples of it act on each of the two."""
+    return address + row * _ROW_UNIT
+
+
+def address_and_row(both: int) -> tuple[int, int]:
+    """Undo :func:`with_row`. Either part may be negative."""
+    row = (both + _ROW_UNIT // 2) // _ROW_UNIT
+    return both - row * _ROW_UNIT, row
 
 
 class Entry(NamedTuple):
@@ -55,10 +71,22 @@ def looped(rounds: int, body: Sequence[Item], strides: Mapping[int, int]) -> lis
     return items
 
 
+def in_turn(loops: Iterable[tuple[int, list[Item]]], strides: Mapping[int, int]) -> list[Item]:
+    """Items that run each body so many times. A body that only goes on where the one before it
+    stopped joins that one's loop."""
+    joined: list[tuple[int, list[Item]]] = []
+    for rounds, body in loops:
+        if joined and _moved(joined[-1][1], strides, joined[-1][0]) == body:
+            joined[-1] = (joined[-1][0] + rounds, joined[-1][1])
+        else:
+            joined.append((rounds, body))
+    return [item for rounds, body in joined for item in looped(rounds, body, strides)]
+
+
 def with_repeats(entries: Sequence[Entry]) -> list[Item]:
     """Loop over neighbours, or pairs of them, that differ only by a steadily growing address.
 
-    That serves the taps of a large average pool, which all play the same weights.
+    That serves the tiles of a position, and the taps of a large average pool.
     """
     items: list[Item] = []
     first = 0
@@ -112,10 +140,10 @@ def unrolled(items: Sequence[Item]) -> Iterator[Entry]:
             yield item
 
 
-def rows_of(items: Sequence[Item]) -> list[Row]:
+def rows_of(items: Sequence[Item], levels: int) -> list[Row]:
     """The rows of memory from which a sequencer gives the same as :func:`unrolled`."""
     rows: list[Row] = []
-    _add_rows(items, 0, rows, Counter())
+    _add_rows(items, levels - 1, rows, Counter())
     return rows
 
 
@@ -124,13 +152,13 @@ def _add_rows(
 ) -> dict[int, int]:
     """Returns, for each cursor, the last of the rows that is outside all of the items' loops."""
     outside = {}
-    for item in items if level < LOOP_LEVELS else unrolled(items):
+    for item in items if level >= 0 else unrolled(items):
         if isinstance(item, Entry):
             outside[item.cursor] = len(rows)
             rows.append(Row(item.descriptor, item.address - offsets[item.cursor], item.cursor))
             continue
         first, before = len(rows), offsets.copy()
-        movers = _add_rows(_ending_in_entries(item.body), level + 1, rows, offsets)
+        movers = _add_rows(_ending_in_entries(item.body), level - 1, rows, offsets)
         for cursor, row in movers.items():
             stride = item.strides.get(cursor, 0)
             rows[row] = rows[row]._replace(stride=stride - (offsets[cursor] - before[cursor]))
@@ -154,7 +182,7 @@ def _ending_in_entries(body: Sequence[Item]) -> list[Item]:
         elif {entry.cursor for entry in unrolled(item.body)} <= cursors_outside:
             items.append(item)
         else:
-            last_round = list(unrolled(_moved(item.body, item.strides, item.rounds - 1)))
+            last_round = _ending_in_entries(_moved(item.body, item.strides, item.rounds - 1))
             items += reversed([*looped(item.rounds - 1, item.body, item.strides), *last_round])
-            cursors_outside |= {entry.cursor for entry in last_round}
+            cursors_outside |= {entry.cursor for entry in unrolled(last_round)}
     return items[::-1]

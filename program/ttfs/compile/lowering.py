@@ -15,6 +15,7 @@ from spikefold.network.conv import Branch, Pair, Pool
 from spikefold.network.errors import CapacityError
 from spikefold.network.layer import Layer
 from spikefold.network.neurons import RESETS, Integrator, LeakyIntegrator, Lif, Ramp
+from spikefold.network.widths import WEIGHT_BITS
 
 View = tuple[int, int, int]
 """The channels, rows and columns of a layer's values."""
@@ -55,6 +56,11 @@ class LoweredLayer:
         """The layer's output, after the pool."""
         return (self.channels, *self.pool.size)
 
+    @property
+    def least_stored_bits(self) -> int:
+        """The bits that its weights must keep. Only spike times do not depend on their scale."""
+        return self.weight_bits if self.window and not self.leaks else max(WEIGHT_BITS)
+
     @cached_property
     def bias_classes(self) -> tuple[NDArray[np.int64], ...]:
         """A number for each row, and then for each column. Equal numbers mean equal biases."""
@@ -64,6 +70,7 @@ class LoweredLayer:
 @dataclass(frozen=True, eq=False)
 class Lowered:
     input_view: View
+    input_window: int
     channels_last: bool
     """Whether the sample's values come by rows, columns and then channels."""
     layers: tuple[LoweredLayer, ...]
@@ -91,7 +98,9 @@ def lower(network: Network) -> Lowered:
         is_chain &= node.is_dense and source == list(views)[-1]
         views[node.name] = layer.view
         layers.append(layer)
-    return Lowered(input_view, channels_last, tuple(layers), network.steps, is_chain)
+    return Lowered(
+        input_view, network.encoding.window, channels_last, tuple(layers), network.steps, is_chain
+    )
 
 
 def _input_view(nodes: list[Layer], size: int) -> tuple[View, bool]:

@@ -1,5 +1,6 @@
 """A patch: the words of a layer that a tile reads for one branch, and the weights for them."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,15 +83,10 @@ class Patch:
         """The patch anchored at this row and word: the word of its corner, and what it covers."""
         rows, columns = self._from_corner
         row, word, pitch = row + self.rows[0], word + self.columns[0], self.source.pitch
+        top, bottom = _clipped(rows, 1, -row, self.source.view[1] - 1 - row)
+        left, right = _clipped(columns, self.spread, -word, pitch - 1 - word)
         return row * pitch + word, Footprint(
-            rows,
-            columns,
-            pitch,
-            self.spread,
-            top=max(-row, 0),
-            bottom=min(self.source.view[1] - 1 - row, rows[-1]),
-            left=max(-word, 0),
-            right=min(pitch - 1 - word, columns[-1] + self.spread - 1),
+            rows, columns, pitch, self.spread, top, bottom, left, right
         )
 
     @cached_property
@@ -117,6 +113,17 @@ def _ever_inside(
     """The offsets at which ``width`` entries meet the source for some anchor, or else the first."""
     inside = [n for n in offsets if n + anchors[1] + width > 0 and n + anchors[0] < length]
     return tuple(inside or offsets[:1])
+
+
+def _clipped(offsets: tuple[int, ...], width: int, low: int, high: int) -> tuple[int, int]:
+    """The first and the last entry from ``low`` to ``high`` that some offset's ``width`` cover.
+
+    So patches that read alike get equal footprints, however far they hang over the edge.
+    """
+    first, last = bisect_right(offsets, low - width), bisect_right(offsets, high) - 1
+    if first > last:
+        return 1, 0
+    return max(offsets[first], low), min(offsets[last] + width - 1, high)
 
 
 def _position(values: Ints, among: tuple[int, ...]) -> Ints:

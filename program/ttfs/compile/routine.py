@@ -3,13 +3,21 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikefold.network.conv import SHIFTS
 from spikefold.program.ttfs.compile.descriptors import Gather, Play, Tile
-from spikefold.program.ttfs.compile.loops import Entry, Item, Row, looped, rows_of, with_repeats
+from spikefold.program.ttfs.compile.loops import (
+    Entry,
+    Item,
+    Row,
+    in_turn,
+    rows_of,
+    with_repeats,
+    with_row,
+)
 from spikefold.program.ttfs.compile.patterns import Footprint, Ints, pattern_of
 from spikefold.program.ttfs.compile.tiling import PlacedTile, Read, Tiling
 
@@ -26,11 +34,14 @@ class Routine:
 
     ``coarse`` says for each branch whether both digits of its spike times are played. With
     ``replays``, tiles that read the same words in turn share one read, which the core keeps.
+    ``channel_loops`` is as in the capacity.
     """
 
-    def __init__(self, tiling: Tiling, *, coarse: Sequence[bool], replays: bool) -> None:
+    def __init__(
+        self, tiling: Tiling, *, coarse: Sequence[bool], replays: bool, channel_loops: int
+    ) -> None:
         self.tiling, self.layer, self.patches = tiling, tiling.layer, tiling.patches
-        self._coarse, self._replays = coarse, replays
+        self._coarse, self._replays, self._channel_loops = coarse, replays, channel_loops
         *firsts, self.weight_rows = accumulate((p.steps for p in self.patches), initial=0)
         self._weight_row = dict(zip(self.patches, firsts, strict=True))
         self.cells = {
@@ -86,7 +97,8 @@ class Routine:
             if not self._replays:
                 lanes = play.fire, play.weight_row, play.shift, tile.groups, tile.results > 0
                 gather = Gather(read.branch, read.footprint, *lanes)
-            return [Entry(gather, read.word, cursors.index(self.strides[read.branch]))]
+            cursor = cursors.index(self.strides[read.branch])
+            return [self._entry(gather, "weight_row", read.word, cursor)]
 
         return self._in_loops(entries, dict(enumerate(cursors)))
 
@@ -95,30 +107,42 @@ class Routine:
         """A core that does not replay needs none, since its gather descriptors say as much."""
         if not self._replays:
             return []
-        return self._in_loops(lambda gathered: [Entry(play) for play, _ in gathered.plays], {})
+        return self._in_loops(
+            lambda gathered: [self._entry(play, "weight_row") for play, _ in gathered.plays], {}
+        )
 
     @cached_property
     def tiles(self) -> list[Row]:
         def entries(gathered: Gathered) -> list[Entry]:
             return [
-                Entry(self._tile(tile), tile.word) for play, tile in gathered.plays if play.fire
+                self._entry(self._tile(tile), "neuron_row", tile.word)
+                for play, tile in gathered.plays
+                if play.fire
             ]
 
         return self._in_loops(entries, {0: (self.tiling.pitch, self.tiling.period_words)})
+
+    def _entry(self, descriptor: Any, row_field: str, address: int = 0, cursor: int = 0) -> Entry:
+        """If loops can move rows, the descriptor's row becomes part of its address."""
+        if self._channel_loops:
+            address = with_row(address, getattr(descriptor, row_field))
+            descriptor = descriptor._replace(**{row_field: 0})
+        return Entry(descriptor, address, cursor)
 
     def _in_loops(
         self, entries: Callable[[Gathered], list[Entry]], strides: Mapping[int, tuple[int, int]]
     ) -> list[Row]:
         """Loop over each band's rows and each strip's periods. ``strides`` is for each cursor."""
         down, across = ({cursor: pair[n] for cursor, pair in strides.items()} for n in (0, 1))
-        items: list[Item] = []
-        for band in self.tiling.bands:
-            row: list[Item] = []
-            for strip in self.tiling.strips:
-                period = [entry for each in self.cells[band, strip] for entry in entries(each)]
-                row += looped(len(strip), with_repeats(period), across)
-            items += looped(len(band), row, down)
-        return rows_of(items)
+
+        def period(band: range, strip: range) -> list[Item]:
+            return with_repeats([x for each in self.cells[band, strip] for x in entries(each)])
+
+        def row(band: range) -> list[Item]:
+            return in_turn(((len(x), period(band, x)) for x in self.tiling.strips), across)
+
+        items = in_turn(((len(band), row(band)) for band in self.tiling.bands), down)
+        return rows_of(items, levels=2 + self._channel_loops)
 
     def _tile(self, tile: PlacedTile) -> Tile:
         layer, by_tap = self.layer, self.tiling.size.by_tap

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _CHAIN_UNITS = {
     "fan_in": "inputs to a patch",
     "reach": "weights to a potential",
     "weight_rows": "rows of weights in each bank",
+    "wide_weight_rows": "rows in each bank for its widest weights",
     "neuron_rows": "rows of neurons",
     "play_rows": "play descriptors",
     "tile_rows": "tile descriptors",
@@ -25,6 +27,7 @@ _CHAIN_UNITS = {
 UNITS = _CHAIN_UNITS | {
     "input_rows": "words of spike memory for a sample",
     "hidden_rows": "words of spike memory for its layers",
+    "wide_spike_rows": "words of spike memory for its longest spike times",
     "gather_rows": "gather descriptors",
     "pattern_rows": "rows of patterns",
     "cursors": "cursors, for branches that move at different rates",
@@ -53,19 +56,55 @@ class Schedule:
         return {each: pattern_of(each, self.run_words) for each in dict.fromkeys(footprints)}
 
     @cached_property
-    def needs(self) -> dict[str, int]:
-        """The least value of each of :data:`UNITS` that holds this schedule."""
+    def first_weight_rows(self) -> dict[Routine, int]:
+        """Where each routine's weights start. The widest come first, in the rows with all bits."""
+        ordered = sorted(self.routines, key=lambda routine: -routine.layer.least_stored_bits)
+        firsts = accumulate((routine.weight_rows for routine in ordered), initial=ZERO_ROW + 1)
+        return dict(zip(ordered, firsts, strict=False))
+
+    def weight_shift(self, routine: Routine, capacity: TtfsCapacity) -> int:
+        """A narrow layer's weights are shifted left, past the bits that its rows may lack.
+
+        Its biases and slopes are shifted as far, so its spike times stay the same.
+        """
+        spared = capacity.spared_weight_bits
+        return spared if routine.layer.least_stored_bits <= capacity.weight_bits - spared else 0
+
+    def needs(self, capacity: TtfsCapacity) -> dict[str, int]:
+        """The least value of each of :data:`UNITS` with which a core holds this schedule."""
+        weight_ends = [
+            first + routine.weight_rows
+            for routine, first in self.first_weight_rows.items()
+            if not self.weight_shift(routine, capacity)
+        ]
+        kept_time_bits = capacity.time_bits - capacity.spared_time_bits
+        spike_ends = [x.end for x in self._stored_layouts if x.time_bits > kept_time_bits]
+        weights, spikes = max(weight_ends, default=ZERO_ROW + 1), max(spike_ends, default=1)
+        return self._depths | {
+            "wide_weight_rows": weights if capacity.spared_weight_bits else 0,
+            "wide_spike_rows": spikes + -spikes % self.run_words
+            if capacity.spared_time_bits
+            else 0,
+        }
+
+    @property
+    def _stored_layouts(self) -> list[Layout]:
+        """Those of the sample, and of each layer but the last."""
+        return [self.layouts[INPUT], *(self.layouts[r.layer.name] for r in self.routines[:-1])]
+
+    @cached_property
+    def _depths(self) -> dict[str, int]:
         routines, layers = self.routines, [routine.layer for routine in self.routines]
         each = [routine.needs(self.run_words) for routine in routines]
         needs = {name: sum(rows[name] for rows in each) for name in each[0]}
-        sample, *stored = (self.layouts[name] for name in (INPUT, *(x.name for x in layers[:-1])))
+        sample = self.layouts[INPUT]
         return needs | {
             "weight_rows": ZERO_ROW + 1 + needs["weight_rows"],
             "pattern_rows": sum(pattern.rows for pattern in self.patterns.values()),
             "fan_in": sample.banks * max(p.steps for r in routines for p in r.patches),
             "reach": max(layer.reach for layer in layers),
             "input_rows": sample.words,
-            "hidden_rows": max(x.start + x.words for x in (sample, *stored)) - sample.words,
+            "hidden_rows": max(layout.end for layout in self._stored_layouts) - sample.words,
             "cursors": max(len(set(routine.strides)) for routine in routines),
             "steps": self.lowered.steps,
             "pool_taps": max(layer.pool.taps for layer in layers),

@@ -25,7 +25,7 @@ _SPRAM_DISCOUNT = 16  # SPRAM is plentiful, and can hold nothing but weights.
 
 _DEFAULT_DEPTHS: dict[str, Any] = {
     field.name: field.default for field in fields(TtfsCapacity) if field.name in UNITS
-}
+} | {"spared_weight_bits": 0, "spared_time_bits": 0}
 
 
 @lru_cache(maxsize=16)
@@ -37,7 +37,8 @@ def best_schedule(network: Network, capacity: TtfsCapacity) -> Schedule:
     """
 
     def excesses(schedule: Schedule) -> int:
-        return sum(schedule.needs[name] > getattr(capacity, name) for name in units_for(capacity))
+        needs = schedule.needs(capacity)
+        return sum(needs[name] > getattr(capacity, name) for name in units_for(capacity))
 
     if (whole := network.cut_from) is not None and (
         capacity.has_spike_memory or lower(whole).is_chain
@@ -72,7 +73,12 @@ def _schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
         activities = [even_activity(network.spans[name].high) for name in layer.inputs]
         coarse = tuple(_has_coarse_digits(network, name, capacity) for name in layer.inputs)
         sizes = tile_sizes(layer, capacity.lanes, banks, may_merge=bool(capacity.lut_ram))
-        options = capacity.spread_words, coarse, not capacity.gathers_for_lanes
+        options = (
+            capacity.spread_words,
+            coarse,
+            not capacity.gathers_for_lanes,
+            capacity.channel_loops,
+        )
         costs = {
             routine: (
                 _workload(routine, capacity, activities),
@@ -108,10 +114,11 @@ def _routine(
     spread_words: int,
     coarse: tuple[bool, ...],
     replays: bool,
+    channel_loops: int,
 ) -> Routine:
     layer, layouts = lowered.layers[number], lay_out(lowered, banks)
     tiling = Tiling(layer, [layouts[name] for name in layer.inputs], size, spread_words)
-    return Routine(tiling, coarse=coarse, replays=replays)
+    return Routine(tiling, coarse=coarse, replays=replays, channel_loops=channel_loops)
 
 
 def _workload(routine: Routine, capacity: TtfsCapacity, activities: list[Activity]) -> float:

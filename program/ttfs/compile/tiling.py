@@ -311,8 +311,8 @@ class Tiling:
             for tile, reads in zip(self._strip_tiles[0][period], self._anchored, strict=False)
         ]
 
-    def neurons(self) -> list[Ints]:
-        """The biases, the slopes and the decays, each ``[neuron_rows, banks]``."""
+    def neurons(self, shift: int) -> list[Ints]:
+        """The biases and the slopes, shifted left, and the decays, each ``[rows, banks]``."""
         layer, stored = self.layer, self._strip_tiles[1]
         columns = {strip.start: self._columns(strip.start) for strip in self.strips}
         column = np.concatenate([columns[period][groups] for period, groups in stored])
@@ -324,8 +324,8 @@ class Tiling:
         row = self._inside(firsts.reshape(-1, 1, 1) * layer.pool.stride[0] + row, 0)
         present = (row >= 0) & (column >= 0)
         # Only a pool heeds a slope of 0, so a lane with no neuron also gets a negative bias.
-        biases = np.where(present, layer.biases[channel, row, column], -1)
-        others = (np.where(present, values[channel], 0) for values in (layer.slopes, layer.decays))
+        biases = np.where(present, layer.biases[channel, row, column] << shift, -1)
+        others = (np.where(present, x[channel], 0) for x in (layer.slopes << shift, layer.decays))
         return [field.reshape(-1, self.banks) for field in (biases, *others)]
 
 

@@ -1,9 +1,11 @@
 """What the TTFS core takes of an FPGA. RAMs are counted, and LUTs are fitted to nextpnr's."""
 
+from collections.abc import Iterator
+
 from spikefold.network.widths import MEMBRANE_BITS
 from spikefold.program.chip import Resources, ram_by_name
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
-from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, TtfsCapacity
+from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, MemorySize, TtfsCapacity
 from spikefold.program.ttfs.products import Packing
 
 
@@ -22,10 +24,10 @@ def leak_dsps(capacity: TtfsCapacity) -> int:
 
 def ram_use(capacity: TtfsCapacity, family: Family) -> dict[str, Resources]:
     use = ram_by_name(family, _block_rams(capacity))
-    if capacity.spram:
-        bits, rows = capacity.memories[Memory.WEIGHTS]
-        each_bank = -(-bits // SPRAM_BITS) * -(-rows // SPRAM_ROWS)
-        use["weights"] = Resources(sprams=capacity.banks * each_bank)
+    for name, copies, (bits, rows), in_spram in _data_memories(capacity):
+        if in_spram:
+            sprams = copies * -(-bits // SPRAM_BITS) * -(-rows // SPRAM_ROWS)
+            use[name] = use.get(name, Resources()) + Resources(sprams=sprams)
     return use
 
 
@@ -112,10 +114,12 @@ def _block_rams(capacity: TtfsCapacity) -> list[tuple[str, int, int]]:
     """The (name, bits, rows) of each memory that is built of block RAMs."""
     banks = capacity.banks
     memories = [
-        (_contents(number), *memory)
+        ("neurons" if number == Memory.NEURONS else "descriptors", *memory)
         for number, memory in capacity.memories.items()
-        if number != Memory.SETTINGS and not (capacity.spram and number >= Memory.WEIGHTS)
+        if number != Memory.SETTINGS and number < Memory.WEIGHTS
     ]
+    for name, copies, size, in_spram in _data_memories(capacity):
+        memories += copies * (size.bits > 0 and not in_spram) * [(name, *size)]
     lists, index_bits = banks * len(capacity.digit_bits), capacity.index_bits
     if not capacity.multiplies:
         memories += lists * [("lists", index_bits + 1, capacity.buffers << index_bits)]
@@ -126,17 +130,18 @@ def _block_rams(capacity: TtfsCapacity) -> list[tuple[str, int, int]]:
         memories += banks * [queue]
     if capacity.output_in_block_ram:
         memories.append(("outputs", banks * capacity.charge_bits, capacity.groups))
-    if capacity.has_spike_memory:
-        spikes = ("spikes", banks * capacity.time_bits, capacity.spike_ram_rows)
-        memories += capacity.run_words * [spikes]
     if capacity.membrane_rows:
         count = banks * MEMBRANE_BITS // capacity.membrane_row_bits
         memories += count * [("membranes", capacity.membrane_row_bits, capacity.membrane_rows)]
     return memories
 
 
-def _contents(number: int) -> str:
-    """Name what a loadable memory holds."""
-    if number >= Memory.WEIGHTS:
-        return "weights"
-    return "neurons" if number == Memory.NEURONS else "descriptors"
+def _data_memories(capacity: TtfsCapacity) -> Iterator[tuple[str, int, MemorySize, int]]:
+    """The memories of weights and spikes: a name, the copies, their size, and 1 if in SPRAM."""
+    kept, spared = capacity.weight_memories
+    yield "weights", capacity.banks, kept, capacity.spram
+    yield "weights", capacity.banks, spared, 0
+    if capacity.has_spike_memory:
+        kept, spared = capacity.spike_memories
+        yield "spikes", capacity.run_words, kept, capacity.spike_spram
+        yield "spikes", capacity.run_words, spared, 0

@@ -127,6 +127,8 @@ class Pipeline:
         """When gather can know that a patch of the layer before, or of the sample, is there."""
         capacity, is_first = self.capacity, routine is self.schedule.routines[0]
         pattern = pattern_of(read.footprint, capacity.run_words)
+        if is_first and capacity.spike_spram:  # Gather pauses while the sample is written.
+            return self._all_written(routine)
         if pattern.is_blank and not is_first:
             return self.gather_free
         start = self.schedule.layouts[routine.layer.inputs[read.branch]].start
@@ -156,6 +158,8 @@ class Pipeline:
     ) -> None:
         """A patch is gathered, and played for one or more tiles, whose words have ``moved``."""
         capacity, latest, freed = self.capacity, self.latest, self.buffers_freed
+        if capacity.spike_spram and routine is not self.schedule.routines[-1]:
+            work = work._replace(pick_cycles=work.pick_cycles + self._pauses(gathered))
         if capacity.gathers_for_lanes:
             self._multiply(routine, gathered, work.pick_cycles, readable, moved)
             return
@@ -223,3 +227,8 @@ class Pipeline:
         if tile.results:
             last_word = tile.word + moved + (tile.results - 1) // capacity.banks
             self.written.append((last_word, self.fired))
+
+    def _pauses(self, gathered: Gathered) -> int:
+        """The cycles in which gather cannot read SPRAM, because these tiles' words are written."""
+        tiles = (tile for play, tile in gathered.plays if play.fire)
+        return sum(-(-tile.results // self.capacity.banks) for tile in tiles)

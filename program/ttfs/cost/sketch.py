@@ -12,26 +12,36 @@ from spikefold.program.ttfs.cost.spikes import recorded_activity
 from spikefold.program.ttfs.work import Activity, mean_run_cycles, mean_window_cycles
 from spikefold.program.widths import power_of_two
 
+_ROWS_OF_A_RAM = 512
+
 
 def least_needs(lowered: Lowered, capacity: TtfsCapacity) -> dict[str, int]:
-    """Sizes that no schedule can do without. The smallest stores each kernel once."""
+    """Sizes that no schedule can do without. The smallest stores each kernel once.
+
+    A narrow layer's rows count for less, since they can do without some bits.
+    """
     banks, layers = capacity.banks, lowered.layers
     needs = dict.fromkeys(("weight_rows", "neuron_rows", "membrane_rows"), 0)
     for layer in layers:
         needs["neuron_rows"] += -(-layer.channels // banks)
         needs["membrane_rows"] += layer.leaks * layer.biases.size // banks
+        bits = min(layer.least_stored_bits, capacity.weight_bits)
         for branch in layer.branches:
             _, depth, height, width = branch.weights.shape
             taps = min(height, branch.view[1]) * min(width, branch.view[2])
             tiles = -(-layer.channels // capacity.lanes)
             inputs = max(tiles * depth, branch.view[0] // capacity.spread_words)
-            needs["weight_rows"] += taps * inputs // banks
+            needs["weight_rows"] += taps * inputs * bits // (banks * capacity.weight_bits)
+    if any(layer.least_stored_bits < capacity.weight_bits for layer in layers):
+        # Two memories may fill their RAMs better than one of as many bits would.
+        needs["weight_rows"] -= needs["weight_rows"] % _ROWS_OF_A_RAM
     needs["reach"] = min(power_of_two(max(layer.reach for layer in layers)), capacity.most_reach)
     needs["shifts"] = int(any(len(layer.branches) > 1 for layer in layers))
     if capacity.has_spike_memory:
         sample, *stored, _ = lay_out(lowered, banks).values()
         needs["input_rows"] = sample.words
-        needs["hidden_rows"] = max(x.start + x.words for x in (sample, *stored)) - sample.words
+        words = max(x.end * x.time_bits // capacity.time_bits for x in (sample, *stored))
+        needs["hidden_rows"] = words - sample.words
     return needs
 
 

@@ -187,9 +187,10 @@ async def sequencer_follows_loops_and_cursors(dut):
     # Each entry's descriptor is a number, which travels as the pattern's row.
     along_a_row = [Loop(3, [Entry(1, 2), Entry(2, 30, 1)], {0: 1, 1: 2}), Entry(3, 8)]
     items = [Entry(4, 7), Loop(4, along_a_row, {0: 9, 1: 5}), Loop(5, [Entry(5, 3)], {0: 4})]
-    rows, (bits, _) = rows_of(items), shape.memories[Memory.GATHERS]
+    rows, (bits, _) = rows_of(items, 2), shape.memories[Memory.GATHERS]
     for number, row in enumerate(rows):
         fields = row._asdict() | {"pattern_row": row.descriptor, "last": row is rows[-1]}
+        fields["address_stride"] = row.stride
         halves = divmod(record(shape.stored_fields(Memory.GATHERS), **fields), 1 << bits)
         for address, half in enumerate(reversed(halves), 2 * number):
             await step(dut, rst=1, write_en=1, write_addr=address, write_data=half)
