@@ -21,6 +21,7 @@ from spikefold.quantize.calibration.pixels import presumed_scale, settled_scale
 from spikefold.quantize.calibration.samples import CalibrationData, draw_order, model_inputs
 from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.graph.float_graph import FloatGraph, Reals, chunks
+from spikefold.quantize.graph.pruning import without_dead_channels
 from spikefold.quantize.judging.classes import rare_classes, with_rare_samples
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.kinds import ENOUGH_SAMPLES, choose_standard
@@ -70,6 +71,7 @@ class Calibration:
         raw, labels = samples[order[:count]], None if y is None else y[order[:count]]
         source = front_end.source(raw.shape)
         preprocessing, graph, x = _imported(source, raw, labels, given)
+        graph = without_dead_channels(graph, x)
         neurons = graph.steps * sum(math.prod(op.unpooled_shape) for op in graph.layers)
         kept = slice(max(_PLENTY, _DRAWN_VALUES // neurons))
         raw, labels, x = raw[kept], None if labels is None else labels[kept], x[kept]
