@@ -123,7 +123,8 @@ class Encoding:
             raise DataError(
                 f"the data is {raw.dtype}, so it is read in real units, and much of it lies "
                 f"outside the model's range of {grid.span[0]:.4g} to {grid.span[1]:.4g}. If these "
-                f"whole numbers are the model's own integers, pass them as {grid.dtype}."
+                f"whole numbers are the model's own integers, pass them as {grid.dtype}, in an "
+                "array or a .npy or .npz file."
             )
         if self.calibrated is None or self.calibrated[0] >= self.calibrated[1]:
             return

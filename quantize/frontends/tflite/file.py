@@ -144,7 +144,9 @@ def _parsing(path: Path) -> Iterator[None]:
     """The schema package checks nothing, so a wrong offset raises whatever it runs into."""
     try:
         yield
-    except (struct.error, TypeError, ValueError, LookupError, AttributeError) as error:
+    except struct.error as error:
+        raise damaged(path, "one of its tables lies outside the file") from error
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise damaged(path, f"its tables cannot be read ({summarise(error)[:-1]})") from error
 
 
