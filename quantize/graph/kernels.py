@@ -256,3 +256,14 @@ def selecting_kernel(
         weights=weights[:, :, None, None],
         size=(index.shape[1], index.shape[2]),
     )
+
+
+def folded(outer: Kernel, inner: Kernel) -> Kernel | None:
+    """One kernel for both, unless they are a bottleneck, which is cheaper as two layers."""
+    kernel = compose(outer, inner)
+    costlier = kernel and _products(kernel) > _products(inner) + _products(outer)
+    return None if costlier and not (inner.tied or outer.tied) else kernel
+
+
+def _products(kernel: Kernel) -> int:
+    return math.prod(kernel.shape) * kernel.fan_in
