@@ -63,7 +63,7 @@ class _Axis:
         first, last = np.flatnonzero(self.places != ABSENT)[[0, -1]]
         places, kinds = self.places[first : last + 1], self.kinds[first : last + 1]
         best, least_cost = (1, 1), len(places) + 1
-        for period in range(1, len(places)):
+        for period in range(1, min(len(places) // 2 + 2, len(places))):
             if period >= least_cost:
                 break
             alike, steps = kinds[period:] == kinds[:-period], places[period:] - places[:-period]

@@ -37,9 +37,9 @@ _NAME = re.compile(r"(?:node|operator) \d+(?:, which gives '[^']*',)?|(?:layer|n
 _NAMED_PLACES = 3
 
 _SUPPORTED = (
-    "Supported: Linear layers, 1-D and 2-D convolution and pooling, ReLU, leaky ReLU, clips, "
-    "integer quantizers, batch norm, dropout, adding, joining, padding, reshaping, arithmetic with "
-    "constants, and one final softmax, log_softmax, sigmoid or tanh."
+    "Supported: Linear layers, 1-D and 2-D convolution, pooling and upsampling, ReLU, leaky ReLU, "
+    "clips, integer quantizers, batch norm, dropout, adding, joining, padding, reshaping, "
+    "arithmetic with constants, and one final softmax, log_softmax, sigmoid or tanh."
 )
 _SUPPORTED_WITH_STEPS = (
     "Supported: IF, LIF and PLIF neurons, and a leaky integrator as the last layer; between them, "

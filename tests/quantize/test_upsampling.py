@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+import snntorch
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.quantize.models import imported, outputs, samples
+import spikefold as sf
+from spikefold.network.errors import ModelError
+from tests.decoders import DECODERS, decoder
+from tests.quantize.models import imported, outputs, relative_error, samples
 from tests.quantize.test_convolutions import Cnn, X, golden_error
 
 UP = torch.randn(4, 4, 3, 3, generator=torch.Generator().manual_seed(0)) / 4
@@ -142,3 +146,69 @@ def test_random_decoders(seed, caplog):
     graph = imported(model, x)
     assert "dense layer" not in caplog.text
     np.testing.assert_allclose(graph.run(x), outputs(model, x).reshape(len(x), -1), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_decoder_converts_with_default_options_and_survives_its_file(name, tmp_path, caplog):
+    model, x = decoder(name)
+    sf.convert(model, x[:200]).save(tmp_path / "net.spk")
+    assert "dense layer" not in caplog.text
+    got, expected = sf.load(tmp_path / "net.spk").run(x[200:]), outputs(model, x[200:])
+    assert got.shape == expected.shape and relative_error(got, expected) < 0.06
+
+
+@pytest.mark.parametrize("name", ["U-Net", "autoencoder"])
+def test_fine_tuning_teaches_a_decoder_other_targets(name):
+    (model, x), (teacher, _) = decoder(name, 600), decoder(name)
+    for weights in teacher.parameters():
+        weights.data *= 1 + torch.randn_like(weights) / 8
+    y, widths = outputs(teacher, x), {"weight_bits": 6, "time_bits": 6}
+    y += (outputs(model, x) - y).mean(axis=0)  # Targets with an offset would be refused.
+    lessons = {"train": (x[100:], y[100:]), "distill": 0, "spikes": 1, "work": 1, "batch": 64}
+    tuned = sf.convert(model, x[100:300], **widths, **lessons)
+    before = relative_error(outputs(model, x[:100]), y[:100])
+    assert relative_error(tuned.run(x[:100]), y[:100]) < before / 2
+
+
+@pytest.mark.parametrize("last", [lambda y: y.flatten(1), lambda y: y.movedim(1, 3).sigmoid()])
+def test_the_host_puts_upsampled_maps_in_the_models_order(last):
+    model = Cnn(odd)
+    model.forward = lambda x: last(F.conv_transpose2d(model.h(x), UP, stride=2))
+    network, error = golden_error(imported(model, X), model, X)
+    assert error < 0.04 and network.nodes[-1].shape == (16, 9, 9)
+
+
+def test_spiking_neurons_follow_an_upsampling():
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        *(
+            nn.Conv2d(2, 3, 3),
+            snntorch.Leaky(0.9, 0.3, init_hidden=True),
+            nn.Upsample(scale_factor=2),
+        ),
+        *(nn.ConvTranspose2d(3, 2, 3, 2), snntorch.Leaky(0.9, 0.2, init_hidden=True)),
+    )
+    graph = imported(model, X[:8], steps=4)  # The import checks it against the module's own spikes.
+    assert graph.order.period == (4, 4) and 0.01 < graph.run(X[:8]).mean() < 0.99
+
+
+def test_aligned_corners_convert_only_as_a_small_matrix(caplog):
+    model = Cnn(lambda s, x: s.b(linear(s.h(x), align_corners=True)).relu())
+    np.testing.assert_allclose(imported(model, X).run(X), outputs(model, X), atol=1e-4)
+    assert "becomes a dense layer" in caplog.text
+    with pytest.raises(ModelError, match="use align_corners=False"):
+        imported(Cnn(lambda s, x: s.b(linear(s.h(x), 4, align_corners=True))), X)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda s, x: nearest(s.h(x), 1.5), "resizes 8 values to 12.*use a whole factor"),
+        (lambda s, x: nearest(s.h(x), 2.1), "resizes 8 values to 16.8"),
+        (lambda s, x: linear(s.h(x), 0.5, antialias=True), "only as nearest or linear"),
+        (lambda s, x: s.b(nearest(s.h(x), 5)).amax((2, 3)), "pool before the upsampling"),
+    ],
+)
+def test_refusals_give_the_way_out(body, message):
+    with pytest.raises(ModelError, match=message):
+        imported(Cnn(body), X)
