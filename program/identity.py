@@ -82,6 +82,7 @@ CAPACITY_FIELDS = {
     "wide_spike_rows": Field(60, 0),
     "spike_spram": Field(61, 0),
     "channel_loops": Field(62, 0),
+    "spared_bias_bits": Field(63, 0),
 }
 """One table serves every core: a field has the same number in each capacity that has it."""
 

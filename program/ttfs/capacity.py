@@ -130,6 +130,8 @@ class TtfsCapacity(Capacity):
     spared_time_bits: int = 0
     """The high bits of each spike time that only spike memory's first ``wide_spike_rows`` have."""
     wide_spike_rows: int = 0
+    spared_bias_bits: int = 0
+    """The high bits that all biases do without, though a network may have such biases."""
     spike_spram: int = 0
     """1 if spike memory is in the iCE40's single-ported RAM, so gather pauses for each write."""
 
@@ -366,16 +368,20 @@ class TtfsCapacity(Capacity):
         return signed_bits(widths.potential_bound(self.reach, self.weight_bits, window))
 
     @property
+    def bias_bits(self) -> int:
+        return widths.bias_bits(self.weight_bits, self.time_bits) - self.spared_bias_bits
+
+    @property
     def charge_bits(self) -> int:
         """The width of a charge, which is a potential plus its bias."""
-        bits = max(self.potential_bits, self.neuron_fields["bias"]) + 1
+        bits = max(self.potential_bits, self.bias_bits) + 1
         return max(bits, widths.MEMBRANE_BITS) if self.membrane_rows else bits
 
     @property
     def neuron_fields(self) -> dict[str, int]:
         """A slope of 0 marks a lane with no neuron. For a membrane, the slope is its threshold."""
         return {
-            "bias": widths.bias_bits(self.weight_bits, self.time_bits),
+            "bias": self.bias_bits,
             "slope": widths.slope_bits(self.weight_bits),
             "decay": (widths.DECAY_BITS + 1) * (self.membrane_rows > 0),
         }

@@ -28,8 +28,11 @@ class TtfsCore(Core[TtfsCapacity]):
         capacity = self.capacity
         problems = self.unmet(sizing.widths([network]), sizing.WIDTH_UNITS)
         if capacity.has_spike_memory or lower(network).is_chain:
-            needs = best_schedule(network, capacity).needs(capacity)
-            return problems + self.unmet(needs, units_for(capacity))
+            schedule = best_schedule(network, capacity)
+            if capacity.spared_bias_bits:
+                bits = {"bias_bits": schedule.bias_bits(capacity)}
+                problems += self.unmet(bits, {"bias_bits": "bits a bias"})
+            return problems + self.unmet(schedule.needs(capacity), units_for(capacity))
         return [
             *problems,
             "it has convolutions or branches, and the core runs only chains of dense layers",

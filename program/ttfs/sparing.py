@@ -5,14 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from spikefold.program.families import SPRAM_BITS, Family
-from spikefold.program.ttfs.capacity import MemorySize, TtfsCapacity
+from spikefold.program.ttfs.capacity import Memory, MemorySize, TtfsCapacity
 from spikefold.program.ttfs.compile.schedule import Schedule
+
+_SPARED_BIAS_BITS = 6
+"""What is left holds twice the charge with which the steepest neuron fills its whole window."""
 
 
 def with_bits_spared(
     capacity: TtfsCapacity, schedules: Sequence[Schedule], family: Family
 ) -> TtfsCapacity:
-    """Spare the bits of weights and of spike times that save the most block RAMs, if any do."""
+    """Spare the bits of weights, spike times and biases that save the most block RAMs."""
     layers = [routine.layer for schedule in schedules for routine in schedule.routines]
     if not capacity.spram:
         spared = {max(capacity.weight_bits - layer.least_stored_bits, 0) for layer in layers}
@@ -24,7 +27,18 @@ def with_bits_spared(
         }
         options = _options(capacity, schedules, "spared_time_bits", "wide_spike_rows", spared)
         capacity = min(options, key=lambda c: _spike_rams(c, family))
-    return capacity
+    return _with_short_biases(capacity, schedules, family)
+
+
+def _with_short_biases(
+    capacity: TtfsCapacity, schedules: Sequence[Schedule], family: Family
+) -> TtfsCapacity:
+    """A retrained network may need longer biases, so only deep memories of neurons give them up."""
+    short = replace(capacity, spared_bias_bits=_SPARED_BIAS_BITS)
+    is_deep = capacity.neuron_rows > family.ram_shapes[0][0]
+    if not is_deep or any(schedule.bias_bits(short) > short.bias_bits for schedule in schedules):
+        return capacity
+    return min(capacity, short, key=lambda c: family.rams(*c.memories[Memory.NEURONS][::-1]))
 
 
 def _options(

@@ -1,6 +1,7 @@
 """Looping descriptors, and the layers' places in spike memory."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -105,6 +106,15 @@ def test_a_layer_is_written_over_the_words_that_it_has_read():
     """The sample is kept whole. Seven hidden layers then share little more than one's words."""
     capacity = holding(separable(24, layers=8))
     assert capacity.hidden_rows <= 1.2 * capacity.input_rows
+
+
+def test_a_core_with_short_biases_refuses_long_ones():
+    network = separable(6, layers=1)
+    core = core_for(holding(network, spared_bias_bits=6))
+    for bias, shortfalls in ((-(1 << 15), []), (1 << 15, ["17 bits a bias, and the core has 16"])):
+        layer = replace(network.nodes[0], biases=np.full((16, 1, 1), bias))
+        found = core.shortfalls(replace(network, nodes=(layer,)))
+        assert found == [f"it needs {shortfall}" for shortfall in shortfalls]
 
 
 def test_a_depthwise_layer_runs_a_channel_to_a_lane():

@@ -42,12 +42,15 @@ def test_random_networks_on_random_cores(seed, tmp_path):
 
 @pytest.mark.parametrize(
     ("seed", "sizes"),
-    [(11, {"run_words": 4}), (39, {"multiplies": 1, "spread_words": 2, "spike_spram": 1})],
+    [
+        (11, {"run_words": 4}),
+        (39, {"run_words": 2, "multiplies": 1, "spread_words": 2, "spike_spram": 1}),
+    ],
 )
 def test_narrow_layers_do_without_some_bits(seed, sizes, tmp_path):
     network = random_conv_network(seed, weight_bits=6, time_bits=5, narrow_bits=3)
-    spared = {"spared_weight_bits": 3, "spared_time_bits": 2, "run_words": 2}
-    capacity = TtfsCapacity.holding([network], lanes=6, banks=2, **spared | sizes)
+    spared = {"spared_weight_bits": 3, "spared_time_bits": 2, "spared_bias_bits": 6}
+    capacity = TtfsCapacity.holding([network], lanes=6, banks=2, **spared, **sizes)
     assert 0 < capacity.wide_weight_rows < capacity.weight_rows
     assert 0 < capacity.wide_spike_rows < capacity.input_rows + capacity.hidden_rows
     check(capacity, network, tmp_path)

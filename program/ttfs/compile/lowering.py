@@ -62,6 +62,11 @@ class LoweredLayer:
         return self.weight_bits if self.window and not self.leaks else max(WEIGHT_BITS)
 
     @cached_property
+    def bias_bits(self) -> int:
+        """The signed width of its largest bias."""
+        return int(max(self.biases.max(), ~self.biases.min())).bit_length() + 1
+
+    @cached_property
     def bias_classes(self) -> tuple[NDArray[np.int64], ...]:
         """A number for each row, and then for each column. Equal numbers mean equal biases."""
         return tuple(np.array(classes_of(np.moveaxis(self.biases, axis, 0))) for axis in (1, 2))

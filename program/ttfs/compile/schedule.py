@@ -70,6 +70,10 @@ class Schedule:
         spared = capacity.spared_weight_bits
         return spared if routine.layer.least_stored_bits <= capacity.weight_bits - spared else 0
 
+    def bias_bits(self, capacity: TtfsCapacity) -> int:
+        """The signed width of the largest bias, as the core stores it."""
+        return max(r.layer.bias_bits + self.weight_shift(r, capacity) for r in self.routines)
+
     def needs(self, capacity: TtfsCapacity) -> dict[str, int]:
         """The least value of each of :data:`UNITS` with which a core holds this schedule."""
         weight_ends = [

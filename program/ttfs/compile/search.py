@@ -25,7 +25,7 @@ _SPRAM_DISCOUNT = 16  # SPRAM is plentiful, and can hold nothing but weights.
 
 _DEFAULT_DEPTHS: dict[str, Any] = {
     field.name: field.default for field in fields(TtfsCapacity) if field.name in UNITS
-} | {"spared_weight_bits": 0, "spared_time_bits": 0}
+} | {"spared_weight_bits": 0, "spared_time_bits": 0, "spared_bias_bits": 0}
 
 
 @lru_cache(maxsize=16)
