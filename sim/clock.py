@@ -8,6 +8,8 @@ from cocotb.triggers import ClockCycles, First, RisingEdge, Timer
 
 PERIOD_NS = 10
 
+_SHORTEST_SLEEP = 13  # In cycles. To wake on each edge of a shorter wait is quicker.
+
 
 class SignalError(AssertionError):
     """The design drove an undefined value (X), or broke the rules of a port."""
@@ -39,11 +41,18 @@ def cycle() -> int:
 
 
 async def doze(clk: Any, cycles: int, *signals: Any) -> None:
-    """Sleep for ``cycles``, or until the edge after a signal changes. Call it on a rising edge."""
-    if cycles > 1:
+    """Sleep for ``cycles``. Call it on a rising edge.
+
+    With ``signals``, it wakes on the edge after one of them changes, and may wake sooner.
+    """
+    edge = RisingEdge(clk)
+    if cycles >= _SHORTEST_SLEEP:
         nearly = Timer(cycles * PERIOD_NS - 1, "ns")
         await First(nearly, *(signal.value_change for signal in signals))
-    await RisingEdge(clk)
+    elif not signals:
+        for _ in range(cycles - 1):
+            await edge
+    await edge
 
 
 def read(signal: Any) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise, repeat
+from itertools import chain, pairwise, repeat, takewhile
 from typing import Any
 
 import cocotb
@@ -11,6 +11,9 @@ from cocotb.triggers import RisingEdge, SimTimeoutError, gather, with_timeout
 from spikefold.sim import clock
 from spikefold.sim.clock import PERIOD_NS, SignalError
 from spikefold.sim.streams import LONGEST_STALL, Sink, Source, random_stalls
+
+HOLD_LATENCIES = 3
+"""A result that is stalled for so many latencies lets the core fill with samples."""
 
 _COUNTER_LAG = 3  # The cycles after a result's last beat until the core's counters include it.
 
@@ -72,26 +75,34 @@ class CoreDriver:
         outputs: int,
         bound: int,
         seed: int | None = None,
+        longest_wait: int | None = None,
         on_answer: Callable[[Answer], None] = lambda answer: None,
+        go_on: Callable[[], bool] = lambda: True,
     ) -> list[Answer]:
         """Run packed samples back to back. A result that takes over ``bound`` cycles is a hang.
 
         A ``seed`` adds random stalls to both streams, and extends the bound by as much. The first
-        result is stalled for long enough to fill the core with samples.
+        result is stalled for long enough to fill the core with samples, or for ``longest_wait``
+        cycles at most. ``go_on`` is asked before each sample but the first, and can end them early.
         """
+
+        def wait(cycles: int) -> int:
+            return min(cycles, longest_wait or cycles)
+
         self.sample.packets.clear()
         self.result.packets.clear()
         self.sample.stalls = self.result.stalls = repeat(0)
         beats = len(samples[0]) // self.sample.beat_bytes
         if seed is not None:
-            hold = 3 * self.latency
+            hold = wait(HOLD_LATENCIES * self.latency)
             self.sample.stalls = random_stalls(seed)
             self.result.stalls = chain([hold], random_stalls(seed + 1))
             bound += hold + LONGEST_STALL * (beats + outputs)
         answers: list[Answer] = []
 
         async def collect() -> None:
-            for index in range(len(samples)):
+            # The next sample is offered before this one's result can come.
+            while (index := len(answers)) < max(len(self.sample.packets), 1):
                 result = await _within(bound, self.result.receive(outputs), "no whole result came")
                 sent = self.sample.packets[index : index + 1]
                 if not sent or len(sent[0].beats) < beats:
@@ -102,10 +113,11 @@ class CoreDriver:
 
         if self._counters:
             await self._clear_counters()
-        await gather(self.sample.send(samples), collect())
+        offered = chain(samples[:1], takewhile(lambda _: go_on(), samples[1:]))
+        await gather(self.sample.send(offered), collect())
         if seed is None:
             self.latency = answers[0].latency
-        await self.result.expect_silence(max(self.latency, _COUNTER_LAG + 1))
+        await self.result.expect_silence(max(wait(self.latency), _COUNTER_LAG + 1))
         if self._counters:
             self._check_counters(answers)
         return answers

@@ -6,6 +6,7 @@ checks the answers' values afterwards.
 
 import faulthandler
 import json
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,8 +15,8 @@ import cocotb
 
 from spikefold.sim import clock
 from spikefold.sim.driver import Answer, CoreDriver
+from spikefold.sim.parameters import parameters
 from spikefold.sim.script import JOURNAL, Fault, PackedTrial
-from spikefold.sim.simulator import parameters
 
 _CYCLES_AFTER_FAULT = 8  # So that a waveform shows what followed.
 
@@ -24,10 +25,12 @@ _CYCLES_AFTER_FAULT = 8  # So that a waveform shows what followed.
 async def play(dut: Any) -> None:
     given = parameters()
     with Path(JOURNAL).open("w", buffering=1) as journal:
-        player = _Player(CoreDriver(dut), journal, given["patience"])
+        player = _Player(CoreDriver(dut), journal, given["patience"], given["deadline"])
         player.expect_progress(0)
         await player.core.start()
         for index, trial in enumerate(given["trials"]):
+            if index and time.time() > player.deadline:
+                break
             if not await player.play(index, PackedTrial(**trial)):
                 await clock.doze(dut.clk, _CYCLES_AFTER_FAULT)
                 break
@@ -35,8 +38,9 @@ async def play(dut: Any) -> None:
 
 
 class _Player:
-    def __init__(self, core: CoreDriver, journal: TextIO, patience: float) -> None:
+    def __init__(self, core: CoreDriver, journal: TextIO, patience: float, deadline: float) -> None:
         self.core = core
+        self.deadline = deadline
         self._journal = journal
         self._patience = patience
 
@@ -59,24 +63,40 @@ class _Player:
             self._write({"trial": index} | vars(answer))
             self.expect_progress(trial.bound)
 
+        def in_time() -> bool:
+            if trial.reserve is None or trial.reset_at is not None:
+                return True
+            return time.time() + trial.reserve < self.deadline
+
         self.expect_progress(trial.bound + sum(map(len, packets)))
         core.result.packets.clear()
         try:
             await core.load(packets, seed=trial.seed)
-            began = clock.cycle()
+            began, started = clock.cycle(), time.time()
             if trial.reset_at is not None:
                 await core.interrupt(samples, round(trial.reset_at * core.latency))
             await core.exchange(
-                samples, outputs=trial.outputs, bound=trial.bound, seed=trial.seed, on_answer=note
+                samples,
+                outputs=trial.outputs,
+                bound=trial.bound,
+                seed=trial.seed,
+                longest_wait=trial.longest_wait,
+                on_answer=note,
+                go_on=in_time,
             )
         except clock.SignalError as error:
             done = len(answers)
+            offered = max(len(core.sample.packets), 1) if answers else len(samples)
             partial = [beat for packet in core.result.packets[done:] for beat in packet.beats]
-            outputs = core.signed(partial) if done < len(samples) else None
+            outputs = core.signed(partial) if done < offered else None
             since = answers[-1].offered if answers else began
-            fault = Fault(index, min(done, len(samples) - 1), outputs, since, str(error))
+            fault = Fault(index, min(done, offered - 1), outputs, since, str(error))
             self._write(asdict(fault))
             return False
+        if trial.reserve is None:
+            untimed = time.time() - started
+            self.deadline += untimed
+            self._write({"untimed_seconds": untimed})
         return True
 
     def _write(self, entry: dict[str, Any]) -> None:

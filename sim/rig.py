@@ -1,6 +1,7 @@
 """Running trials on a core's Verilog, from outside the simulator."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from spikefold.program.capacity import Capacity, core_for
 from spikefold.program.image import HeldPackets, packets
 from spikefold.sim.clock import PERIOD_NS
 from spikefold.sim.scoreboard import Trial
-from spikefold.sim.script import JOURNAL, Journal, PackedTrial, read_journal
+from spikefold.sim.script import JOURNAL, Deadline, Journal, PackedTrial, read_journal
 from spikefold.sim.simulator import Outcome, simulate
 
 logger = logging.getLogger(__name__)
@@ -38,11 +39,17 @@ class Rig:
     simulator: str
     top: str = TOP
 
-    def run(self, trials: Sequence[Trial]) -> Journal:
-        """The core's answers, with each sample's outputs put in the network's order."""
+    def run(self, trials: Sequence[Trial], deadline: Deadline | None = None) -> Journal:
+        """The core's answers, with each sample's outputs put in the network's order.
+
+        A ``deadline`` may cut trials short, or leave them out, but the first sample is always run.
+        """
         script = list(self._packed(trials))
+        if deadline:
+            reserves = zip(script, deadline.reserves, strict=True)
+            script = [replace(trial, reserve=reserve) for trial, reserve in reserves]
         with _progress(self.workdir / JOURNAL, sum(len(trial.codes) for trial in trials)):
-            self._play(script)
+            self._play(script, deadline=deadline.time if deadline else math.inf)
         journal = read_journal(self.workdir, len(trials))
         for number, trial in enumerate(trials):
             order = np.arange(trial.network.outputs)
@@ -59,7 +66,12 @@ class Rig:
         """Run the trials, and keep a waveform from just before the cycle ``since``."""
         return self._play(list(self._packed(trials)), max(since - 2, 0) * PERIOD_NS).waveform
 
-    def _play(self, script: Sequence[PackedTrial], record_from: int | None = None) -> Outcome:
+    def _play(
+        self,
+        script: Sequence[PackedTrial],
+        record_from: int | None = None,
+        deadline: float = math.inf,
+    ) -> Outcome:
         journal = self.workdir / JOURNAL
         journal.unlink(missing_ok=True)
         outcome = simulate(
@@ -68,7 +80,11 @@ class Rig:
             "spikefold.sim.player",
             workdir=self.workdir,
             simulator=self.simulator,
-            parameters={"trials": list(map(vars, script)), "patience": PATIENCE},
+            parameters={
+                "trials": list(map(vars, script)),
+                "patience": PATIENCE,
+                "deadline": deadline,
+            },
             record_from=record_from,
         )
         if not journal.exists():
@@ -97,6 +113,7 @@ class Rig:
                 bound=core_for(capacity).cycle_bound(trial.network),
                 seed=trial.seed,
                 reset_at=trial.reset_at,
+                longest_wait=trial.longest_wait,
             )
 
 
@@ -112,7 +129,7 @@ def _progress(journal: Path, total: int) -> Iterator[None]:
     def follow() -> None:
         while not finished.wait(_PROGRESS_SECONDS):
             if journal.exists():
-                done = journal.read_bytes().count(b"\n")
+                done = journal.read_bytes().count(b'"left"')
                 logger.info("Simulated %d of %d samples, made-up ones included", done, total)
 
     Thread(target=follow, daemon=True).start()

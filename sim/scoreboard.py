@@ -1,7 +1,7 @@
 """Comparing a core's answers with the golden model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,11 @@ class Trial:
     """The seed of the random stalls, or None for no stalls."""
     reset_at: float | None = None
     """If set, the samples are first run and cut off by a reset, at this share of the latency."""
+    longest_wait: int | None = None
+    """If set, the most cycles for which the bench holds up a result, or waits for stray beats."""
+
+    def first(self, samples: int) -> "Trial":
+        return replace(self, codes=self.codes[:samples])
 
     def expected(self) -> Integers:
         last = self.network.nodes[-1].name

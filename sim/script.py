@@ -25,7 +25,23 @@ class PackedTrial:
     """The cycles after which a sample counts as hung."""
     seed: int | None
     reset_at: float | None
-    """This and ``seed`` are as in ``Trial``."""
+    longest_wait: int | None
+    """These three are as in ``Trial``."""
+    reserve: float | None = None
+    """The seconds before the deadline to leave for later trials.
+
+    With None, the trial is run in full, and the deadline is put off by as long as that takes.
+    """
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """The clock's limit on a run, for a machine that is slower than the plan assumed."""
+
+    time: float
+    """As ``time.time`` gives it, since the simulator is another process."""
+    reserves: list[float | None]
+    """One for each trial, as in ``PackedTrial``."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,8 @@ class Journal:
     answers: list[list[Answer]] = field(default_factory=list)
     """A list for each trial."""
     fault: Fault | None = None
+    untimed_seconds: float = 0
+    """The time by which the deadline was put off."""
 
 
 def read_journal(folder: Path, trials: int) -> Journal:
@@ -53,6 +71,8 @@ def read_journal(folder: Path, trials: int) -> Journal:
     for entry in map(json.loads, (folder / JOURNAL).read_text().splitlines()):
         if "problem" in entry:
             journal.fault = Fault(**entry)
+        elif "untimed_seconds" in entry:
+            journal.untimed_seconds += entry["untimed_seconds"]
         else:
             trial = entry.pop("trial")
             journal.answers[trial].append(Answer(**entry))

@@ -1,4 +1,4 @@
-"""Building Verilog and running cocotb tests on it, on Icarus or Verilator."""
+"""Building Verilog and running cocotb tests on it, on Icarus, Verilator or CXXRTL."""
 
 import json
 import logging
@@ -24,13 +24,16 @@ from find_libpython import find_libpython
 from spikefold.network.cache import CacheEntry
 from spikefold.network.errors import OptionError, SpikefoldError, ToolError, VerificationError
 from spikefold.sim import coverage
+from spikefold.sim.compiled.compiler import find_compiler
+from spikefold.sim.compiled.simulator import compile_simulator
 from spikefold.sim.coverage import Coverage
+from spikefold.sim.parameters import PARAMETERS_FILE, PARAMETERS_VARIABLE
+from spikefold.sim.parameters import parameters as parameters  # Benches import it from here.
 
 logger = logging.getLogger(__name__)
 
-PARAMETERS_FILE = "parameters.json"
+SIMULATORS = ("icarus", "verilator", "cxxrtl")
 
-_PARAMETERS = "SPIKEFOLD_BENCH_PARAMETERS"
 _SHOWN_LOG = 8000  # Characters.
 _WAVEFORM = "waveform.vcd"
 # A module that is added to the design, to record a waveform from a chosen time on.
@@ -53,6 +56,8 @@ bind {top} spikefold_recorder spikefold_recorder();
 
 @dataclass(frozen=True, kw_only=True)
 class _Tool:
+    """A simulator that cocotb's runner knows how to build for."""
+
     version_command: tuple[str, ...]
     oldest: tuple[int, int]
     """The oldest version that cocotb works with."""
@@ -65,7 +70,7 @@ class _Tool:
     run_args: tuple[str, ...]
 
 
-SIMULATORS = {
+_TOOLS = {
     "icarus": _Tool(
         version_command=("iverilog", "-V"),
         oldest=(11, 0),
@@ -85,6 +90,8 @@ SIMULATORS = {
             *("-Wno-fatal", "-Wno-lint", "--x-initial", "unique"),
             # With only the top module's signals open to cocotb, the rest can be optimised.
             *("--no-public-flat-rw", "--public-depth", "1"),
+            # A C++ compiler's time grows faster than the length of a function.
+            *("--output-split-cfuncs", "500"),
         ),
         recording_args=(),
         # Verilator has no X, so what was never written starts as seeded noise.
@@ -116,11 +123,36 @@ class Outcome:
             raise AssertionError(f"{self.failures} of {self.tests} cocotb tests failed\n{log}")
 
 
-def require_simulator(name: str) -> str:
-    """Return the simulator's version, or raise a ``ToolError`` that says how to install it."""
+def require_simulator(name: str) -> None:
+    """Raise a ``ToolError`` that says what to install, unless the simulator can run."""
     if name not in SIMULATORS:
-        raise OptionError(f"the simulator must be {' or '.join(SIMULATORS)}, not {name!r}.")
-    tool = SIMULATORS[name]
+        raise OptionError(f"the simulator must be icarus, verilator or cxxrtl, not {name!r}.")
+    if name == "cxxrtl":
+        find_compiler()
+    else:
+        _release(_TOOLS[name])
+    if "LIBPYTHON_LOC" not in os.environ and find_libpython() is None:
+        raise ToolError(
+            "cocotb needs this Python's shared library, and cannot find it. "
+            "Install it (`apt install libpython3-dev`), or give its path in LIBPYTHON_LOC."
+        )
+
+
+def usable_simulators(names: Sequence[str]) -> list[str]:
+    """Those that can run. If there is none, the first one's ``ToolError`` is raised."""
+    usable, errors = [], []
+    for name in names:
+        try:
+            require_simulator(name)
+            usable.append(name)
+        except ToolError as error:
+            errors.append(error)
+    if not usable:
+        raise errors[0]
+    return usable
+
+
+def _release(tool: _Tool) -> str:
     program = tool.version_command[0]
     if shutil.which(program) is None:
         raise ToolError(f"{program} is not on PATH. Install {tool.advice}.")
@@ -129,17 +161,7 @@ def require_simulator(name: str) -> str:
     if found is None or tuple(map(int, found.groups())) < tool.oldest:
         problem = f"{found[0]} is too old for cocotb" if found else "does not state its version"
         raise ToolError(f"{program} {problem}. Install {tool.advice}.")
-    if "LIBPYTHON_LOC" not in os.environ and find_libpython() is None:
-        raise ToolError(
-            "cocotb needs this Python's shared library, and cannot find it. "
-            "Install it (`apt install libpython3-dev`), or give its path in LIBPYTHON_LOC."
-        )
     return found[0]
-
-
-def parameters() -> dict[str, Any]:
-    """The ``parameters`` that :func:`simulate` was given. Call it inside the simulator."""
-    return json.loads(Path(os.environ[_PARAMETERS]).read_bytes())
 
 
 def simulate(
@@ -159,7 +181,7 @@ def simulate(
     JSON values. ``record_from`` is the time, in nanoseconds, at which a waveform starts.
     Sources that do not compile are a ``VerificationError``.
     """
-    release = require_simulator(simulator)
+    require_simulator(simulator)
     workdir = workdir.resolve()
     recording = record_from is not None
     workdir.mkdir(parents=True, exist_ok=True)
@@ -169,10 +191,15 @@ def simulate(
     (workdir / coverage.FILE_NAME).unlink(missing_ok=True)
     given.write_text(json.dumps(dict(parameters or {})))
 
-    with _quiet_runner(simulator) as runner, TemporaryDirectory(dir=workdir) as build:
-        compiled = _compiled(runner, simulator, release, sources, top, workdir, recording)
-        # The runner looks for the build under a fixed name. Verilator's is a program.
-        product = Path(build, SIMULATORS[simulator].product.format(top=top))
+    # A CXXRTL build is a program that is started just as Verilator's is.
+    kind = "verilator" if simulator == "cxxrtl" else simulator
+    with _quiet_runner(kind) as runner, TemporaryDirectory(dir=workdir) as build:
+        if simulator == "cxxrtl":
+            compiled = compile_simulator(sources, top, _WAVEFORM)
+        else:
+            compiled = _compiled(runner, simulator, sources, top, workdir, recording)
+        # The runner looks for the build under a fixed name.
+        product = Path(build, _TOOLS[kind].product.format(top=top))
         shutil.copy(compiled, product)
         product.chmod(0o755)
         # Under pytest the runner exits on a failed test, and elsewhere it returns as if all were
@@ -188,10 +215,10 @@ def simulate(
                 test_dir=workdir,
                 results_xml=str(results),
                 log_file=log,
-                test_args=SIMULATORS[simulator].run_args,
+                test_args=_TOOLS[kind].run_args,
                 plusargs=[f"+record_from={record_from}"] if recording else [],
                 extra_env={
-                    _PARAMETERS: str(given),
+                    PARAMETERS_VARIABLE: str(given),
                     # By default cocotb rewrites the assertions of every module that is imported.
                     "COCOTB_REWRITE_ASSERTION_FILES": f"{test_module.rpartition('.')[2]}.py",
                 },
@@ -209,6 +236,8 @@ def _quiet_runner(simulator: str) -> Iterator[Runner]:
     # Icarus obeys the last waveform format that it is given, and the runner gives it one too.
     if simulator == "icarus":
         kept["SIM_CMD_SUFFIX"] = "-vcd"
+    else:  # Verilator's own -Os takes far longer to compile.
+        kept["MAKEFLAGS"] = "OPT_FAST=-O1 OPT_GLOBAL=-O1"
     with mock.patch.dict(os.environ, kept, clear=True):
         runner = get_runner(simulator)
         runner.log.setLevel(logging.CRITICAL)
@@ -218,14 +247,13 @@ def _quiet_runner(simulator: str) -> Iterator[Runner]:
 def _compiled(
     runner: Runner,
     simulator: str,
-    release: str,
     sources: Sequence[Path],
     top: str,
     workdir: Path,
     recording: bool,
 ) -> Path:
     """The one file that a run needs, from the cache or else built now."""
-    tool = SIMULATORS[simulator]
+    tool = _TOOLS[simulator]
     texts = [(source.name, source.read_bytes()) for source in sources]
     if recording:
         texts.append(("recorder.v", _RECORDER.format(top=top, waveform=_WAVEFORM).encode()))
@@ -255,7 +283,7 @@ def _compiled(
             return Path(scratch, tool.product.format(top=top)).read_bytes()
 
     # A build refers to the simulator's and cocotb's libraries by their paths.
-    installed = (shutil.which(tool.version_command[0]), release, libs_dir, version("cocotb"))
+    installed = (shutil.which(tool.version_command[0]), _release(tool), libs_dir, version("cocotb"))
     recipe = (tool, installed, platform.platform(), top, texts)
     return CacheEntry("simulations", recipe).find_or_make(build)
 

@@ -123,7 +123,8 @@ class Sink(_Stream):
         self.packets.append(packet := Packet())
         for count in range(1, length + 1):
             stall = next(self.stalls)
-            self._ready.value = int(not stall)
+            if stall or count == 1:  # Each beat leaves it high, and a write takes time.
+                self._ready.value = int(not stall)
             await self._edge_with(self._valid)
             beat, last = offer = self._offer()
             if count == 1:

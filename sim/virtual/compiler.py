@@ -2,12 +2,7 @@
 
 import ctypes
 import logging
-import os
 import platform
-import shlex
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -15,26 +10,15 @@ from pathlib import Path
 from spikefold.network.cache import CacheEntry
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.program.manifest import Manifest
-from spikefold.sim.virtual.models import Cxxrtl, Verilator
+from spikefold.sim.compiled.compiler import build
+from spikefold.sim.compiled.models import Cxxrtl, Model, Verilator
 
 logger = logging.getLogger(__name__)
 
 SIMULATORS = ("cxxrtl", "verilator")
 """CXXRTL is the default, since it needs no program but the C++ compiler."""
 
-Model = Cxxrtl | Verilator
-
 _SOURCES = ("link.v", "core.v")
-_SCRIPT = (
-    "rename -top link",
-    "proc",
-    "flatten",
-    "opt -nodffe -nosdff",
-    # A memory's write enable is a wire that repeats one of its own bits. Unless it is split, CXXRTL
-    # takes it for a loop, and the model runs at half the speed.
-    "splitnets w:*_EN*",
-    "splitnets -driver",
-)
 _PINS_SCRIPT = (
     "read_verilog top.v",
     "read_verilog -lib link.v",
@@ -52,7 +36,7 @@ _PINS_SCRIPT = (
     "cd",
     "opt -nodffe -nosdff",
 )
-_FLAGS = ("-std=c++17", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-w")
+_FLAGS = ("-O2", "-shared", "-fPIC", "shim.cc")
 
 
 def compile_board(folder: Path, simulator: str | None = None) -> Path:
@@ -64,7 +48,7 @@ def compile_board(folder: Path, simulator: str | None = None) -> Path:
         )
     top = f"{Manifest.read(folder).prefix}_link"
     models: dict[str, Model] = {
-        "cxxrtl": Cxxrtl((f"read_verilog {' '.join(_SOURCES)}", f"hierarchy -top {top}", *_SCRIPT)),
+        "cxxrtl": Cxxrtl.of(_SOURCES, top, renamed="link"),
         "verilator": Verilator(("--top-module", top, *_SOURCES)),
     }
     # Each C++ file's name in the build, and its name in this package.
@@ -97,7 +81,12 @@ def _compile(folder: Path, sources: Sequence[str], model: Model, shims: dict[str
     ours = resources.files(__package__)
     files |= {name: ours.joinpath(shim).read_bytes() for name, shim in shims.items()}
     recipe = (files, model, model.version(), _FLAGS, platform.platform())
-    return CacheEntry("boards", recipe, ".so").find_or_make(lambda: _build(files, model))
+
+    def make() -> bytes:
+        logger.info("Compiling the virtual board: once for each design, in under a minute or so")
+        return build(files, model, _FLAGS)
+
+    return CacheEntry("boards", recipe, ".so").find_or_make(make)
 
 
 def _read_source(path: Path) -> bytes:
@@ -107,37 +96,3 @@ def _read_source(path: Path) -> bytes:
         raise FormatError(
             f"cannot read {path}: {error.strerror}. Make the design anew with `spikefold generate`."
         ) from error
-
-
-def find_compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    if not shutil.which(command[0]):
-        raise ToolError(
-            f"the virtual board needs a C++ compiler, and there is no {command[0]}. Install one "
-            "(`sudo apt install g++`, or `xcode-select --install`), or name yours in CXX."
-        )
-    return command
-
-
-def _build(files: dict[str, bytes], model: Model) -> bytes:
-    compiler = find_compiler()
-    logger.info("Compiling the virtual board: once for each design, in under a minute or so")
-    with tempfile.TemporaryDirectory(prefix="spikefold-") as name:
-        work = Path(name)
-        for file, content in files.items():
-            (work / file).write_bytes(content)
-        done = subprocess.run(
-            [*compiler, *_FLAGS, *model.write(work), "shim.cc", "-o", "board.so"],
-            cwd=work,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if done.returncode:
-            errors = [line for line in done.stderr.splitlines() if "error" in line]
-            cause = errors[0][:300] if errors else f"exit status {done.returncode}"
-            raise ToolError(
-                f"{compiler[0]} could not compile the virtual board: {cause}. "
-                "It needs a C++17 compiler: name one in CXX."
-            )
-        return (work / "board.so").read_bytes()

@@ -9,15 +9,7 @@ static Edge tick(Link &link, bool rst, bool rx_valid, uint8_t rx_payload, bool t
     link.p_rx__valid.set(rx_valid);
     link.p_rx__payload.set(rx_payload);
     link.p_tx__ready.set(tx_ready);
-    // One pass settles the logic and clocks it, unless Yosys found no order for the logic.
-    static const bool one_pass = std::make_unique<Link>()->eval();
-    if (!one_pass) {
-        link.p_clk.set(false);
-        link.step();
-    }
-    link.prev_p_clk.set(false);
-    link.p_clk.set(true);
-    link.eval();
+    prepare_edge(link);
     Edge edge{link.p_rx__ready.get<bool>(), link.p_tx__valid.get<bool>(),
               link.p_tx__payload.get<uint8_t>()};
     link.commit();

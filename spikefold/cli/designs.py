@@ -9,12 +9,15 @@ from typer import Argument, Option
 import spikefold
 from spikefold.cli import options
 from spikefold.cli.terminal import progress, show
+from spikefold.sim import TIME_LIMIT
 
 if TYPE_CHECKING:
     from spikefold.boards.toolchain.bitstream import Build
     from spikefold.design import Design
     from spikefold.program.chip import Resources
     from spikefold.sim.verification import Verification
+
+_VERIFIED_SAMPLES = 100
 
 
 def generate(
@@ -66,16 +69,20 @@ def generate(
 def verify(
     folder: options.Folder,
     data: options.Data,
-    limit: options.Limit = 100,
+    limit: options.Limit = None,
     label_column: options.LabelColumn = None,
-    simulator: options.Simulator = "icarus",
+    simulator: options.Simulator = None,
+    time_limit: options.TimeLimit = TIME_LIMIT,
     netlist: Annotated[
         bool, Option("--netlist", help="Simulate the synthesised cells, not the RTL.")
     ] = False,
     no_rewrite: options.NoRewrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Compare the Verilog with the golden model, under cocotb."""
+    """Compare the Verilog with the golden model, under cocotb.
+
+    Without --limit, it runs as many of the first 100 samples as there is time for.
+    """
     from spikefold.data import DataHints, load_data
     from spikefold.design import Design, MismatchError
 
@@ -83,9 +90,14 @@ def verify(
         with progress():
             design = Design(folder)
             hints = DataHints.for_networks(*design.networks.values())
-            samples = load_data(data, limit, hints, label_column=label_column)
+            samples = load_data(data, limit or _VERIFIED_SAMPLES, hints, label_column=label_column)
             results = design.verify(
-                samples.x, simulator=simulator, netlist=netlist, rewrite=not no_rewrite
+                samples.x,
+                simulator=simulator,
+                netlist=netlist,
+                rewrite=not no_rewrite,
+                time_limit=time_limit,
+                every_sample=limit is not None,
             )
     except MismatchError as error:
         if as_json:
@@ -139,6 +151,7 @@ def verification_result(results: "dict[str, Verification]") -> dict[str, Any]:
     return {
         "samples": max(result.samples for result in results.values()),
         "mismatches": sum(result.mismatches for result in results.values()),
+        "left_out": [f"{name}: {part}" for name, each in results.items() for part in each.left_out],
         "networks": {name: asdict(result) for name, result in results.items()},
     }
 

@@ -46,7 +46,12 @@ Limit = Annotated[
     int | None,
     option("N", "Use a file's first N samples, or N spread over a folder's classes.", min=1),
 ]
-Simulator = Annotated[str, option("S", "icarus or verilator.")]
+Simulator = Annotated[
+    str | None, option("S", "icarus, verilator or cxxrtl. Unset, one that ends in time.")
+]
+TimeLimit = Annotated[
+    float, option("SECONDS", "Verification leaves out what does not fit. With inf, nothing.")
+]
 NoRewrite = Annotated[
     bool, Option("--no-rewrite", help="Keep the netlist just as Yosys synthesised it.")
 ]

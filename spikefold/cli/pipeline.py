@@ -9,9 +9,11 @@ from spikefold.cli.conversion import Conversion
 from spikefold.cli.designs import build_lines, build_result, verification_result
 from spikefold.cli.inference import inference_lines
 from spikefold.cli.terminal import progress, show
+from spikefold.sim import TIME_LIMIT
 
 if TYPE_CHECKING:
     from spikefold.generation.target import Target
+    from spikefold.sim.budget import Limits
 
 _BUNDLED = Path(__file__).parent.parent / "bundled"
 
@@ -20,7 +22,7 @@ def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False)
     """Deploy a bundled Fashion-MNIST model for ulx3s-25f."""
     from spikefold.generation.target import Target
     from spikefold.network.errors import ToolError
-    from spikefold.sim.simulator import require_simulator
+    from spikefold.sim.budget import Limits
 
     target = Target.checked(board="ulx3s-25f", out=out)
     conversion = Conversion(
@@ -29,16 +31,15 @@ def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False)
         calibrate=_BUNDLED / "calibration.npz",
         test=_BUNDLED / "test.npz",
     )
-    left_out = None
+    limits, left_out = Limits(every_sample=False), None
     try:
-        require_simulator("icarus")
+        limits.simulators()
     except ToolError as error:
         left_out = f"Left out: the verify step, as {error} Then run the demo again."
-    simulator = None if left_out else "icarus"
     _run(
         conversion,
         target,
-        simulator=simulator,
+        limits=None if left_out else limits,
         left_out=left_out,
         show_samples=True,
         as_json=as_json,
@@ -48,25 +49,26 @@ def demo(out: options.NewFolder = Path("demo"), as_json: options.AsJson = False)
 def deploy(
     conversion: Conversion,
     design: options.DesignOptions,
-    simulator: options.Simulator = "icarus",
+    simulator: options.Simulator = None,
+    time_limit: options.TimeLimit = TIME_LIMIT,
     seed: options.Seed = None,
     no_rewrite: options.NoRewrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Convert, generate, verify, build, and run on the virtual board."""
     from spikefold.generation.target import Target
+    from spikefold.sim.budget import Limits
 
     target = Target.checked(**asdict(design))
-    _run(
-        conversion, target, simulator=simulator, seed=seed, rewrite=not no_rewrite, as_json=as_json
-    )
+    limits = Limits(simulator=simulator, time_limit=time_limit, every_sample=False)
+    _run(conversion, target, limits=limits, seed=seed, rewrite=not no_rewrite, as_json=as_json)
 
 
 def _run(
     conversion: Conversion,
     target: "Target",
     *,
-    simulator: str | None,
+    limits: "Limits | None",
     as_json: bool,
     seed: int | None = None,
     rewrite: bool = True,
@@ -79,14 +81,14 @@ def _run(
     from spikefold.design import deployment
 
     with progress():
-        deployment.check_tools(target, simulator, rewrite=rewrite)
+        deployment.check_tools(target, limits, rewrite=rewrite)
         network = conversion.run(lambda network: target.plan({"network": network}))
         data = conversion.trial_data
         done = deployment.deploy(
             network,
             data,
             target,
-            simulator=simulator,
+            limits=limits,
             seed=seed,
             rewrite=rewrite,
             show_samples=show_samples,

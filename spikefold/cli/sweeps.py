@@ -46,7 +46,7 @@ def explore(
     from spikefold.generation.target import Target
     from spikefold.network.errors import OptionError, ToolError
     from spikefold.network.widths import TIME_BITS, WEIGHT_BITS
-    from spikefold.sim.virtual.compiler import find_compiler
+    from spikefold.sim.compiled.compiler import find_compiler
     from spikefold.sweep import PAGE, Sweep, front_of, workers
 
     if scheduler and jobs:

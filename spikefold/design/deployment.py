@@ -2,7 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from spikefold.network import Network
 from spikefold.network.errors import OptionError, VerificationError
 from spikefold.running.devices import VIRTUAL
 from spikefold.running.inference import Inference, on_device
-from spikefold.sim.simulator import require_simulator
+from spikefold.sim.budget import Limits
+from spikefold.sim.compiled.compiler import find_compiler
 from spikefold.sim.verification import Verification
-from spikefold.sim.virtual.compiler import find_compiler
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Deployment:
     inference: Inference
 
 
-def check_tools(target: Target, simulator: str | None, *, rewrite: bool = True) -> None:
+def check_tools(target: Target, limits: Limits | None, *, rewrite: bool = True) -> None:
     """Refuse a missing tool or an unsuitable board now, and not after minutes of conversion."""
     if isinstance(target.setup, Export):
         raise OptionError(
@@ -41,8 +41,8 @@ def check_tools(target: Target, simulator: str | None, *, rewrite: bool = True) 
             f"Run `spikefold convert`, and then `spikefold generate --board {GENERIC}`."
         )
     target.setup.board.part.check_rewrite(rewrite)
-    if simulator is not None:
-        require_simulator(simulator)
+    if limits is not None:
+        limits.simulators()
     find_compiler()
 
 
@@ -51,19 +51,19 @@ def deploy(
     data: Data,
     target: Target,
     *,
-    simulator: str | None,
+    limits: Limits | None,
     seed: int | None,
     rewrite: bool,
     show_samples: bool,
 ) -> Deployment:
-    """With no ``simulator``, ``verify`` is left out. The virtual board is always checked.
+    """With no ``limits``, ``verify`` is left out. The virtual board is always checked.
 
     The report pictures a real sample only with ``show_samples``, since data may be private.
     """
     design = Design(target.generate(network))
     verifications = None
-    if simulator is not None:
-        verifications = design.verify(data.x[:VERIFIED_SAMPLES], simulator=simulator)
+    if limits is not None:
+        verifications = design.verify(data.x[:VERIFIED_SAMPLES], **asdict(limits))
     # The samples are drawn at random, since a folder of images is sorted by class.
     drawn = np.sort(np.random.default_rng(0).permutation(len(data.x))[:INFERRED_SAMPLES])
     sample = Data(data.x[drawn], None if data.y is None else data.y[drawn])

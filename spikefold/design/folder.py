@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +35,8 @@ from spikefold.program.chip import Resources
 from spikefold.program.manifest import Manifest
 from spikefold.program.ram_use import ram_use
 from spikefold.report import refresh_report
+from spikefold.report.verdicts import fingerprint, save_verdict
+from spikefold.sim import TIME_LIMIT
 
 if TYPE_CHECKING:
     from spikefold.sim.verification import Verification
@@ -123,39 +124,45 @@ class Design:
         )
 
     def verify(
-        self, x: Samples, *, simulator: str = "icarus", netlist: bool = False, rewrite: bool = True
+        self,
+        x: Samples,
+        *,
+        simulator: str | None = None,
+        netlist: bool = False,
+        rewrite: bool = True,
+        time_limit: float = TIME_LIMIT,
+        every_sample: bool = True,
     ) -> "dict[str, Verification]":
         """Compare the core with the golden model, for each network that takes the samples ``x``.
+
+        An unset ``simulator`` is chosen, and phases are cut short, to end within ``time_limit``
+        seconds. With ``every_sample``, all of ``x`` is run, and
+        its time comes on top. Each result says what was left out.
 
         With ``netlist``, the core is first synthesised and rewritten as by :meth:`build`.
         Raises ``VerificationError`` on any difference. The simulator works in a private
         temporary folder, because its files hold the samples, and a design may be handed on.
         """
         # cocotb is slow to import, and only needed here.
-        from spikefold.sim.simulator import require_simulator
-        from spikefold.sim.verification import verify
+        from spikefold.sim.budget import Limits
+        from spikefold.sim.verification import verify_each
 
+        limits = Limits(simulator=simulator, time_limit=time_limit, every_sample=every_sample)
         if not (netlist or rewrite):
             raise OptionError("--no-rewrite is only for --netlist: the RTL is never rewritten.")
         self._stop_if_edits_were_set_aside("rtl/core.v")
         x, _ = gather(x)  # A loader may give other samples each time.
         networks, top = self._networks_for(x, "verified"), f"{self.manifest.prefix}_core"
-        require_simulator(simulator)
+        limits.simulators(netlist=netlist)  # A missing one must show before a long synthesis.
+        capacity, sources = self.manifest.capacity, fingerprint(self.folder)
         verilog = self._netlist(top, rewrite) if netlist else self._rtl("core.v") / "core.v"
         remove_stored_samples(self.folder)
-        results = {}
         with _folder_kept_on_failure() as private:
-            for name, network in networks.items():
-                result = verify(
-                    verilog,
-                    self.manifest.capacity,
-                    network,
-                    x,
-                    workdir=private / name,
-                    simulator=simulator,
-                    top=top,
-                )
-                results[name] = replace(result, subject="netlist") if netlist else result
+            results = verify_each(
+                verilog, capacity, networks, x, limits, workdir=private, top=top, netlist=netlist
+            )
+            for name, result in results.items():
+                self._keep_verdict(name, result, sources)
             if any(result.mismatches for result in results.values()):
                 raise MismatchError(results)
         return results
@@ -185,6 +192,15 @@ class Design:
     def flash(self, *, persist: bool = False) -> bool:
         """Load the current bitstream. Returns whether it went to the board's flash memory."""
         return program_board(self.board, self.build_folder.current().bitstream, persist=persist)
+
+    def _keep_verdict(self, name: str, result: "Verification", sources: str) -> None:
+        # A mismatch's own text would give away a sample's outputs.
+        failure = f"The {result.subject} differs from the golden model. Run `spikefold verify`."
+        text = failure if result.mismatches else str(result)
+        complete = not (result.mismatches or result.left_out)
+        save_verdict(
+            self.folder, name, result.subject, text=text, complete=complete, sources=sources
+        )
 
     def _stop_if_edits_were_set_aside(self, path_start: str) -> None:
         """Refuse once to pass or build generated files, when the user meant their edited ones."""

@@ -24,6 +24,7 @@ from spikefold.program.ram_use import ram_use
 from spikefold.report.layers import describe_layers, drawn, traced
 from spikefold.report.raster import draw_raster
 from spikefold.report.rendering import render
+from spikefold.report.verdicts import current_verdicts
 
 _RESOURCES = {"luts": "LUTs", "rams": "block RAMs", "sprams": "SPRAMs", "dsps": "DSPs"}
 
@@ -50,6 +51,7 @@ def build_page(folder: Path, build: Build, x: NDArray[Any] | None) -> str:
         ],
         ram_use=ram_use(manifest.capacity, manifest.link, board.chip.family),
         networks={name: _section(net, manifest, x) for name, net in networks.items()},
+        verdicts={name: current_verdicts(folder, name) for name in networks},
         versions={tool: version(tool) for tool in tools},
     )
 

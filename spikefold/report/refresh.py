@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 from spikefold.boards.toolchain.bitstream import Build
 from spikefold.network.files import write_atomically
 from spikefold.program.manifest import FILE_NAME, Manifest
+from spikefold.report.verdicts import current_verdicts
 
 logger = logging.getLogger(__name__)
 
 
 def refresh_report(folder: Path, build: Build, x: NDArray[Any] | None) -> None:
     """A report ends with a digest of its sources. Given samples ``x``, it is always written."""
-    sources = [folder / name for name in (FILE_NAME, *Manifest.read(folder).networks)]
+    networks = Manifest.read(folder).networks
+    sources = [folder / name for name in (FILE_NAME, *networks)]
     sources += [build.bitstream.with_name("build.json")]
     digests = [hashlib.sha256(path.read_bytes()).digest() for path in sources if path.is_file()]
-    stamp = hashlib.sha256(repr((digests, version("spikefold"))).encode()).hexdigest()
+    verdicts = [current_verdicts(folder, Path(name).stem) for name in networks]
+    stamp = hashlib.sha256(repr((digests, verdicts, version("spikefold"))).encode()).hexdigest()
     ending = f"<!-- {stamp} -->\n".encode()
     if x is None and build.report.is_file() and build.report.read_bytes().endswith(ending):
         return

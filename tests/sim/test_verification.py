@@ -1,7 +1,9 @@
 """`verify` passes a sound core, and catches and locates planted faults."""
 
 import logging
+import os
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -205,19 +207,44 @@ def test_settings_for_other_benches_do_not_reach_it(tmp_path, monkeypatch):
     assert run(tmp_path, x=X[:1]).mismatches == 0
 
 
-@pytest.mark.needs("verilator")
-def test_verilator_agrees_with_icarus_and_locates_a_fault(tmp_path):
+@pytest.mark.parametrize(
+    "simulator", ["cxxrtl", pytest.param("verilator", marks=pytest.mark.needs("verilator"))]
+)
+def test_a_compiled_simulator_agrees_with_icarus_and_locates_a_fault(simulator, tmp_path):
     folder = tmp_path / "with space"
     folder.mkdir()
     text = with_wrong_spike(14, TRACE["fc2"][3, 1::2].max())
-    ours = run(folder, text, simulator="verilator")
+    ours = run(folder, text, simulator=simulator)
     assert bursts(ours, "sample") == 1
     assert ours.first.layer == "fc2"
-    assert replace(ours, simulator="icarus") == run(folder, text)
+    theirs = run(folder, text)
+    assert replace(ours, simulator="icarus", seconds_for_all=theirs.seconds_for_all) == theirs
+
+
+def test_without_icarus_cxxrtl_runs_every_phase_and_sees_a_row_that_was_never_written(
+    tmp_path, monkeypatch
+):
+    body = COUNT_BEATS + "reg [7:0] rows [0:15];"
+    body += "always @(posedge clk) if (beats == 999) rows[sample_tdata[3:0]] <= beats;"
+    spoiled = "core_result_tdata + (beats == 22 ? rows[beats[3:0]] : 0)"
+    text = with_wrapper(core_text(CAPACITY), body, result_tdata=spoiled)
+    for program in ("iverilog", "verilator"):  # Neither states a version.
+        (tmp_path / program).symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    result = run(tmp_path, text)
+    assert (result.simulator, result.misses_x, result.left_out) == ("cxxrtl", True, ())
+    assert (result.mismatches, result.first.sample, result.first.neuron) == (1, 5, 2)
+
+
+def test_cxxrtl_refuses_a_falling_edge(tmp_path):
+    text = "module spikefold_core(input clk, output reg q);"
+    text += "always @(negedge clk) q <= !q; endmodule"
+    with pytest.raises(ToolError, match="rising edge of clk"):
+        run(tmp_path, text, simulator="cxxrtl")
 
 
 def test_bad_arguments_are_refused_before_any_simulation(tmp_path):
-    with pytest.raises(OptionError, match="icarus or verilator"):
+    with pytest.raises(OptionError, match="icarus, verilator or cxxrtl"):
         run(tmp_path, simulator="xsim")
     with pytest.raises(DataError, match="no samples"):
         run(tmp_path, x=X[:0])
@@ -237,6 +264,6 @@ def test_a_missing_or_old_simulator_says_how_to_get_one(tmp_path, monkeypatch):
     text = core_text(CAPACITY)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ToolError, match="apt install iverilog"):
-        run(tmp_path, text)
+        run(tmp_path, text, simulator="icarus")
     with pytest.raises(ToolError, match=r"5\.006 is too old.*conda-forge"):
         run(tmp_path, text, simulator="verilator")

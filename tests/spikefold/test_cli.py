@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 
 import spikefold as sf
 from spikefold.cli import pipeline
+from spikefold.sim import simulator
 from spikefold.sim.virtual import VirtualBoard
 from tests.boards.mock_loader import mock_loader
 from tests.folded_networks import random_folded
@@ -179,6 +180,14 @@ def test_the_folded_core_takes_the_same_commands(cli):
     np.testing.assert_array_equal(np.load("out.npy"), network.run(x))
 
 
+def test_verify_says_what_it_left_out_and_obeys_a_limit(cli):
+    hurried = "verify design --data data.npz --time-limit 0.001"
+    result = cli(f"{hurried} --json").json
+    assert result["samples"] == 1 and "net: back to back: 99 of 100 samples" in result["left_out"]
+    text = cli(f"{hurried} --limit 3").out
+    assert "on 3 samples" in text and "corner cases: all" in text and "back to back" not in text
+
+
 def test_a_planted_fault_fails_verify(cli):
     core = Path("design/rtl/core.v")
     faulty, count = re.subn(r"(assign result_tdata = )(.*);", r"\1(\2) ^ 1;", core.read_text())
@@ -199,7 +208,7 @@ def test_deploy(cli):
     golden = cli("infer new/networks/network.spk --data data.npz --json").json
     assert result["infer"]["accuracy"] == golden["accuracy"] > 0.8
     assert "no real sample" in Path(result["build"]["report"]).read_text(encoding="utf-8")
-    assert not Path("new/verify").exists()
+    assert "The RTL equals" in Path(result["build"]["report"]).read_text(encoding="utf-8")
 
 
 def test_deploy_generates_what_generate_does(cli, monkeypatch):
@@ -214,16 +223,17 @@ def test_deploy_generates_what_generate_does(cli, monkeypatch):
     assert sf.Design("one").manifest.capacity.core == "learning"
 
 
-def test_the_demo_runs_twice_and_says_what_it_left_out(cli, tmp_path, monkeypatch):
+def test_the_demo_runs_twice_and_says_what_it_left_out(cli, monkeypatch):
     """With a small model in place of the bundled one, whose build takes minutes."""
     for name in ("calibration.npz", "test.npz"):
         shutil.copy("data.npz", name)
     monkeypatch.setattr(pipeline, "_BUNDLED", Path.cwd())
     assert "The RTL equals the golden model" in cli("demo").out
-    hide({"iverilog"}, tmp_path / "path", monkeypatch)
+    monkeypatch.delenv("LIBPYTHON_LOC", raising=False)
+    monkeypatch.setattr(simulator, "find_libpython", lambda: None)
     reply = cli("demo")
     assert reply.status == 0 and ".kept" not in reply.err and "up to date" in reply.err
-    assert re.search(r"Left out: the verify step.*apt install iverilog", reply.out)
+    assert re.search(r"Left out: the verify step.*apt install libpython3-dev", reply.out)
     assert "Accuracy" in reply.out and "The RTL equals" not in reply.out
 
 
@@ -233,7 +243,7 @@ def test_the_demo_runs_twice_and_says_what_it_left_out(cli, tmp_path, monkeypatc
 def test_deploy_looks_for_its_tools_first(cli, tmp_path, monkeypatch, program, advice):
     hide({program}, tmp_path / "path", monkeypatch)
     monkeypatch.delenv("CXX", raising=False)
-    reply = cli(f"{DEPLOY} -o new")
+    reply = cli(f"{DEPLOY} -o new --simulator icarus")
     assert advice in reply.error and "Converting" not in reply.err
 
 
@@ -252,8 +262,10 @@ def test_deploy_looks_for_its_tools_first(cli, tmp_path, monkeypatch, program, a
         (f"{CONVERT} -o model.py/net.spk", "not a folder"),
         (f"{DEPLOY} -o .", "not a design"),
         (f"{DEPLOY} -o design --clock 50", "49.5 or 50.25"),
-        (f"{DEPLOY} -o design --simulator modelsim", "icarus or verilator"),
-        (f"{DEPLOY} -o design --simulator ''", "icarus or verilator"),
+        (f"{DEPLOY} -o design --simulator modelsim", "icarus, verilator or cxxrtl"),
+        (f"{DEPLOY} -o design --simulator ''", "icarus, verilator or cxxrtl"),
+        (f"{DEPLOY} -o design --time-limit 0", "seconds above 0"),
+        ("verify design --data data.npz --netlist --simulator cxxrtl", "icarus or verilator"),
         ("inspect cut.spk", "truncated"),
         ("generate big.spk --board ulx3s-25f -o design", "holds it is ulx3s-45f"),
         ("generate net.spk -o design", "Missing option '--board'"),

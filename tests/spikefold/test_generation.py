@@ -269,12 +269,15 @@ def test_deep_nesting_in_a_manifest_or_a_board_file_is_one_error(depth):
             sf.Design("d").flash()
 
 
-def test_verify_leaves_nothing_in_the_design_whether_it_passes_or_fails(tmp_path, monkeypatch):
+def test_verify_leaves_no_sample_in_the_design_whether_it_passes_or_fails(tmp_path, monkeypatch):
     Path("temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
     design, x = generate(), random_codes(SMALL, 3).astype(np.float32)
     before = contents(design.folder)
     design.verify(x)
+    verdict = design.folder / "verify/network.rtl.json"
+    assert "equals the golden model on 3 samples" in verdict.read_text()
+    shutil.rmtree(verdict.parent)
     assert contents(design.folder) == before and not contents(Path("temporary"))
 
     core = design.folder / "rtl/core.v"
@@ -282,6 +285,8 @@ def test_verify_leaves_nothing_in_the_design_whether_it_passes_or_fails(tmp_path
     before = contents(design.folder)
     with pytest.raises(sf.VerificationError) as failure:
         design.verify(x)
+    assert "differs" in verdict.read_text() and "expected" not in verdict.read_text()
+    shutil.rmtree(verdict.parent)
     assert contents(design.folder) == before
     (waveform,) = (tmp_path / "temporary").rglob("*.vcd")
     assert str(waveform) in str(failure.value) and not waveform.parents[1].stat().st_mode & 0o77

@@ -107,16 +107,18 @@ def test_the_page_stands_alone_and_its_figures_are_the_real_ones(cli):
 
 def test_it_says_which_samples_it_shows_and_follows_the_design(cli):
     assert "no real sample" in report().text
-    cli("verify design --data data.npz --limit 2")
+    assert "has not been verified" in report().text
+    cli("verify design --data data.npz --limit 2 --time-limit 0.001")
     cli("build design")
     assert "no real sample" in report().text
+    assert "equals the golden model on 2" in report().text and "stalls: all" in report().text
     cli("build design --data data.npz")
     cli("build design")
     assert "Means over 100 samples" in report().text and "no real sample" not in report().text
 
     replace(sf.load("net.spk"), report={}).save("design/networks/net.spk")
     cli("build design")
-    assert "no record of a conversion" in report().text
+    assert "no record of a conversion" in report().text and "has not been verified" in report().text
     Path("design/networks/net.spk").unlink()
     reply = cli("build design")
     assert reply.status == 0 and "has no report" in reply.err and "Report" not in reply.out

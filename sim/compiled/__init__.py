@@ -1,0 +1,1 @@
+"""Verilog compiled to C++, for the virtual board and for cocotb."""
