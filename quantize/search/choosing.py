@@ -46,7 +46,7 @@ class Search:
         self._graph, self._core = graph, core
         if core == "folded":  # All of its layers have the same widths.
             self._weighted, self._timed, self._binary = ["all"], [INPUT], set()
-            self._costs = Costs(np.ones((1, 1)), weights=np.array([0.9]), spikes=np.array([[0.1]]))
+            self._costs = Costs(work=np.ones(1), weights=np.array([0.9]), spikes=np.array([[0.1]]))
         else:
             self._weighted = [op.name for op in graph.layers]
             self._timed = [INPUT, *self._weighted[:-1]]

@@ -24,7 +24,7 @@ _USUAL_BITS = 4
 _DSP_BITS = 18
 """A DSP block makes two products if twice the weight bits, and the time bits, come to this. With a
 bit or two more the products overlap, which costs LUTs, and with yet more each needs a block."""
-_MEMORY_PRICE, _WIDEST_PRICE, _LONG_TIMES_PRICE, _OVERLAP_PRICE = 0.5, 0.5, 0.5, 0.25
+_MEMORY_PRICE, _LONG_TIMES_PRICE, _OVERLAP_PRICE = 0.5, 0.5, 0.25
 _MOST_PRICED_OVERLAP = 4
 _PEAK_POWER = 8  # A moment that is a tenth short of the fullest counts half as much.
 _LEAST_SAVING = 0.01  # Choices whose costs differ by less than this share are as good as equal.
@@ -34,8 +34,8 @@ _LEAST_SAVING = 0.01  # Choices whose costs differ by less than this share are a
 class Costs:
     """The sizes of a network that turn its widths into a cost."""
 
-    operations: Reals
-    """The share of all synaptic operations that each layer does on each source of spikes."""
+    work: Reals
+    """Each source's share of the cycles: the mean of its shares of operations and of neurons."""
     weights: Reals
     """The share of all stored numbers that is each layer's weights."""
     spikes: Reals
@@ -55,30 +55,35 @@ class Costs:
             last_reader = np.flatnonzero(operations[:, source]).max(initial=0)
             spikes[max(source - 1, 0) : last_reader + 1, source] = math.prod(shape)
         stored = weights.sum() + spikes.sum(axis=1).max()
-        return cls(operations / operations.sum(), weights / stored, spikes / stored)
+        neurons = spikes.max(axis=0)
+        work = (operations.sum(axis=0) / operations.sum() + neurons / neurons.sum()) / 2
+        return cls(work, weights / stored, spikes / stored)
 
     def split(self, bits: Bits) -> tuple[Bits, Bits]:
         """Return the weight bits and the time bits of a choice."""
-        return bits[: len(self.operations)], bits[len(self.operations) :]
+        return bits[: len(self.weights)], bits[len(self.weights) :]
 
     def core(self, bits: Bits) -> float:
-        """Return the cost of the products, of the memory, and of lanes for the widest numbers."""
+        """Return the cost of the lanes, of the cycles and of the memory.
+
+        All layers run on the same lanes, so those are as wide as the widest numbers. A layer with
+        shorter times has shorter windows and more silent neurons, so it takes fewer cycles.
+        """
         weights, times = self.split(bits)
         widest_weights, widest_times = weights.max(), times.max()
-        products = weights @ self.operations @ times + _WIDEST_PRICE * widest_weights * widest_times
         overlap = max(2 * widest_weights + widest_times - _DSP_BITS, 0)
         return float(
-            products / _USUAL_BITS**2
-            + _MEMORY_PRICE * self.memory(bits)
+            widest_weights * widest_times / _USUAL_BITS**2
             + _LONG_TIMES_PRICE * (widest_times > _USUAL_BITS)
             + _OVERLAP_PRICE * min(overlap, _MOST_PRICED_OVERLAP)
+            + self.work @ times / _USUAL_BITS
+            + _MEMORY_PRICE * self.memory(bits)
         )
 
     def core_per_bit(self, bits: Bits) -> Reals:
         """Return what one more bit of each width adds to :meth:`core`, unless it is the widest."""
-        weights, times = self.split(bits)
-        products = np.append(self.operations @ times, weights @ self.operations)
-        return products / _USUAL_BITS**2 + _MEMORY_PRICE * self.memory_per_bit(bits)
+        cycles = np.append(np.zeros(len(self.weights)), self.work) / _USUAL_BITS
+        return cycles + _MEMORY_PRICE * self.memory_per_bit(bits)
 
     def memory(self, bits: Bits) -> float:
         weights, times = self.split(bits)
@@ -118,7 +123,10 @@ def good_choices(
         range(a.max(), b.max() + 1) for a, b in zip(*map(costs.split, (least, most)), strict=True)
     )
     for widest in product(*limits):
-        bits, top = least, np.minimum(most, np.repeat(widest, costs.operations.shape))
+        bits, top = (
+            least,
+            np.minimum(most, np.repeat(widest, (len(costs.weights), len(costs.work)))),
+        )
         yield bits
         while (bits < top).any():
             gains = (scaled_errors(errors, bits) - scaled_errors(errors, bits + 1)) / per_bit(bits)

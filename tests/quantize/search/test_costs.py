@@ -13,9 +13,9 @@ def test_operations_are_counted_for_each_position_and_group():
         *(nn.Conv1d(2, 4, 3), nn.ReLU(), nn.Conv1d(4, 4, 5, groups=4), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(24, 3)),
     )
-    counts = np.diag([10 * 4 * 6, 6 * 4 * 5, 24 * 3])
-    operations = Costs.of(imported(model, samples(8, 2, 12))).operations
-    np.testing.assert_allclose(operations, counts / counts.sum())
+    operations, neurons = np.array([[10 * 4 * 6, 6 * 4 * 5, 24 * 3], [24, 40, 24]])
+    work = Costs.of(imported(model, samples(8, 2, 12))).work
+    np.testing.assert_allclose(2 * work, operations / operations.sum() + neurons / neurons.sum())
 
 
 def test_spike_memory_follows_the_fullest_moment():
