@@ -26,7 +26,7 @@ def set_rows(
 ) -> None:
     """Address a memory's ports. With a single port, a write takes the place of that cycle's read,
     and leaves the read data undefined."""
-    if single_port:
-        written = wanted = Mux(write.en, written, wanted)
+    if single_port:  # Yosys sees one port only if both take the very same signal.
+        written, wanted = read.addr, Mux(write.en, written, wanted)
         m.d.comb += read.en.eq(~write.en)
     m.d.comb += [write.addr.eq(written), read.addr.eq(wanted)]
