@@ -11,7 +11,7 @@ from spikefold.sim import TIME_LIMIT
 from spikefold.sim.effort import Speed, Workload
 from spikefold.sim.scoreboard import Trial
 from spikefold.sim.simulator import SIMULATORS, usable_simulators
-from spikefold.sim.trials import READ_BACK
+from spikefold.sim.trials import CORNER_CASES, READ_BACK
 
 _PLANNED_SHARE = 2 / 3  # The rest is for errors of the estimate, so that the clock seldom decides.
 _FEW_SAMPLES = 3
@@ -127,6 +127,8 @@ def _wishes(trials: Sequence[Trial]) -> Iterator[tuple[int, int]]:
 
     A little of each phase finds more kinds of fault than all of one phase.
     """
+    yield 0, 2
+    yield [trial.phase for trial in trials].index(CORNER_CASES), 2  # They cost less than stalls.
     for index, trial in enumerate(trials):
         yield index, 1 if trial.phase == READ_BACK else _FEW_SAMPLES
     for index, trial in enumerate(trials):

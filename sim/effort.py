@@ -1,6 +1,6 @@
 """An estimate of the processor time that a simulator takes, which depends on no clock.
 
-The rates were measured on one core of a busy server, for designs of 9,000 to 19,000 LUTs.
+The rates were measured on one core of a busy server, for designs of 9,000 to 32,000 LUTs.
 ``python -m bench verify`` sets the estimate beside the time taken.
 """
 

@@ -9,6 +9,7 @@ from spikefold.sim.scoreboard import Trial
 from spikefold.sim.stimulus import Codes, corner_cases, random_codes
 
 STALLED_SAMPLES = 4
+CORNER_CASES = "corner cases"
 READ_BACK = "read back"
 
 _READ_BACK_SAMPLES = 2
@@ -34,7 +35,7 @@ def all_trials(network: Network, codes: Codes) -> list[Trial]:
     return [
         Trial("back to back", network, codes),
         Trial("with stalls", network, stalled, stalled_names, seed=1),
-        Trial("corner cases", network, corner_codes, names),
+        Trial(CORNER_CASES, network, corner_codes, names),
         *(Trial(name, network, interrupted, made_up, reset_at=at) for name, at in _RESETS.items()),
         *(
             Trial(READ_BACK, cut, read_back, seed=seed, longest_wait=_READ_BACK_WAIT)

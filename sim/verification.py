@@ -73,7 +73,7 @@ class Verification:
         if self.left_out:
             why = " on this slow or busy machine" if self.stopped_by_clock else ""
             lines += [
-                f"To keep to the time limit{why}, it ran every phase except:",
+                f"To keep to the time limit{why}, it left out these parts of its phases:",
                 *(f"  {phrase}" for phrase in self.left_out),
                 f"`--time-limit inf` runs them all, in {_duration(self.seconds_for_all)}.",
             ]

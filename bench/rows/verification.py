@@ -7,7 +7,6 @@ with `--goal latency`. Nothing is cached, so the times include compiling the sim
 import json
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,7 +34,8 @@ def default_run(*, hidden: str | None) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         np.save(data := Path(folder, "x.npy"), MODELS["kws"].test.x[:100])
         if hidden:  # A program that states no version cannot be used.
-            Path(folder, hidden).symlink_to(shutil.which("false") or "")
+            Path(folder, hidden).write_text("#!/bin/sh\n")
+            Path(folder, hidden).chmod(0o755)
         env = os.environ | {"SPIKEFOLD_CACHE": folder, "PATH": f"{folder}:{os.environ['PATH']}"}
         line = [sys.executable, "-m", "spikefold", "verify", str(design.folder), "--json"]
         line += ["--data", str(data)]

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -229,7 +228,8 @@ def test_without_icarus_cxxrtl_runs_every_phase_and_sees_a_row_that_was_never_wr
     spoiled = "core_result_tdata + (beats == 22 ? rows[beats[3:0]] : 0)"
     text = with_wrapper(core_text(CAPACITY), body, result_tdata=spoiled)
     for program in ("iverilog", "verilator"):  # Neither states a version.
-        (tmp_path / program).symlink_to(shutil.which("false"))
+        (tmp_path / program).write_text("#!/bin/sh\n")
+        (tmp_path / program).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     result = run(tmp_path, text)
     assert (result.simulator, result.misses_x, result.left_out) == ("cxxrtl", True, ())
