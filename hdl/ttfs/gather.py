@@ -58,7 +58,6 @@ class Gather(wiring.Component):
             patches.advance.eq(picker.advance),
             reader.enable.eq(picker.advance),
             reader.address.eq(patches.run.address),
-            pacer.recycle.eq(reader.recycle),
             picker.pause.eq(reader.busy_next),
         ]
 

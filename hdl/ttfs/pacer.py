@@ -17,8 +17,8 @@ class Pacer(wiring.Component):
     writing has left the last block that the patch may reach. A layer's last patch waits until the
     whole of the layer before it, or of the sample, is written. No older layer is ever unfinished.
 
-    Adding lanes also need a free buffer, and each pulse of ``freed`` gives one back. After the last
-    layer, nothing starts until ``recycle`` has let the next sample in.
+    Adding lanes also need a free buffer, and each pulse of ``freed`` gives one back. After a reset
+    and after the last layer, nothing starts until spike memory admits the next sample.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -29,7 +29,6 @@ class Pacer(wiring.Component):
                 "o": Out(descriptors(capacity.gather_fields)),
                 "progress": In(signatures.progress(capacity)),
                 "freed": In(1),
-                "recycle": In(1),
             }
         )
 
@@ -48,6 +47,10 @@ class Pacer(wiring.Component):
                 with m.Elif(started & patch.close):
                     m.next = "unfinished layer"
 
+            with m.State("none"):
+                m.d.comb += paused.eq(1)
+                with m.If(progress.admits):
+                    m.next = "sample"
             with m.State("sample"):
                 m.d.comb += [
                     reads_sample.eq(1),
@@ -61,10 +64,6 @@ class Pacer(wiring.Component):
             with m.State("finished layer"):
                 m.d.comb += finished.eq(1)
                 move_on()
-            with m.State("none"):
-                m.d.comb += paused.eq(1)
-                with m.If(self.recycle):
-                    m.next = "sample"
 
         block = Mux(reads_sample, progress.sample_block, progress.layer_block)
         passed = block > patch.address[capacity.arrival_shift :] + patch.span

@@ -76,9 +76,10 @@ def progress(capacity: TtfsCapacity) -> wiring.Signature:
 
     A block is 2^``arrival_shift`` words of spike memory. All of the sample's words below
     ``sample_block`` are written, and likewise the layer's. ``layer_ends`` comes with its last word.
+    A pulse of ``admits`` begins each sample, and ``sample_block`` means nothing before the first.
     """
     block = address_bits(capacity.spike_rows) - capacity.arrival_shift
-    flags = {"sample_complete": Out(1), "layer_ends": Out(1)}
+    flags = {"admits": Out(1), "sample_complete": Out(1), "layer_ends": Out(1)}
     return wiring.Signature({"sample_block": Out(block), "layer_block": Out(block), **flags})
 
 

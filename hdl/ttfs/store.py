@@ -66,7 +66,7 @@ class Store(wiring.Component):
         )
         m.d.comb += reader.busy_next.eq((words.valid | held[0]) & capacity.spike_spram)
         progress, shift = self.progress, capacity.arrival_shift
-        m.d.comb += progress.sample_block.eq(Mux(sweeping, 0, pointer >> shift))
+        m.d.comb += progress.sample_block.eq(pointer >> shift)
         m.d.comb += progress.layer_ends.eq(words.close)
         with m.If(words.valid):
             m.d.sync += progress.layer_block.eq(Mux(words.close, 0, words.address >> shift))
@@ -77,7 +77,8 @@ class Store(wiring.Component):
         swept = delayed(
             m, sweeping & (pointer[capacity.run_bits :] == capacity.spike_ram_rows - 2), init=0
         )
-        with m.If(swept | reader.recycle):
+        m.d.comb += progress.admits.eq(swept | reader.recycle)
+        with m.If(progress.admits):
             m.d.sync += [
                 signal.eq(0) for signal in (sweeping, pointer, full, progress.sample_complete)
             ]

@@ -145,7 +145,8 @@ async def gather_follows_its_pattern_once_the_words_are_written(dut):
     for row in range(pattern.rows):
         entry = record(shape.pattern_fields, **{name: v[row] for name, v in stretches.items()})
         await step(dut, write_en=1, write_addr=3 + row, write_data=entry)
-    await step(dut, write_en=0)
+    await step(dut, write_en=0, progress_admits=1)
+    await step(dut, progress_admits=0)
     span = pattern.last_word - pattern.first_word
     common = {"pattern_row": 3, "last_stretch": pattern.rows - 1, "span": span, "completes": 1}
 
