@@ -140,7 +140,7 @@ def convert(
 
     verdict = None
     if options and train is not None:
-        lessons = Lessons(train, network, standard, known.graph.run, options.distill)
+        lessons = Lessons(train, network, standard, known.graph.model.run, options.distill)
         keep_poor = budgeted or trials.misses(widths)
         verdict = fine_tune(network, lessons, options, keep_poor=keep_poor)
         misses.note(verdict.note)
@@ -173,8 +173,6 @@ def _standard(known: Calibration, metric: Metric | None, tolerance: float | None
         return replace(standard, aims=(own,))
     if known.y is not None:
         note_unused_labels(standard, known.expected, known.y)
-    if standard.spreads is not None and (rounding := known.own_rounding(standard)) is not None:
-        return standard.tolerating(rounding)
     noise = known.noise(standard)
     return standard if noise is None else standard.allowing(noise)
 

@@ -68,6 +68,13 @@ def calibration_miss(
 def _remedy(search: Search, known: Calibration, given: SetWidths) -> str:
     """Say which widths would meet the aim, or why none do."""
     trials, standard = search.trials, search.trials.standard
+    if (rounding := known.rounding_left_out(standard)) and standard.shortfall(rounding) > 1:
+        return (
+            "A network leaves out the rounding of the model's 8-bit and wider tensors, which is "
+            f"coarse on this data: without it, the model itself {standard.outcome(rounding)}. "
+            "Check that the data is scaled as in training. If so, convert the float model, or "
+            "quantize that again on data with no outliers."
+        )
     if given != SetWidths() and not trials.misses(wider := search.within_aim(SetWidths())):
         return (
             f"With --weight-bits and --time-bits left unset it gets {wider}, and "

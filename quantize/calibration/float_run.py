@@ -20,7 +20,7 @@ from spikefold.quantize.calibration.input_grid import check_range, on_grid
 from spikefold.quantize.calibration.pixels import presumed_scale, settled_scale
 from spikefold.quantize.calibration.samples import CalibrationData, draw_order, model_inputs
 from spikefold.quantize.frontends.source import FrontEnd, Source
-from spikefold.quantize.graph.float_graph import FloatGraph, Reals, chunks
+from spikefold.quantize.graph.float_graph import FloatGraph, Reals
 from spikefold.quantize.graph.pruning import without_dead_channels
 from spikefold.quantize.judging.classes import rare_classes, with_rare_samples
 from spikefold.quantize.judging.comparison import Comparison
@@ -33,6 +33,9 @@ logger = logging.getLogger(__name__)
 
 _PLENTY, _DRAWN_VALUES = 512, 1 << 26
 """Beyond the first number of samples, a draw stops at the second number of values in all layers."""
+_NOISE_SAMPLES = 256
+_WIDENED_FROM, _WIDENED_UP_TO = 0.5, 2
+"""Rounding that is left out widens the aim if it costs between these multiples of that aim."""
 _SEARCHED_VALUES = 1 << 25  # In the widest layer, over the samples searched for rare classes.
 
 
@@ -48,7 +51,7 @@ class Calibration:
     x: Floats
     """The same samples as the model takes them."""
     expected: Reals
-    """The float model's outputs for them."""
+    """The model's outputs for them, with all of the rounding that a quantized one does."""
 
     @classmethod
     def of(cls, front_end: FrontEnd, data: CalibrationData, given: Preprocessing) -> Self:
@@ -83,7 +86,7 @@ class Calibration:
             raw=raw,
             y=labels,
             x=x,
-            expected=_run(graph, x),
+            expected=_run(graph.model, x),
         )
         return drawn._with_rare_classes(samples, y, order) if drawn._short_of_classes() else drawn
 
@@ -98,27 +101,32 @@ class Calibration:
         )
 
     def noise(self, standard: Standard) -> Comparison | None:
-        """Measure how far a model with thresholds moves under changes that no core can avoid.
+        """Measure how far the model is from the nearest thing that a core can compute.
 
-        One value that crosses a threshold moves many after it.
+        A core's thresholds only come near the model's, and one value that crosses a threshold moves
+        many after it. A network also leaves out the rounding of wide quantizers.
+        Return None if the aim is to stay as it is.
         """
         graph, x = self.graph, self.x
-        if not (graph.has_membranes or graph.has_levels):
-            return None
-        if graph.has_levels and not graph.input_levels:
-            x = finest_inputs(graph, x)
-        nudged = _run(graph.nudged(), x).astype(np.float32)
-        return standard.compare(self.expected, nudged, self.y, self.x)
+        if graph.has_membranes or graph.has_levels:
+            if graph.has_levels and not graph.input_levels:
+                x = finest_inputs(graph, x)
+            return self._beside_model(standard, _run(graph.nudged(), x))
+        rounding = self.rounding_left_out(standard)
+        matters = rounding and _WIDENED_FROM < standard.shortfall(rounding) <= _WIDENED_UP_TO
+        return rounding if matters else None
 
-    def own_rounding(self, standard: Standard) -> Comparison | None:
-        """Estimate how far the rounding of a quantized model's tensors moves its outputs.
-
-        The float graph leaves that rounding out, unless it has kept the model's levels.
-        """
-        if not (grid := self.source.input_grid) or self.graph.has_levels:
+    def rounding_left_out(self, standard: Standard) -> Comparison | None:
+        """Compare the model with its graph, if that leaves out some of the model's rounding."""
+        if not self.graph.exact:
             return None
-        rounded = self.graph.run(self.x, ticks=2 ** np.iinfo(grid.dtype).bits - 1)
-        return standard.compare(self.expected, rounded, self.y, self.x)
+        return self._beside_model(standard, _run(self.graph, self.x[:_NOISE_SAMPLES]))
+
+    def _beside_model(self, standard: Standard, outputs: Reals) -> Comparison:
+        """Compare the model's outputs with others, which are for the first samples."""
+        first = slice(len(outputs))
+        y = None if self.y is None else self.y[first]
+        return standard.compare(self.expected[first], outputs.astype(np.float32), y, self.x[first])
 
     def far_outputs(self) -> Reals:
         """The float model's outputs on made-up inputs that stray far from the samples."""
@@ -143,7 +151,7 @@ class Calibration:
 
     def run(self, raw: NDArray[Any]) -> Reals:
         """The float model's outputs for any number of raw samples."""
-        return _run(self.graph, raw, self.inputs)
+        return _run(self.graph.model, raw, self.inputs)
 
     def inputs(self, raw: NDArray[Any]) -> Floats:
         x, grid = model_inputs(raw, self.source.shape, self.preprocessing), self.source.input_grid
@@ -225,5 +233,5 @@ def _run(
     graph: FloatGraph, x: NDArray[Any], prepare: Callable[[NDArray[Any]], Floats] = np.asarray
 ) -> Reals:
     with progress.bar("Running the float model"):
-        parts = progress.track(list(chunks(len(x), graph.widest)))
+        parts = progress.track(list(graph.chunks(len(x))))
         return np.concatenate([graph.run(prepare(x[part])) for part in parts])

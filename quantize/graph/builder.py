@@ -9,7 +9,7 @@ and ``arithmetic.py`` and ``upsampling.py`` have operations that are made from t
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,17 +20,39 @@ from spikefold.quantize.graph import lowering
 from spikefold.quantize.graph.activations import Activation
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.kernels import Reals
-from spikefold.quantize.graph.levels import LONGEST_WINDOW, InputLevels, Quantizer
+from spikefold.quantize.graph.levels import (
+    LONGEST_WINDOW,
+    PLAIN_WINDOW,
+    InputLevels,
+    Quantizer,
+    Rounded,
+)
 from spikefold.quantize.graph.neurons import NeuronSpec
 from spikefold.quantize.graph.refusals import (
     MULTIPLIES_BRANCHES,
     Unsupported,
     refusal,
 )
-from spikefold.quantize.graph.simplify import fewest_layers
+from spikefold.quantize.graph.simplify import View, fewest_layers
+from spikefold.quantize.graph.storing import store
 from spikefold.quantize.graph.sums import Sum
 from spikefold.quantize.graph.tensors import TensorBuilder, require_finite
 from spikefold.quantize.graph.traced import Traced
+
+Bound = tuple[str, int]
+"""A wide quantizer's name, with 0 for its lower bound or 1 for its upper one."""
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """What can only be known once the model has been translated, or run on some samples."""
+
+    input_view: View | None = None
+    """The input's channels, rows and columns, if the builder would guess them wrongly."""
+    bounds: frozenset[Bound] = frozenset()
+    """The wide quantizers' bounds that become clips."""
+    rounds: bool = False
+    """Whether wide quantizers round, which gives an exact graph that no core can run."""
 
 
 class GraphBuilder(TensorBuilder):
@@ -42,8 +64,18 @@ class GraphBuilder(TensorBuilder):
         steps: The time steps of a spiking model, of which the graph describes one.
     """
 
-    def __init__(self, input_shape: tuple[int, ...], batch: int, steps: int | None = None) -> None:
-        super().__init__(input_shape, batch, steps)
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        batch: int,
+        options: BuildOptions,
+        steps: int | None = None,
+    ) -> None:
+        super().__init__(input_shape, batch, steps, options.input_view)
+        self._options = options
+        self._has_wide_quantizers = False
+        self._input_rounding: Rounded | None = None
+        self._output_rounding: Quantizer | None = None
         self._activations: dict[Sum, Activation] = {}
         self._largest_weight = 0
 
@@ -140,6 +172,24 @@ class GraphBuilder(TensorBuilder):
             source = lowering.levels(self._table, codes.source, shape, quantizer)
         return self.affine(codes.holding(source), quantizer.scale, quantizer.real(quantizer.least))
 
+    def quantize_widely(self, x: Traced, quantizer: Quantizer, name: str) -> Traced:
+        """Apply a quantizer whose levels the network does not keep, as the options say."""
+        if not x.source.terms:  # The host applies a final function in floating point.
+            # Probabilities in 8 bits would only hide the odds by which a network is judged.
+            if quantizer.window < PLAIN_WINDOW and np.size(quantizer.unrounded(0)) == 1:
+                self._has_wide_quantizers, self._output_rounding = True, quantizer
+            return x
+        self._has_wide_quantizers = True
+        if np.any(quantizer.gain != 1):
+            x, quantizer = self.affine(x, quantizer.gain), replace(quantizer, gain=1.0)
+        if self._options.rounds:
+            return self._rounded(x, quantizer, name)
+        (low, high), kept = quantizer.bounds, self._options.bounds
+        has_low, has_high = (name, 0) in kept or acts_as_relu(x, quantizer), (name, 1) in kept
+        if not (has_low or has_high):
+            return x
+        return self.clip(x, low if has_low else -np.inf, high if has_high else np.inf)
+
     def keep_weights(self, largest: int) -> None:
         """Note that some weights were trained as integers of at most this magnitude."""
         self._largest_weight = max(self._largest_weight, largest)
@@ -193,9 +243,12 @@ class GraphBuilder(TensorBuilder):
             raise self.refusal()
         if not self._weights:
             raise ModelError("the model has no Linear layer or convolution: nothing to convert.")
+        layers = self._table.layers
         graph = FloatGraph(
             input_shape=self._input_shape,
-            layers=fewest_layers(self._table.layers, last, self._table.input_view),
+            layers=tuple(layers.values())
+            if self._options.rounds
+            else fewest_layers(layers, last, self._table.input_view),
             output_shape=shape,
             function=function,
             parameters=parameters,
@@ -204,10 +257,38 @@ class GraphBuilder(TensorBuilder):
             steps=self._steps or 1,
             input_levels=self._input_levels,
             largest_weight=self._largest_weight,
+            leaves_out_rounding=self._has_wide_quantizers and not self._options.rounds,
+            input_rounding=self._input_rounding,
+            output_rounding=self._output_rounding if self._options.rounds else None,
+            warnings=tuple(self._table.warnings),
         )
         if self._steps:
             _check_membranes(graph)
         return graph
+
+    def _rounded(self, x: Traced, quantizer: Quantizer, name: str) -> Traced:
+        """Round in the layer that gives ``x``, or at the input. Failing that, make a layer."""
+        scale, zero = np.asarray(quantizer.scale), np.asarray(quantizer.zero_point)
+        if scale.size > 1 or zero.size > 1:
+            codes = self.affine(x, 1 / scale, zero)
+            codes = self._rounded(codes, replace(quantizer, scale=1.0, zero_point=0), name)
+            return self.affine(codes, scale, -zero * scale)
+        quantizer = replace(quantizer, scale=scale.item(), zero_point=zero.item())
+        source, layers = self._flat(x)[0], self._table.layers
+        owner = source.unchanged_source
+        if owner == INPUT and not (self._input_rounding or self._input_levels):
+            self._input_rounding = Rounded(name, quantizer)
+            return x
+        earlier = layers[owner].neuron if owner in layers else self._input_rounding
+        if owner and isinstance(earlier, Rounded) and earlier.has_grid_of(quantizer):
+            return x
+        if owner not in layers or isinstance(earlier, Rounded):
+            shape = x.shape[1:] if x.batch_first else ()
+            x = x.holding(source := store(self._table, source, shape, rectify=False))
+        self._activations.pop(x.source, None)  # The host must not take over a final ReLU.
+        layer = layers[source.terms[0].source]
+        layers[layer.name] = replace(layer, neuron=Rounded(name, quantizer, layer.neuron))
+        return x
 
     def _without_input_clip(self, x: Traced, quantizer: Quantizer) -> tuple[Traced, Quantizer, int]:
         """Let a quantizer do the work of a ReLU or a clip that lies between it and the input.
@@ -221,6 +302,12 @@ class GraphBuilder(TensorBuilder):
             return x, quantizer, 0
         low, high = (quantizer.unrounded(bound[0]) for bound in clip.parameters)
         return replace(x, source=clip.argument), quantizer.within(low, high), 1
+
+
+def acts_as_relu(x: Traced, quantizer: Quantizer) -> bool:
+    """Whether a layer's quantizer starts at 0. Quantizing tools then often leave the ReLU out."""
+    computed = any(term.kernel or term.source != INPUT for term in x.source.terms)
+    return computed and not quantizer.bounds[0].any()
 
 
 def _check_membranes(graph: FloatGraph) -> None:

@@ -16,7 +16,7 @@ from spikefold.network.conv import Pool
 from spikefold.network.output import MapOrder, Output
 from spikefold.network.preprocessing import Floats
 from spikefold.quantize.graph.kernels import Kernel, MapShape, Reals
-from spikefold.quantize.graph.levels import InputLevels, Levels
+from spikefold.quantize.graph.levels import InputLevels, Levels, Quantizer, Rounded
 from spikefold.quantize.graph.limits import check_weight_count
 from spikefold.quantize.graph.neurons import Membranes, Neuron, Relu
 
@@ -153,6 +153,15 @@ class FloatGraph:
     """The model's own quantizer on its input."""
     largest_weight: int = 0
     """The largest integer among the weights that were trained on a grid, or 0 if none were."""
+    leaves_out_rounding: bool = False
+    """Whether the model has wide quantizers, whose rounding these layers do not do."""
+    exact: "FloatGraph | None" = None
+    """The same model with that rounding. It is only run, and never becomes a network."""
+    input_rounding: Rounded | None = None
+    """In an exact graph, the wide quantizer on the input."""
+    output_rounding: Quantizer | None = None
+    """In an exact graph, a narrow quantizer that follows the final function."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def has_membranes(self) -> bool:
@@ -190,6 +199,8 @@ class FloatGraph:
 
     def frames(self, x: Floats) -> Floats:
         """Each step's input, as ``[samples · steps, ...]``."""
+        if self.input_rounding:
+            x = self.input_rounding.respond(x.astype(np.float64)).astype(np.float32)
         if self.input_levels:
             return self.input_levels.rounded(x.reshape(len(x), -1)).reshape(x.shape)
         if self.sequence:
@@ -207,25 +218,28 @@ class FloatGraph:
         )
         return replace(self, layers=tuple(layers))
 
-    def evaluate(self, x: Floats, *, ticks: int = 0) -> dict[str, Reals]:
-        """The input and every layer's result, by name.
+    def chunks(self, samples: int) -> Iterator[slice]:
+        """Slices of as many samples as can be evaluated at once in bounded memory."""
+        return chunks(samples, self.widest)
 
-        With ``ticks``, each result is rounded to that many steps across its range, as the runtime
-        of a quantized model rounds its tensors.
-        """
+    def evaluate(self, x: Floats) -> dict[str, Reals]:
+        """The input and every layer's result, by name."""
         values = {INPUT: self.frames(x).reshape(len(x) * self.steps, -1).astype(np.float64)}
         for layer in self.layers:
-            result = layer.evaluate(*(values[name] for name in layer.inputs))
-            if ticks and (step := np.ptp(result) / ticks):
-                result = np.rint(result / step) * step
-            values[layer.name] = result
+            values[layer.name] = layer.evaluate(*(values[name] for name in layer.inputs))
         return values
 
-    def run(self, x: Floats, *, ticks: int = 0) -> Reals:
-        """The model's outputs, as ``[samples, size]``."""
+    def run(self, x: Floats) -> Reals:
+        """The graph's outputs, as ``[samples, size]``."""
         last = self.layers[-1].name
-        parts = [self.evaluate(x[part], ticks=ticks)[last] for part in chunks(len(x), self.widest)]
-        return self.outputs(np.concatenate(parts))
+        parts = [self.evaluate(x[part])[last] for part in self.chunks(len(x))]
+        outputs, rounding = self.outputs(np.concatenate(parts)), self.output_rounding
+        return rounding.rounded(outputs).reshape(outputs.shape) if rounding else outputs
+
+    @property
+    def model(self) -> "FloatGraph":
+        """The graph that gives the model's own outputs, against which a network is judged."""
+        return self.exact or self
 
     def outputs(self, results: Reals) -> Reals:
         """Turn the last layer's results into the model's outputs."""

@@ -13,6 +13,8 @@ from spikefold.quantize.graph.kernels import Reals
 from spikefold.quantize.graph.neurons import NUDGE, Neuron, Relu
 
 LONGEST_WINDOW = (1 << TIME_BITS[-1]) - 1
+PLAIN_WINDOW = 254
+"""A quantizer with this many steps has 8 bits or more, which models bear without training."""
 
 ROUNDINGS: dict[str, Callable[[Reals], Reals]] = {
     "half_even": np.rint,
@@ -152,6 +154,27 @@ class Quantizer:
         ties = np.rint(2 * values) / 2
         values = np.where(np.abs(values - ties) <= self.slack, ties, values)
         return np.clip(ROUNDINGS[self.rounding](values), self.least, self.most)
+
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
+    """Neurons whose results pass through a wide quantizer, which has one scale for all of them."""
+
+    name: str
+    quantizer: Quantizer
+    first: Neuron | None = None
+    """The neurons' own function, which comes before the quantizer."""
+
+    @property
+    def never_negative(self) -> bool:
+        return bool(self.quantizer.bounds[0] >= 0 or (self.first and self.first.never_negative))
+
+    def respond(self, potentials: Reals, *inputs: Reals) -> Reals:
+        return self.quantizer.rounded(self.first.respond(potentials) if self.first else potentials)
+
+    def has_grid_of(self, other: Quantizer) -> bool:
+        own = self.quantizer
+        return bool(own.scale == other.scale and own.bounds == other.bounds)
 
 
 def merged_levels(

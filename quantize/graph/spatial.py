@@ -1,6 +1,5 @@
 """Folds convolutions and max-pools into the sums that they read, with as few layers as it can."""
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,8 +32,6 @@ from spikefold.quantize.graph.storing import (
 )
 from spikefold.quantize.graph.sums import Sum, Term
 from spikefold.quantize.graph.table import LayerTable
-
-logger = logging.getLogger(__name__)
 
 _Sized = TypeVar("_Sized", Kernel, Pool)
 
@@ -207,11 +204,8 @@ def _composed(table: LayerTable, x: Sum, outer: Kernel) -> list[tuple[str, Kerne
 def _check_expansion(table: LayerTable, outputs: int, inputs: int) -> None:
     if outputs * inputs > MAX_EXPANDED:
         raise Unsupported(IRREGULAR_REFUSAL)
-    logger.warning(
-        "Layer %r %s. It becomes a dense layer of %d weights.",
-        table.name,
-        IRREGULAR,
-        outputs * inputs,
+    table.warnings.append(
+        f"Layer {table.name!r} {IRREGULAR}. It becomes a dense layer of {outputs * inputs} weights."
     )
 
 

@@ -36,7 +36,9 @@ IRREGULAR_REFUSAL = (
 def store(table: LayerTable, x: Sum, shape: tuple[int, ...], *, rectify: bool) -> Sum:
     """Make ``x`` a layer: with rows and columns if it can keep them, and otherwise dense."""
     spatial = table.is_spatial(x) or (len(shape) > 1 and not any(t.kernel for t in x.terms))
+    known = table.input_view
     maps = store_as_maps(table, x, shape, rectify=rectify) if spatial else None
+    table.view_is_guessed |= bool(maps and not known and table.input_view)
     return maps or store_dense(table, x, rectify=rectify)
 
 

@@ -81,6 +81,13 @@ class Sum:
             present[key] = present.get(key, False) | (term.index != ABSENT)
         return sum(map(np.count_nonzero, present.values())) > len(self)
 
+    @property
+    def unchanged_source(self) -> str | None:
+        """The name of the one source whose values these are, if they were only moved or padded."""
+        if len(self.terms) != 1 or (term := self.terms[0]).kernel or self.constant.any():
+            return None
+        return term.source if (term.scale[term.index != ABSENT] == 1).all() else None
+
     def repeats(self) -> tuple[Indices, Indices] | None:
         """If some values repeat others, give the originals' places, and each value's original."""
         if not self.terms or (index := self.terms[0].index).min() == ABSENT:

@@ -10,6 +10,7 @@ import numpy as np
 
 from spikefold.network import INPUT
 from spikefold.network.conv import Pair, Pool
+from spikefold.network.errors import ModelError
 from spikefold.quantize.graph.float_graph import FloatLayer
 from spikefold.quantize.graph.kernels import (
     Kernel,
@@ -23,6 +24,7 @@ from spikefold.quantize.graph.phases import (
     WHOLE,
     Edge,
     Part,
+    Placement,
 )
 from spikefold.quantize.graph.simplify import View, narrow_biases
 from spikefold.quantize.graph.sums import Sum, Term
@@ -30,16 +32,29 @@ from spikefold.quantize.graph.sums import Sum, Term
 _UNBOUNDED = 1e100  # Unlike infinity, it can be multiplied by 0.
 
 
+class WrongLayout(ModelError):
+    """A layer took the wrong axis of the input for its channels, so the building must restart."""
+
+    def __init__(self, better: View) -> None:
+        super().__init__("the input's channels are on another axis.")
+        self.better = better
+
+
 class LayerTable:
-    def __init__(self, input_shape: tuple[int, ...], steps: int | None) -> None:
+    def __init__(
+        self, input_shape: tuple[int, ...], steps: int | None, input_view: View | None
+    ) -> None:
         self.steps = steps
         self.name = ""
         """The name of the user's layer that is being added."""
         self.layers: dict[str, FloatLayer] = {}
         self.binary: set[str] = set()
         """The names of the layers that give only 0 and 1."""
-        self.input_view: View | None = None
+        self.input_view = input_view
         """The input's channels, rows and columns, once a spatial operation has read it."""
+        self.view_is_guessed = False
+        """Whether only activations have read the input, which cannot show its channels' axis."""
+        self.warnings: list[str] = []
         self.stored: dict[Sum, Sum] = {}
         """For a sum that has a layer, that layer's values."""
         self.computed: set[Kernel] = set()
@@ -56,6 +71,18 @@ class LayerTable:
         if math.prod(shape) == self._input_size:
             views = views_of(shape)
             self._input_views |= dict.fromkeys([*views, *((view, True) for view, _ in views)])
+
+    def check_guessed_view(self, x: Sum, view: MapShape) -> None:
+        """Raise `WrongLayout` if the first reader of maps needs another view of the input."""
+        guessed, self.view_is_guessed = self.view_is_guessed, False
+        if not guessed or (x.terms and self.is_regular(x, view)):
+            return
+        # Reflect padding is not regular either, but it does keep the rows and columns apart.
+        placed = all(Placement.of(term, view, (self.shape(term), False)) for term in x.terms)
+        if not (x.terms and placed and self.source_shape(INPUT)[0] == view[0]):
+            for other in self._input_views:
+                if other[0][0] == view[0] and other != self.input_view:
+                    raise WrongLayout(other)
 
     def is_spatial(self, x: Sum) -> bool:
         return any(self.shape(term)[1:] != (1, 1) for term in x.terms)

@@ -30,6 +30,7 @@ from spikefold.quantize.graph.refusals import (
     Unsupported,
     refusal,
 )
+from spikefold.quantize.graph.simplify import View
 from spikefold.quantize.graph.stencils import Padding, Sizes, adaptive_taps, stencil, tap_counts
 from spikefold.quantize.graph.sums import Sum
 from spikefold.quantize.graph.table import LayerTable
@@ -39,11 +40,13 @@ from spikefold.quantize.graph.traced import Traced
 class TensorBuilder:
     """The base of `GraphBuilder`. It holds tensors to the limits, and notes what is refused."""
 
-    def __init__(self, input_shape: tuple[int, ...], batch: int, steps: int | None = None) -> None:
+    def __init__(
+        self, input_shape: tuple[int, ...], batch: int, steps: int | None, input_view: View | None
+    ) -> None:
         size = math.prod(input_shape)
         check_value_count(INPUT, size)
         self._input_shape, self._steps, self.batch = input_shape, steps, batch
-        self._table = LayerTable(input_shape, steps)
+        self._table = LayerTable(input_shape, steps, input_view)
         self._problems: list[str] = []
         self._what = ""
         self._weights = self._values = 0
@@ -270,7 +273,9 @@ class TensorBuilder:
         if not x.is_maps:
             raise Unsupported(MIXES_SAMPLES)
         rows, columns = (1, *x.shape[2:])[-2:]
-        return self._flat(x)[0], (x.shape[1], rows, columns)
+        source, view = self._flat(x)[0], (x.shape[1], rows, columns)
+        self._table.check_guessed_view(source, view)
+        return source, view
 
     def _reduces_by_pooling(self, x: Traced, kind: str) -> bool:
         """Whether a reduction needs a pool. The mean of a dense layer's values is a matrix."""

@@ -50,7 +50,7 @@ class Aim(ABC):
         return float(np.mean(drawn) + 2 * np.std(drawn)) if drawn else 0.0
 
     def allowing(self, noise: Comparison) -> Self:
-        """The aim for a chaotic model, which differs from itself by ``noise``."""
+        """The aim for a model that no network can follow more closely than ``noise``."""
         return self
 
 

@@ -65,21 +65,8 @@ class Standard:
         return results.labels if by_labels and results.labels is not None else results.wanted
 
     def allowing(self, noise: Comparison) -> Self:
-        """The standard for a chaotic model, which differs from itself by ``noise``."""
+        """The standard for a model that no network can follow more closely than ``noise``."""
         return replace(self, aims=tuple(aim.allowing(noise) for aim in self.aims))
-
-    def tolerating(self, rounding: Comparison) -> Self:
-        """The standard for a model whose own runtime errs by ``rounding``.
-
-        The widths still rise for the usual limit on the error, as far as that helps.
-        """
-        aims = (
-            replace(aim.allowing(rounding), strict_limit=min(aim.limit, aim.strict_limit))
-            if isinstance(aim, Error)
-            else aim
-            for aim in self.aims
-        )
-        return replace(self, aims=tuple(aims))
 
     def after_learning(self, *, classes: bool) -> Self:
         """The standard for a network that has learnt labels, and so need not follow its model."""

@@ -15,11 +15,9 @@ from onnx import TensorProto, helper
 
 from spikefold.quantize.frontends.onnx.nodes import Node
 from spikefold.quantize.frontends.onnx.operations import VIEWS
-from spikefold.quantize.graph.levels import Quantizer
+from spikefold.quantize.graph.levels import PLAIN_WINDOW, Quantizer
 from spikefold.quantize.graph.refusals import SMALL_FLOATS, Unsupported
 
-_PLAIN_WINDOW = 254
-"""A QuantizeLinear with this many steps has 8 or 16 bits, which models bear without training."""
 _PLAIN_WEIGHT = 63
 """Weights that fill 8 bits reach at least this, even in onnxruntime's reduced range."""
 
@@ -83,7 +81,7 @@ class Dequantizer:
             own, zero = x.quantizer, x.quantizer.zero_point
             if zero.size == 1:  # ONNX adds the zero point after it rounds, which decides ties.
                 own = Quantizer(own.scale, 0, own.least - int(zero), own.most - int(zero))
-            x.values = self.round(x.name, x.values, own, trained=own.window < _PLAIN_WINDOW)
+            x.values = self.round(x.name, x.values, own, trained=own.window < PLAIN_WINDOW)
             x.rounded = True
         return x.values
 

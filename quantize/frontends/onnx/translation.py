@@ -17,8 +17,8 @@ from spikefold.quantize.frontends.onnx.nodes import Node
 from spikefold.quantize.frontends.onnx.operations import HANDLERS, VIEWS
 from spikefold.quantize.frontends.onnx.quantized import is_quantized, run_node
 from spikefold.quantize.frontends.onnx.reference import evaluate, walk
-from spikefold.quantize.frontends.onnx.rounders import Bound, GraphRounder
-from spikefold.quantize.graph.builder import GraphBuilder
+from spikefold.quantize.frontends.onnx.rounders import GraphRounder
+from spikefold.quantize.graph.builder import BuildOptions, GraphBuilder
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.limits import MAX_MODEL_WEIGHTS, MAX_WEIGHTS
 from spikefold.quantize.graph.refusals import DRAWS_RANDOM, Unsupported
@@ -39,15 +39,12 @@ class _Shapeless(Enum):
 
 
 class Translation:
-    """Computes the nodes that do not depend on the input, and hands the others to the builder.
+    """Computes the nodes that do not depend on the input, and hands the others to the builder."""
 
-    ``bounds`` names the quantizers' bounds that are known to matter.
-    """
-
-    def __init__(self, batching: Batching, bounds: set[Bound]) -> None:
+    def __init__(self, batching: Batching, options: BuildOptions) -> None:
         self.batching = batching
-        self._builder = GraphBuilder(batching.shape, batching.batch)
-        self.rounder = GraphRounder(self._builder, bounds)
+        self._builder = GraphBuilder(batching.shape, batching.batch, options)
+        self.rounder = GraphRounder(self._builder)
         self._dequantizer = Dequantizer(self._float_results, self.rounder)
         self._constant_values = 0
         with np.errstate(all="ignore"):  # The builder reports what comes of it.

@@ -14,6 +14,7 @@ import tflite
 from numpy.typing import NDArray
 
 from spikefold.network.errors import ModelError, summarise
+from spikefold.quantize.graph.levels import Quantizer
 from spikefold.quantize.graph.refusals import Unsupported
 
 MAX_BYTES = 1 << 28
@@ -55,10 +56,12 @@ class Tensor:
         return self.scales.size > 0 and self.dtype in _NUMBERS and "int" in self.dtype
 
     @property
-    def span(self) -> tuple[float, float]:
-        """The least and the greatest real value that a tensor with one scale can hold."""
-        limits, scale, zero_point = np.iinfo(self.dtype), self.scales[0], int(self.zero_points[0])
-        return float(scale) * (limits.min - zero_point), float(scale) * (limits.max - zero_point)
+    def quantizer(self) -> Quantizer:
+        """How the runtime rounds real values to store them in a tensor with one scale."""
+        limits, scale, zero = np.iinfo(self.dtype), float(self.scales[0]), int(self.zero_points[0])
+        if not (0 < scale < math.inf and limits.min <= zero <= limits.max):
+            raise Unsupported("has an impossible scale or zero point: copy or export it again")
+        return Quantizer(scale, 0, limits.min - zero, limits.max - zero, "half_up")
 
     def allows(self, shape: tuple[int, ...]) -> bool:
         """Whether the file agrees that this tensor can have the given shape."""

@@ -1,7 +1,6 @@
 """The TFLite front end: choosing a model's output, and fitting its input to the data."""
 
 import math
-from collections.abc import Container
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,10 @@ from spikefold.quantize.frontends.results import ResultChoice
 from spikefold.quantize.frontends.source import FrontEnd, Source
 from spikefold.quantize.frontends.tflite.dilation import with_dilations
 from spikefold.quantize.frontends.tflite.file import Operator, Tensor, TfliteModel, read_tflite
-from spikefold.quantize.frontends.tflite.saturation import with_needed_saturation
 from spikefold.quantize.frontends.tflite.translation import KNOWN_KINDS, Translation
 from spikefold.quantize.frontends.timing import Timing
+from spikefold.quantize.frontends.translating import settled_graph, translated
+from spikefold.quantize.graph.builder import BuildOptions
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.limits import MAX_TENSOR_VALUES
 from spikefold.quantize.graph.refusals import Unsupported, refusal
@@ -40,12 +40,12 @@ def open_tflite(path: Any, timing: Timing, output: int | None) -> FrontEnd:
     def source(shape: tuple[int, ...]) -> Source:
         batch, sample = _batching(first, shape[1:])
 
-        def translate(saturating: Container[Tensor]) -> FloatGraph:
+        def translate(options: BuildOptions) -> FloatGraph:
             with np.errstate(all="ignore"):  # The builder reports what comes of it.
-                translation = Translation(model.path, first, batch, sample, saturating)
+                translation = Translation(model.path, first, batch, sample, options)
                 return translation.graph(operators, last)
 
-        float_graph = partial(with_needed_saturation, translate(()), translate, operators)
+        float_graph = partial(settled_graph, translated(translate, BuildOptions()), translate)
         return Source(sample, result, float_graph, grid, takes_integers="int" in first.dtype)
 
     return FrontEnd(source, check_shape=lambda shape: _batching(first, shape[1:]))

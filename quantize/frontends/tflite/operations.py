@@ -33,11 +33,6 @@ def fused_activation(graph: GraphBuilder, op: Operator, x: Traced) -> Traced:
     return x if name == "NONE" else HANDLERS[name](graph, op, x)
 
 
-def saturated(graph: GraphBuilder, op: Operator, x: Traced) -> Traced:
-    """Clip an operator's result to the range that its integers can hold."""
-    return _clip(*op.outputs[0].span)(graph, op, x)
-
-
 def _plain(operation: Callable[..., Traced], **settings: Any) -> Handler:
     """The handler of an operator that has no options of its own."""
     return lambda graph, op, *inputs: operation(graph, *inputs, **settings)
@@ -54,29 +49,8 @@ def _fixed_weights(handler: Handler, *, varying: int = 0) -> Handler:
     return handle
 
 
-def _neurons(handler: Handler) -> Handler:
-    """Give the channels first to an operator that acts on each value and may make a layer.
-
-    Where it reads the model's input, no convolution has shown yet which axis holds the channels.
-    The shorter one is taken, because exports from torch have them first until a TRANSPOSE.
-    """
-
-    def handle(graph: GraphBuilder, op: Operator, *inputs: Any) -> Traced:
-        shape = np.broadcast_shapes(*(x.shape for x in inputs))
-        if len(shape) < 3 or shape[-1] > shape[1]:
-            return handler(graph, op, *inputs)
-
-        def moved(values: Any) -> Any:
-            return np.moveaxis(np.broadcast_to(values, shape), -1, 1)
-
-        maps = (x.viewed(moved(x.layout)) if isinstance(x, Traced) else moved(x) for x in inputs)
-        return _channels_last(handler(graph, op, *maps))
-
-    return handle
-
-
 def _clip(low: float, high: float) -> Handler:
-    return _neurons(_plain(GraphBuilder.clip, low=low, high=high))
+    return _plain(GraphBuilder.clip, low=low, high=high)
 
 
 def _channels_first(x: Traced) -> Traced:
@@ -239,10 +213,10 @@ HANDLERS: dict[str, Handler] = {
     "RELU6": _clip(0, 6),
     "RELU_0_TO_1": _clip(0, 1),
     "RELU_N1_TO_1": _clip(-1, 1),
-    "MAXIMUM": _neurons(_plain(arithmetic.maximum)),
-    "MINIMUM": _neurons(_plain(arithmetic.minimum)),
-    "LEAKY_RELU": _neurons(lambda graph, op, x: graph.leaky_relu(x, op.option("Alpha"))),
-    "PRELU": _fixed_weights(_neurons(_plain(GraphBuilder.leaky_relu))),
+    "MAXIMUM": _plain(arithmetic.maximum),
+    "MINIMUM": _plain(arithmetic.minimum),
+    "LEAKY_RELU": lambda graph, op, x: graph.leaky_relu(x, op.option("Alpha")),
+    "PRELU": _fixed_weights(_plain(GraphBuilder.leaky_relu)),
     "LOG": _plain(GraphBuilder.log),
     "LOGISTIC": _plain(GraphBuilder.activation, function="sigmoid"),
     "TANH": _plain(GraphBuilder.activation, function="tanh"),

@@ -1,6 +1,5 @@
 """From a TFLite model's operators to a float graph."""
 
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,9 @@ from spikefold.quantize.frontends.tflite.operations import (
     HANDLERS,
     SHAPE_ARITHMETIC,
     fused_activation,
-    saturated,
 )
 from spikefold.quantize.frontends.tflite.views import GROWTH, VIEWS
-from spikefold.quantize.graph.builder import GraphBuilder
+from spikefold.quantize.graph.builder import BuildOptions, GraphBuilder
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.limits import MAX_MODEL_WEIGHTS
 from spikefold.quantize.graph.refusals import Unsupported
@@ -30,8 +28,7 @@ class Translation:
     """Computes the operators that do not depend on the input, and hands the others to the builder.
 
     No runtime is at hand to check the result. But the file gives every tensor's shape, and each
-    operator's results are held to those. The tensors in ``saturating`` are clipped to the range
-    that their integers can hold.
+    operator's results are held to those.
     """
 
     def __init__(
@@ -40,12 +37,13 @@ class Translation:
         first: Tensor,
         batch: int,
         shape: tuple[int, ...],
-        saturating: Container[Tensor],
+        options: BuildOptions,
     ) -> None:
-        self._path, self._saturating = path, saturating
-        self._builder = GraphBuilder(shape, batch)
+        self._path = path
+        self._builder = GraphBuilder(shape, batch, options)
         x = self._builder.input
-        self._values: dict[Tensor, Any] = {first: x if len(first.shape) > 1 else x.reshape(shape)}
+        x = x if len(first.shape) > 1 else x.reshape(shape)
+        self._values: dict[Tensor, Any] = {first: self._as_stored(x, first, "input")}
         self._made = 0
 
     def graph(self, operators: list[Operator], last: Tensor) -> FloatGraph:
@@ -62,8 +60,8 @@ class Translation:
             try:
                 results = self._results(op, [self._value(tensor) for tensor in op.inputs])
                 results = results if isinstance(results, list) else [results]
-                if op.outputs[0] in self._saturating and isinstance(results[0], Traced):
-                    results[0] = saturated(self._builder, op, results[0])
+                if op.kind in (*HANDLERS, "QUANTIZE") and isinstance(results[0], Traced):
+                    results[0] = self._as_stored(results[0], op.outputs[0], str(op))
                 self._values.update(zip(op.outputs, results, strict=True))
             except (Unsupported, SpikefoldError):
                 raise
@@ -78,6 +76,10 @@ class Translation:
                     raise damaged(self._path, problem)
             return True
         return False
+
+    def _as_stored(self, x: Traced, tensor: Tensor, name: str) -> Traced:
+        """Give the values that a tensor holds for ``x``. A quantized one rounds and saturates."""
+        return self._builder.quantize_widely(x, tensor.quantizer, name) if tensor.quantized else x
 
     def _value(self, tensor: Tensor | None) -> Any:
         if tensor is not None and tensor not in self._values:

@@ -20,6 +20,8 @@ from spikefold.quantize.frontends.torch.neurons import check_framework, has_neur
 from spikefold.quantize.frontends.torch.recording import record
 from spikefold.quantize.frontends.torch.replay import replay
 from spikefold.quantize.frontends.torch.spiking import SpikingModule
+from spikefold.quantize.frontends.translating import settled_graph, translated
+from spikefold.quantize.graph.builder import BuildOptions
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.refusals import EXPORT_QUANTIZED
 
@@ -68,10 +70,11 @@ def _check_not_quantized(model: object) -> None:
 def _traced_graph(model: TorchModel, x: Floats) -> FloatGraph:
     recording = record(model)
     with np.errstate(invalid="ignore", divide="ignore"):  # The builder reports what comes of it.
-        graph, time_axis = replay(recording, model)
+        plain, time_axis = translated(partial(replay, recording, model), BuildOptions())
+        graph = settled_graph(plain, lambda options: replay(recording, model, options)[0], x)
     # Values that leave torch may steer forward() on rare samples, so then every sample is checked.
     checked = x if recording.reads_values else x[:CHECKED_SAMPLES]
-    if not (difference := differs_by(graph, replace(model, time_axis=time_axis), checked)):
+    if not (difference := differs_by(graph.model, replace(model, time_axis=time_axis), checked)):
         return graph
     if difference <= 2 * _rounding_noise(model, checked):
         return graph

@@ -20,7 +20,7 @@ from spikefold.quantize.frontends.torch.tape import (
     Recording,
     Refused,
 )
-from spikefold.quantize.graph.builder import GraphBuilder
+from spikefold.quantize.graph.builder import BuildOptions, GraphBuilder
 from spikefold.quantize.graph.float_graph import FloatGraph
 from spikefold.quantize.graph.kernels import ABSENT
 from spikefold.quantize.graph.levels import Quantizer
@@ -28,10 +28,12 @@ from spikefold.quantize.graph.refusals import AlreadyRefused, Unsupported
 from spikefold.quantize.graph.traced import Traced
 
 
-def replay(recording: Recording, model: TorchModel) -> tuple[FloatGraph, int | None]:
+def replay(
+    recording: Recording, model: TorchModel, options: BuildOptions
+) -> tuple[FloatGraph, int | None]:
     """The graph, and the axis of the model's output along which time runs, if there is one."""
     stepping = model.stepping
-    builder = GraphBuilder(model.frame, model.batch, stepping.steps if stepping else None)
+    builder = GraphBuilder(model.frame, model.batch, options, stepping.steps if stepping else None)
     builder.keep_weights(recording.largest_weight)
     steps = StepBuilder(builder, stepping) if stepping else None
     player = _Player(builder, steps)
@@ -104,7 +106,7 @@ class _Player:
                 if levels := self._builder.quantize(x, quantizer):
                     return levels
                 # It has too many levels for a window, or it follows a final function.
-                return self._builder.clip(x, *quantizer.bounds) if x.source.terms else x
+                return self._builder.quantize_widely(x, quantizer, call.what)
             case Aten(name, function):
                 return self._aten(name, function, call.arguments)
 

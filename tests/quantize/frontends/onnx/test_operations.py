@@ -275,3 +275,14 @@ def test_a_wrong_import_is_caught(monkeypatch):
     monkeypatch.setitem(HANDLERS, "Sub", HANDLERS["Add"])
     with pytest.raises(ModelError, match="differs from the ONNX model itself"):
         imported(g.model(g.dense(g.Sub("x", 1.0), 5)), samples(5))
+
+
+@pytest.mark.parametrize("shape", [(6, 5, 2), (4, 4, 4), (3, 7), (9, 2)])
+@pytest.mark.parametrize("kind", ["Relu", "Clip", "LeakyRelu", "Min"])
+def test_an_activation_on_a_channels_last_input_keeps_its_maps(kind, shape, caplog):
+    g, channels = Graph(*shape), shape[-1]
+    bounds = {"Clip": (-0.5, 1.0), "Min": (g.weights(channels),)}.get(kind, ())
+    y = g.Transpose(getattr(g, kind)("x", *bounds), perm=[0, len(shape), *range(1, len(shape))])
+    y = g.Relu(g.Conv(y, g.weights(3, channels, *[2] * (len(shape) - 1))))
+    graph = check(g.model(g.head(y, 3 * np.prod(np.subtract(shape[:-1], 1)))), *shape)
+    assert not graph.layers[1].dense and "dense layer" not in caplog.text

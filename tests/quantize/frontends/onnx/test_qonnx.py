@@ -1,5 +1,7 @@
 """QONNX's quantizers, and the networks that keep their grids, against qonnx itself."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from qonnx.core.modelwrapper import ModelWrapper
@@ -9,7 +11,7 @@ from qonnx.transformation.infer_shapes import InferShapes
 from qonnx.util.cleanup import cleanup_model
 
 import spikefold as sf
-from spikefold.network.errors import ModelError
+from spikefold.network.errors import ModelError, PoorResultError
 from tests.quantize.frontends.onnx.models import Graph, samples
 from tests.quantize.models import imported, relative_error
 
@@ -217,17 +219,19 @@ def test_a_quantized_relu_on_the_input_takes_no_layer():
 
 
 @pytest.mark.parametrize(
-    ("build", "warns"),
+    ("build", "coarse"),
     [
         (lambda g: g.dense(g.quant("x", 1.0, 12), 6), True),
         (lambda g: g.dense(g.quant("x", 1 / 64, 12), 6), False),
         (lambda g: g.quant(g.Sigmoid(g.dense("x", 6)), 0.25, 2, signed=0), True),
     ],
 )
-def test_rounding_that_is_left_out_is_reported_if_it_matters(build, warns, caplog):
+def test_coarse_rounding_that_is_left_out_misses_the_aim(build, coarse):
     g = Qonnx(6)
-    imported(g.model(build(g), domains=[DOMAIN]), g.x)
-    assert ("leave out the rounding" in caplog.text) == warns
+    model, expected = g.done(build(g))
+    np.testing.assert_allclose(imported(model, g.x).exact.run(g.x), expected, atol=1e-5)
+    with pytest.raises(PoorResultError, match="coarse on this data") if coarse else nullcontext():
+        sf.convert(model, g.x)
 
 
 def test_levels_too_fine_for_a_window_are_dropped():

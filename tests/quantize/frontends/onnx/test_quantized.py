@@ -14,7 +14,7 @@ from torch import nn
 from torch.ao import quantization as ao
 
 import spikefold as sf
-from spikefold.network.errors import DataError, ModelError
+from spikefold.network.errors import DataError, ModelError, PoorResultError
 from tests.quantize.frontends.onnx.models import Graph, check, oracle, samples
 from tests.quantize.models import imported, relative_error
 
@@ -132,6 +132,24 @@ def test_a_bound_that_only_a_few_late_samples_reach_is_kept(tmp_path):
     model = quantized(model, tmp_path, x, extra_options={"ActivationSymmetric": True})
     x[[200, 300], 2] = 50
     assert relative_error(imported(model, x).run(x), oracle(model, x)) < 0.06
+
+
+@pytest.mark.parametrize("options", [{}, OPERATORS])
+def test_a_model_that_an_outlier_made_coarse_misses_the_aim(options, tmp_path):
+    g, x = Graph(6), samples(6, count=200)
+    model = g.model(g.dense(g.Relu(g.dense("x", 6, 8)), 8, 1))
+    model = quantized(model, tmp_path, np.vstack([x, 60 * x[:1]]), **options)
+    np.testing.assert_allclose(imported(model, x).exact.run(x), oracle(model, x), atol=1e-5)
+    with pytest.raises(PoorResultError, match="coarse on this data"):
+        sf.convert(model, x)
+
+
+def test_a_float_model_that_takes_bytes_keeps_the_usual_aim():
+    g, pixels = Graph(6), np.random.default_rng(0).integers(0, 256, (200, 6), np.uint8)
+    scaled = g.Div(g.Cast("x", to=TensorProto.FLOAT), 255.0)
+    model = g.model(g.dense(g.Relu(g.dense(scaled, 6, 8)), 8, 1))
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
+    assert sf.convert(model, pixels, scale=1).report["aim"] == "an error of at most 5%"
 
 
 def test_the_inputs_grid_says_how_pixels_are_scaled(tmp_path):

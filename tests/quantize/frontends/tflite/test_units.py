@@ -8,11 +8,10 @@ import pytest
 
 import spikefold as sf
 from spikefold.cli import run
-from spikefold.network.errors import DataError
+from spikefold.network.errors import DataError, PoorResultError
 from tests.quantize.frontends.tflite.models import (
     EXPORTS,
     error,
-    imported,
     litert,
     own_integers,
     packed,
@@ -101,16 +100,29 @@ def test_data_that_misses_the_models_range_is_refused(tmp_path):
         sf.convert(saved(tmp_path, with_input_range(0, 255)), PIXELS / 255)
 
 
-def test_the_aim_allows_for_no_more_than_the_runtimes_own_rounding(tmp_path):
-    x = samples(content := EXPORTS["cnn-int8"], 128)
-    exact = imported(saved(tmp_path, content), x).run(x)
-    own = np.max(np.sqrt(np.mean((litert(content, x) - exact) ** 2, axis=0)) / exact.std(axis=0))
-    limits = {}
-    for form in ("float", "int8"):
-        path = saved(tmp_path, EXPORTS[f"cnn-{form}"])
-        aim = sf.convert(path, x, labels=exact, accept_poor=True, **WIDE).report["aim"]
-        limits[form] = int(re.search(r"error of at most (\d+)%", aim)[1])
-    assert limits["float"] == 5 < limits["int8"] <= 5.5 + 100 * own
+def with_coarse_outputs(factor):
+    """The int8 regression, as if an outlier had stretched the range of its outputs."""
+    model = unpacked("dilated-int8")
+    graph = model.subgraphs[0]
+    last = graph.tensors[graph.outputs[0]].quantization
+    last.scale = last.scale * factor
+    return packed(model)
+
+
+@pytest.mark.parametrize(("factor", "limits"), [(1, (5, 9)), (8, (8, 15)), (60, None)])
+def test_a_network_is_judged_against_the_runtimes_rounded_outputs(factor, limits, tmp_path):
+    content = with_coarse_outputs(factor)
+    path, x = saved(tmp_path, content), samples(content, 256)
+    targets = litert(content, x)
+    if not limits:
+        with pytest.raises(PoorResultError, match="coarse on this data"):
+            sf.convert(path, x, labels=targets)
+        return
+    network = sf.convert(path, x, labels=targets, test=x, **WIDE)
+    limit = int(re.search(r"error of at most (\d+)%", network.report["aim"])[1])
+    assert limits[0] <= limit <= limits[1] and not network.report["warning"]
+    errors = np.sqrt(np.mean((network.run(x) - targets) ** 2, axis=0)) / targets.std(axis=0)
+    assert network.report["test"]["error"] == pytest.approx(errors.max(), rel=0.1)
 
 
 def test_the_command_line_takes_both_forms(tmp_path, monkeypatch, capsys):
