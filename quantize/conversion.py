@@ -130,6 +130,8 @@ def convert(
         misses.add(missing_classes(known.expected, standard.reading, known.y, known.far_outputs))
     search = _search(known, standard, core, layers)
     trials, widths, squeeze = search.trials, search.within_aim(given), None
+    if metric is None and _needs_wider_aim(known, search, widths):
+        standard = trials.standard = known.widened(standard)
     if board is not None:
         widths, squeeze = search.within_board(given, widths, board)
     if squeeze:
@@ -173,8 +175,14 @@ def _standard(known: Calibration, metric: Metric | None, tolerance: float | None
         return replace(standard, aims=(own,))
     if known.y is not None:
         note_unused_labels(standard, known.expected, known.y)
-    noise = known.noise(standard)
-    return standard if noise is None else standard.allowing(noise)
+    return known.widened(standard) if known.is_spiking else standard
+
+
+def _needs_wider_aim(known: Calibration, search: Search, widths: Widths) -> bool:
+    """Whether this is a quantized model for which no widths meet the usual aim."""
+    quantized = known.graph.has_levels or known.graph.exact
+    misses = search.trials.misses
+    return bool(quantized and misses(widths) and misses(search.within_aim(SetWidths())))
 
 
 def _search(known: Calibration, standard: Standard, core: str, layers: LayerWidths) -> Search:

@@ -34,8 +34,8 @@ logger = logging.getLogger(__name__)
 _PLENTY, _DRAWN_VALUES = 512, 1 << 26
 """Beyond the first number of samples, a draw stops at the second number of values in all layers."""
 _NOISE_SAMPLES = 256
-_WIDENED_FROM, _WIDENED_UP_TO = 0.5, 2
-"""Rounding that is left out widens the aim if it costs between these multiples of that aim."""
+_MOST_ROUNDING = 2
+"""Rounding that is left out widens the aim only if it costs at most this multiple of that aim."""
 _SEARCHED_VALUES = 1 << 25  # In the widest layer, over the samples searched for rare classes.
 
 
@@ -100,21 +100,20 @@ class Calibration:
             self.x, self.expected, graph.function, self.y, output_channels(graph)
         )
 
-    def noise(self, standard: Standard) -> Comparison | None:
-        """Measure how far the model is from the nearest thing that a core can compute.
+    def widened(self, standard: Standard) -> Standard:
+        """Widen the aims by the model's distance from the nearest thing that a core can compute.
 
         A core's thresholds only come near the model's, and one value that crosses a threshold moves
         many after it. A network also leaves out the rounding of wide quantizers.
-        Return None if the aim is to stay as it is.
         """
         graph, x = self.graph, self.x
         if graph.has_membranes or graph.has_levels:
             if graph.has_levels and not graph.input_levels:
                 x = finest_inputs(graph, x)
-            return self._beside_model(standard, _run(graph.nudged(), x))
+            return standard.allowing(self._beside_model(standard, _run(graph.nudged(), x)))
         rounding = self.rounding_left_out(standard)
-        matters = rounding and _WIDENED_FROM < standard.shortfall(rounding) <= _WIDENED_UP_TO
-        return rounding if matters else None
+        bearable = rounding and standard.shortfall(rounding) <= _MOST_ROUNDING
+        return standard.allowing(rounding) if rounding and bearable else standard
 
     def rounding_left_out(self, standard: Standard) -> Comparison | None:
         """Compare the model with its graph, if that leaves out some of the model's rounding."""

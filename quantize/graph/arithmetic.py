@@ -77,8 +77,21 @@ def divide(graph: GraphBuilder, left: Any, right: Any) -> Traced:
 def clamp(graph: GraphBuilder, x: Any, low: Any = None, high: Any = None) -> Traced:
     """Clip ``x``. A bound of None is no bound."""
     if isinstance(low, Traced) or isinstance(high, Traced):
-        raise Unsupported("compares two branches of the network, and a bound must be a constant")
+        raise Unsupported(
+            "compares two branches of the network, and a bound must be a constant. If this is a "
+            "leaky ReLU, write it as one"
+        )
     return graph.clip(x, -np.inf if low is None else low, np.inf if high is None else high)
+
+
+def hard_sigmoid(
+    graph: GraphBuilder, x: Traced, slope: float = 1 / 6, middle: float = 0.5
+) -> Traced:
+    return graph.clip(graph.affine(x, slope, middle), 0.0, 1.0)
+
+
+def absolute(graph: GraphBuilder, x: Traced) -> Traced:
+    return graph.leaky_relu(x, -1.0)
 
 
 def maximum(graph: GraphBuilder, left: Any, right: Any) -> Traced:

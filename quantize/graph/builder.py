@@ -96,7 +96,7 @@ class GraphBuilder(TensorBuilder):
     def log(self, x: Traced) -> Traced:
         """The logarithm, which is supported only as the second half of a final log-softmax."""
         if not (earlier := self._activations.get(x.source)) or earlier.name != "softmax":
-            raise Unsupported("is supported only straight after a final softmax")
+            raise Unsupported("is supported only straight after a final softmax: use log_softmax")
         del self._activations[x.source]
         result = Sum((), np.zeros(len(x.source)))
         self._activations[result] = replace(earlier, name="log_softmax")
@@ -235,7 +235,8 @@ class GraphBuilder(TensorBuilder):
                 last, scale, order = lowering.output(self._table, source, shape)
         self._problems += [
             f"{early.what} is supported only as the model's last step: between layers, use ReLU or "
-            "a clip, and train the model again"
+            "a clip, and train the model again. If only arithmetic follows it, end the model "
+            "there, and do that arithmetic on the outputs"
             for early in self._activations.values()
             if not early.runs_on_core
         ]

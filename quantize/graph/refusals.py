@@ -18,7 +18,7 @@ EXPORT_QUANTIZED = (
 )
 
 _WAYS_OUT = {
-    r"[cegs]?elu|silu|mish|swish|hardswish|hardsigmoid|softplus|softsign|erf": (
+    r"[cegs]?elu|silu|mish|swish|hardswish|rrelu|softshrink|hardshrink|softplus|softsign|erf": (
         "a spike time is linear in its potential, so use ReLU or a clip, and train the model again"
     ),
     r"(layer|group|instance|rms)norm(alization)?|lrn": (
@@ -28,6 +28,9 @@ _WAYS_OUT = {
         "the core runs feed-forward networks, so use a 1-D convolution over time"
     ),
     r"\w*fakequant\w*": EXPORT_QUANTIZED,
+    r"exp|logsigmoid|sqrt|linalgvectornorm|lpnormalization|l2normalization": (
+        "if it is the model's last step, end the model before it, and apply it to the outputs"
+    ),
     r"argmax|argmin|topk": "end the model at its scores, since the host finds the class",
     r"\w+\.[\w.]+": "custom operators are never run, so export the model with standard ones",
 }

@@ -14,6 +14,7 @@ from tests.quantize.test_convolutions import Cnn, X, golden_error
 LOW, HIGH = torch.linspace(-1, 0.5, 8), torch.linspace(0.2, 0.9, 8).flip(0)
 CLIPS = {
     "ReLU6": lambda h: F.relu6(8 * h),
+    "Hardsigmoid": lambda h: F.hardsigmoid(8 * h),
     "in place": lambda h: F.hardtanh(h, -0.5, 0.25, inplace=True),
     "negative": lambda h: h.clamp(-0.7, -0.1),
     "upper only": lambda h: h.clamp(max=0.3),

@@ -176,6 +176,11 @@ def _extreme(graph: GraphBuilder, node: Node, *operands: Any) -> Traced:
     return result
 
 
+def _hard_sigmoid(graph: GraphBuilder, node: Node, x: Traced) -> Traced:
+    get = node.attributes.get
+    return arithmetic.hard_sigmoid(graph, x, get("alpha", 0.2), get("beta", 0.5))
+
+
 def _thresholded_relu(graph: GraphBuilder, node: Node, x: Traced) -> Traced:
     if node.attributes.get("alpha", 1.0):
         raise Unsupported
@@ -237,6 +242,8 @@ HANDLERS: dict[str, Handler] = {
     "Max": _extreme,
     "Min": _extreme,
     "LeakyRelu": lambda graph, node, x: graph.leaky_relu(x, node.attributes.get("alpha", 0.01)),
+    "Abs": _plain(arithmetic.absolute),
+    "HardSigmoid": _hard_sigmoid,
     "PRelu": _fixed_weights(_plain(GraphBuilder.leaky_relu)),
     "Log": _plain(GraphBuilder.log),
     "ThresholdedRelu": _thresholded_relu,

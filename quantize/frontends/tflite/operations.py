@@ -216,6 +216,7 @@ HANDLERS: dict[str, Handler] = {
     "MAXIMUM": _plain(arithmetic.maximum),
     "MINIMUM": _plain(arithmetic.minimum),
     "LEAKY_RELU": lambda graph, op, x: graph.leaky_relu(x, op.option("Alpha")),
+    "ABS": _plain(arithmetic.absolute),
     "PRELU": _fixed_weights(_plain(GraphBuilder.leaky_relu)),
     "LOG": _plain(GraphBuilder.log),
     "LOGISTIC": _plain(GraphBuilder.activation, function="sigmoid"),

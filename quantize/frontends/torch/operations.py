@@ -104,6 +104,8 @@ HANDLERS: dict[str, Handler] = {
     "minimum": arithmetic.minimum,
     "threshold": _threshold,
     "leaky_relu": lambda graph, x, slope=0.01: graph.leaky_relu(x, slope),
+    "abs": arithmetic.absolute,
+    "hardsigmoid": arithmetic.hard_sigmoid,
     "prelu_kernel": _prelu,
     "log": GraphBuilder.log,
     "sigmoid": partial(GraphBuilder.activation, function="sigmoid"),

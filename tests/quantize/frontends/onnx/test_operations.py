@@ -286,3 +286,10 @@ def test_an_activation_on_a_channels_last_input_keeps_its_maps(kind, shape, capl
     y = g.Relu(g.Conv(y, g.weights(3, channels, *[2] * (len(shape) - 1))))
     graph = check(g.model(g.head(y, 3 * np.prod(np.subtract(shape[:-1], 1)))), *shape)
     assert not graph.layers[1].dense and "dense layer" not in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0.9, "beta": 0.3}])
+def test_a_hard_sigmoid_and_an_absolute_value(settings):
+    g = Graph(5)
+    y = g.HardSigmoid(g.Mul(g.dense("x", 5, 8), 4.0), **settings)
+    check(g.model(g.dense(g.Abs(g.dense(y, 8, 8)), 8)), 5)

@@ -134,6 +134,7 @@ OPERATORS = [
     (("DIV", weights(4)), {"options": "Div", "fusedActivationFunction": 1}),
     (("MAXIMUM", 0.5), {}),
     (("NEG",), {}),
+    (("ABS",), {}),
     (("RELU_0_TO_1",), {}),
     (("BATCH_MATMUL", weights(3, 4)), {"options": "BatchMatMul", "adjY": True}),
     (("FULLY_CONNECTED", weights(3, 4)), {"options": "FullyConnected", "keepNumDims": True}),

@@ -109,7 +109,7 @@ def with_coarse_outputs(factor):
     return packed(model)
 
 
-@pytest.mark.parametrize(("factor", "limits"), [(1, (5, 9)), (8, (8, 15)), (60, None)])
+@pytest.mark.parametrize(("factor", "limits"), [(1, (5, 5)), (8, (8, 15)), (60, None)])
 def test_a_network_is_judged_against_the_runtimes_rounded_outputs(factor, limits, tmp_path):
     content = with_coarse_outputs(factor)
     path, x = saved(tmp_path, content), samples(content, 256)
@@ -118,7 +118,7 @@ def test_a_network_is_judged_against_the_runtimes_rounded_outputs(factor, limits
         with pytest.raises(PoorResultError, match="coarse on this data"):
             sf.convert(path, x, labels=targets)
         return
-    network = sf.convert(path, x, labels=targets, test=x, **WIDE)
+    network = sf.convert(path, x, labels=targets, test=x)
     limit = int(re.search(r"error of at most (\d+)%", network.report["aim"])[1])
     assert limits[0] <= limit <= limits[1] and not network.report["warning"]
     errors = np.sqrt(np.mean((network.run(x) - targets) ** 2, axis=0)) / targets.std(axis=0)

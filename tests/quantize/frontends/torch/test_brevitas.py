@@ -150,3 +150,18 @@ def test_a_model_that_keeps_a_state_is_still_caught():
     model = calibrated(nn.Sequential(nn.Linear(8, 8), qnn.QuantReLU(), nn.Linear(8, 2)), x)
     with pytest.raises(ModelError, match="differs from the model itself"):
         imported(nn.Sequential(model, Drifting()), x)
+
+
+def test_the_aim_stays_as_it_is_if_some_widths_meet_it():
+    """This model moves by over 25% with its thresholds, and yet a network can follow it."""
+    torch.manual_seed(1)
+    x = np.random.default_rng(0).random((128, 2, 6, 6), np.float32)
+    model = nn.Sequential(qnn.QuantIdentity(bit_width=4))
+    for inputs in (2, 8):
+        model.extend(
+            [qnn.QuantConv2d(inputs, 8, 3, weight_bit_width=2), qnn.QuantReLU(bit_width=2)]
+        )
+    model.extend([nn.Flatten(), qnn.QuantLinear(32, 1, weight_bit_width=2)])(torch.tensor(x))
+    network = sf.convert(model.eval(), x)
+    assert network.report["aim"] == "an error of at most 5%"
+    assert relative_error(network.run(x), outputs(model, x)) < 0.05
