@@ -63,6 +63,10 @@ class Family:
     """The (rows, bits) to which one block RAM can be set, shallowest first."""
     has_lut_ram: bool
     """Whether LUTs can serve as small memories that are read without a clock."""
+    has_dual_port_ram: bool = False
+    """Whether both ports of a block RAM can read, each at half of its greatest width."""
+    has_gated_adders: bool = False
+    """Whether a gate or a two-way multiplexer before an adder takes no LUTs of its own."""
     usable_luts: float = 1.0
     """The share of a chip's LUTs that a design can take before something else runs out."""
     block_cycles: int = 2
@@ -108,6 +112,8 @@ ECP5 = Family(
     name="ecp5",
     ram_shapes=((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1)),
     has_lut_ram=True,
+    has_dual_port_ram=True,
+    has_gated_adders=True,
     link_luts=(635, 640),
     ttfs_luts=TtfsParts(
         control=420,

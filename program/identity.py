@@ -79,6 +79,8 @@ CAPACITY_FIELDS = {
     "spared_weight_bits": Field(47, 0),
     "wide_weight_rows": Field(48, 0),
     "spared_time_bits": Field(49, 0),
+    "paired": Field(50, 0),
+    "gated_adders": Field(51, 0),
     "wide_spike_rows": Field(60, 0),
     "spike_spram": Field(61, 0),
     "channel_loops": Field(62, 0),

@@ -4,7 +4,7 @@ from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.pipeline import delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.shifter import shifted
 from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
@@ -40,7 +40,7 @@ class AdderTrees(wiring.Component):
         idle = self.idle
         while len(rows) > 1:
             rows = [self._add(m, a, b, idle) for a, b in zip(rows[::2], rows[1::2], strict=True)]
-            idle = delayed(m, idle, init=1)
+            idle = delayed(m, idle)
         m.d.comb += self.sums.eq(Cat(Cat(total[:-1], ~total[-1]) for total in rows[0]))
         return m
 
@@ -60,8 +60,10 @@ class AdderTrees(wiring.Component):
 class Lane(wiring.Component):
     """One neuron's first phase: the slope sums weights, and the potential sums slopes.
 
-    If the core can shift weights, ``weight`` and ``shift`` come a cycle before the other inputs.
-    ``fire`` clears the potential.
+    ``clear`` comes with a ``weight``, and ``tick`` and ``scaled`` a cycle after it. If the core can
+    shift weights, ``weight`` and ``shift`` come one cycle earlier still. ``taken`` clears the
+    potential. With gated adders that comes with the last tick, and ``potential`` includes that
+    tick. Otherwise it comes a cycle later, and ``clear`` drops its own cycle's weight.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -70,7 +72,7 @@ class Lane(wiring.Component):
             {
                 "weight": In(signed(capacity.lane_weight_bits + capacity.tree_levels)),
                 "shift": In(capacity.play_fields["shift"]),
-                **{flag: In(1) for flag in ("idle", "tick", "coarse", "fire")},
+                **{flag: In(1) for flag in ("clear", "tick", "scaled", "taken")},
                 "potential": Out(signed(capacity.potential_bits)),
             }
         )
@@ -80,17 +82,18 @@ class Lane(wiring.Component):
         capacity = self._capacity
         slope = Signal(signed(capacity.lane_slope_bits), reset_less=True)
         potential = Signal(signed(capacity.potential_bits), reset_less=True)
-        rise = (
-            Mux(self.coarse, slope << DIGIT_BITS, slope) if len(capacity.digit_bits) > 1 else slope
-        )
         weight = self.weight
         if capacity.shifts:
             weight = delayed(m, shifted(weight, self.shift))
-        m.d.sync += [
-            slope.eq(Mux(self.idle, 0, slope + weight)),
-            potential.eq(Mux(self.fire, 0, Mux(self.tick, potential + rise, potential))),
-        ]
-        m.d.comb += self.potential.eq(potential)
+        places = DIGIT_BITS if len(capacity.digit_bits) > 1 else int(capacity.folds_ticks)
+        risen = potential + Mux(self.scaled, slope << places, slope)
+        m.d.sync += potential.eq(Mux(self.taken, 0, Mux(self.tick, risen, potential)))
+        if capacity.gated_adders:
+            m.d.sync += slope.eq(Mux(self.clear, 0, slope) + weight)
+            m.d.comb += self.potential.eq(risen)
+        else:
+            m.d.sync += slope.eq(Mux(self.clear, 0, slope + weight))
+            m.d.comb += self.potential.eq(potential)
         return m
 
 
@@ -110,17 +113,24 @@ class AddingLanes(wiring.Component):
         m.submodules.trees = trees = AdderTrees(capacity)
         m.d.comb += [ours.eq(row) for ours, row in zip(trees.rows, self.rows, strict=True)]
 
-        summed = capacity.sum_cycles
-        m.d.comb += trees.idle.eq(delayed(m, step.idle, WEIGHT_CYCLES, init=1))
-        idle = delayed(m, trees.idle, summed - WEIGHT_CYCLES, init=1)
-        shift = delayed(m, step.shift, summed - 1)
-        tick = delayed(m, step.tick, summed + 1, init=0)
-        coarse = delayed(m, step.coarse, summed + 1)
+        stepped = Stage(m, "steps").put(shift=step.shift, scaled=step.coarse | step.doubled.any())
+        stepped.put(idle=step.idle, opens=step.opens).put_flags(tick=step.tick)
+        read = stepped.after(WEIGHT_CYCLES)
+        summed = read.after(capacity.tree_levels)
+        weighed = summed.after(capacity.shifts)
+        sloped = weighed.after(1)
+        assert sloped.cycle + 1 - capacity.gated_adders == capacity.sum_cycles + 2
 
+        m.d.comb += trees.idle.eq(read.idle)
         for number in range(capacity.lanes):
             m.submodules[f"lane{number}"] = lane = Lane(capacity)
-            m.d.comb += [lane.idle.eq(idle), lane.tick.eq(tick), lane.fire.eq(self.taken)]
-            m.d.comb += [lane.coarse.eq(coarse), lane.shift.eq(shift)]
-            m.d.comb += lane.weight.eq(trees.sums[number])
-            m.d.comb += self.potentials[number].eq(lane.potential)
+            m.d.comb += [
+                lane.weight.eq(trees.sums[number]),
+                lane.shift.eq(summed.shift),
+                lane.clear.eq(weighed.opens if capacity.gated_adders else weighed.idle),
+                lane.tick.eq(sloped.tick),
+                lane.scaled.eq(sloped.scaled),
+                lane.taken.eq(self.taken),
+                self.potentials[number].eq(lane.potential),
+            ]
         return m

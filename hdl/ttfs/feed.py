@@ -1,8 +1,5 @@
 """For a core with no spike memory: merges the input's spikes and fire's for the order stage."""
 
-from functools import reduce
-from operator import or_
-
 from amaranth import Cat, Const, EnableInserter, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -69,7 +66,4 @@ class Feed(wiring.Component):
             m.d.comb += merged.eq(
                 Mux(outer_turn, Cat(ours), Cat(theirs)) if capacity.has_intake_buffers else both
             )
-        # The OR of the times bounds the earliest. A whole layer nearly always has a spike in the
-        # first tick, so this cheap bound seldom costs a cycle.
-        m.d.comb += self.spikes.bound.eq(reduce(or_, self.spikes.times))
         return m

@@ -42,11 +42,9 @@ class Fire(wiring.Component):
     def elaborate(self, platform: None) -> Module:
         m, capacity = Module(), self._capacity
         group = self._walk(m)
-        fetched = group.after(1)
+        fetched = self._drain(m, group)
         sums = Signal(data.ArrayLayout(signed(capacity.charge_bits), capacity.banks))
-        for total, potential, neuron in zip(
-            sums, self.drain.potentials, fetched.neurons, strict=True
-        ):
+        for total, potential, neuron in zip(sums, fetched.potentials, fetched.neurons, strict=True):
             m.d.comb += total.eq(potential + neuron.bias)
         slopes = Signal(data.ArrayLayout(capacity.neuron_fields["slope"], capacity.banks))
         m.d.comb += slopes.eq(Cat(neuron.slope for neuron in fetched.neurons))
@@ -130,7 +128,7 @@ class Fire(wiring.Component):
             self.results.last.eq(tile.last & last_step),
         ]
         group = Stage(m, "groups").put(neurons=read.data, left=left, tile=tile)
-        group.put(window=tile.window, merge=tile.merge, fresh=step == 0)
+        group.put(window=tile.window, merge=tile.merge, in_pairs=tile.in_pairs, fresh=step == 0)
         # Pooled results come with gaps, so the output stage must wait for the last of them.
         sendable = final if capacity.has_spike_memory else delayed(m, start, init=0)
         return group.put_flags(
@@ -146,11 +144,35 @@ class Fire(wiring.Component):
             sends_times=sendable & tile.emit & spiking,
         )
 
+    def _drain(self, m: Module, group: Stage) -> Stage:
+        """Returns the stage that has each group's ``potentials``.
+
+        If the lanes give two groups at once, they are taken in turn. But for a tile ``in_pairs``
+        the two are taps of the same pools with the same biases, so only the greater is taken.
+        """
+        drained, banks = self.drain.potentials, self._capacity.banks
+        if self._capacity.drained_groups == 1:
+            m.d.comb += self.drain.more.eq(1)
+            return group.after(1).put(potentials=drained)
+
+        is_second = Signal(reset_less=True)
+        m.d.sync += is_second.eq(~is_second & ~self.drain.start)
+        m.d.comb += self.drain.more.eq(is_second | group.in_pairs)
+        both = group.put(is_second=is_second).after(1).put(drained=drained)
+        greater = Cat(drained[banks + bank] > drained[bank] for bank in range(banks))
+        both.put(seconds=Mux(both.in_pairs, greater, both.is_second.replicate(banks)))
+        chosen, potentials = both.after(1), Signal(data.ArrayLayout(drained[0].shape(), banks))
+        for bank, second in enumerate(chosen.seconds):
+            first = chosen.drained[bank]
+            m.d.comb += potentials[bank].eq(Mux(second, chosen.drained[banks + bank], first))
+        return chosen.put(potentials=potentials)
+
     def _charge(self, m: Module, group: Stage, stage: Stage) -> Stage:
         """Take the ``sums`` through any membranes and pools, to ``charges`` and ``slopes``."""
         capacity, charges, slopes = self._capacity, stage.sums, stage.own_slopes
         if capacity.membrane_rows:
             m.submodules.membranes = membranes = Membranes(capacity)
+            group = group.after(capacity.drained_groups - 1)
             m.d.comb += [
                 membranes.valid.eq(group.valid),
                 membranes.tile.eq(group.tile),

@@ -7,10 +7,10 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ttfs import signatures
-from spikefold.hdl.ttfs.greatest import greatest_digits
 from spikefold.hdl.ttfs.pacer import Pacer
 from spikefold.hdl.ttfs.patches import Patches, run_layout
 from spikefold.hdl.ttfs.picker import PICK_CYCLES, Picker
+from spikefold.hdl.ttfs.queues import Queues
 from spikefold.hdl.ttfs.sequencer import descriptors
 from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, Memory, TtfsCapacity
 
@@ -44,12 +44,7 @@ class Gather(wiring.Component):
         m, capacity, reader = Module(), self._capacity, self.reader
         m.submodules.pacer = pacer = Pacer(capacity)
         m.submodules.patches = patches = Patches(capacity)
-        m.submodules.picker = picker = Picker(
-            words=capacity.run_words,
-            banks=capacity.banks,
-            time_bits=capacity.time_bits,
-            tag=run_layout(capacity),
-        )
+        m.submodules.picker = picker = self._picker()
         wiring.connect(m, wiring.flipped(self.gathers), pacer.i)
         wiring.connect(m, wiring.flipped(self.progress), pacer.progress)
         wiring.connect(m, pacer.o, patches.gathers)
@@ -58,7 +53,6 @@ class Gather(wiring.Component):
             patches.advance.eq(picker.advance),
             reader.enable.eq(picker.advance),
             reader.address.eq(patches.run.address),
-            picker.pause.eq(reader.busy_next),
         ]
 
         run, rams = patches.run, range(capacity.run_words)
@@ -70,43 +64,79 @@ class Gather(wiring.Component):
             completes=run.completes,
             last=run.last,
         )
+        turn = run.turn - run.address[: capacity.run_bits] * capacity.word_rotation
+        addressed.put(turn=turn[: capacity.tree_levels])
         read = addressed.after(capacity.read_cycles).put(words=reader.words)
-        m.d.comb += [
-            picker.wanted.eq(read.wanted),
-            picker.last.eq(read.completes),
-            picker.tag.eq(read.run),
+        words = [
+            Cat(word).rotate_right(ram * capacity.word_rotation * capacity.time_bits)
+            for ram, word in enumerate(reader.words)
         ]
-        for ram, word in enumerate(reader.words):
-            m.d.comb += picker.words[ram].eq(
-                Cat(word).rotate_right(ram * capacity.word_rotation * capacity.time_bits)
-            )
         # The next sample may come in once the last words are being read.
         reading_last = addressed.after(capacity.read_cycles - 2).last & picker.advance
         m.d.sync += reader.recycle.eq(reading_last)
 
-        times, places = self._turned(m, picker, read.after(PICK_CYCLES - 1).run)
+        if not capacity.multiplies:
+            m.d.comb += pacer.freed.eq(self.freed)
+        if isinstance(picker, Queues):
+            self._through_queues(m, picker, read, words)
+            return m
+
+        m.d.comb += [
+            picker.words.eq(Cat(words)),
+            picker.wanted.eq(read.wanted),
+            picker.last.eq(read.completes),
+            picker.tag.eq(read.run),
+            picker.pause.eq(reader.busy_next),
+        ]
+        times, places = self._turned(m, picker, read.after(PICK_CYCLES - 1).turn)
         if capacity.multiplies:
             self._to_lanes(m, picker, read.after(PICK_CYCLES - 1), times, places)
         else:
             self._to_order(m, picker, times, places)
-            m.d.comb += pacer.freed.eq(self.freed)
         return m
 
-    def _turned(
-        self, m: Module, picker: Picker, picking: data.View
-    ) -> tuple[list[Value], list[Value]]:
+    def _picker(self) -> Picker | Queues:
+        capacity = self._capacity
+        sizes = {
+            "words": capacity.run_words,
+            "banks": capacity.banks,
+            "time_bits": capacity.time_bits,
+        }
+        if capacity.has_gather_queues:
+            tag = capacity.run_bits + capacity.index_bits
+            return Queues(**sizes, tag=tag, patches=capacity.buffers)
+        return Picker(**sizes, tag=run_layout(capacity))
+
+    def _through_queues(self, m: Module, queues: Queues, read: Stage, words: list[Value]) -> None:
+        """The banks pick from different runs at once, so whole words are rotated beforehand."""
+        bits, time_bits = self._capacity.run_bits, self._capacity.time_bits
+        for level, turning in enumerate(read.turn):
+            words = [Mux(turning, word.rotate_right(time_bits << level), word) for word in words]
+        kept = Cat(Mux(wanted, word, 0) for wanted, word in zip(read.wanted, words, strict=True))
+        turned = read.put(turned=kept).put_flags(reads=read.wanted.any()).after(1)
+        m.d.comb += [
+            queues.words.eq(turned.turned),
+            queues.wanted.eq(turned.reads),
+            queues.last.eq(turned.completes),
+            queues.tag.eq(Cat(turned.run.address[:bits], turned.run.index)),
+            self.spikes.times.eq(queues.times),
+            self.spikes.close.eq(queues.close),
+        ]
+        for index, ram, tag in zip(self.spikes.indices, queues.slots, queues.tags, strict=True):
+            m.d.comb += index.eq(tag[bits:] + (ram - tag[:bits])[:bits])
+
+    def _turned(self, m: Module, picker: Picker, turn: Value) -> tuple[list[Value], list[Value]]:
         """Rotate the picked spikes by the banks that their whole run shares.
 
         The rotation that differs from word to word was made before picking, by wiring alone.
         Returns each bank's spike time, and its word's place in the run.
         """
-        capacity, bits = self._capacity, self._capacity.time_bits
-        turn = picking.turn - picking.address[: capacity.run_bits] * capacity.word_rotation
+        bits = self._capacity.time_bits
         spikes: list[Value] = [
             Cat(time, self._place(ram, picker.picked_tag))
             for time, ram in zip(picker.times, picker.slots, strict=True)
         ]
-        for level, turning in enumerate(delayed(m, turn[: capacity.tree_levels])):
+        for level, turning in enumerate(delayed(m, turn)):
             spikes = _rotated(spikes, 1 << level, turning)
         return [spike[:bits] for spike in spikes], [spike[bits:] for spike in spikes]
 
@@ -115,8 +145,6 @@ class Gather(wiring.Component):
         m.d.sync += [spikes.times.eq(Cat(times)), spikes.close.eq(picker.close)]
         for bank, place in enumerate(places):
             m.d.comb += spikes.indices[bank].eq(index + delayed(m, place))
-        bound = greatest_digits(m, self._capacity, list(picker.times), restart=spikes.close)
-        m.d.comb += spikes.bound.eq(Mux(spikes.close, bound, 0))
 
     def _to_lanes(
         self, m: Module, picker: Picker, picking: Stage, times: list[Value], places: list[Value]

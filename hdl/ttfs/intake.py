@@ -7,14 +7,15 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.picker import Picker
+from spikefold.hdl.ttfs.queues import Queues
 from spikefold.program.ttfs.capacity import TtfsCapacity
 
 
 class Intake(wiring.Component):
     """Takes beats while ``admitted`` is high, and passes on the inputs that are not silent.
 
-    A beat takes as many cycles as its fullest bank has spikes, and at least one. Its first spikes
-    show three cycles after it is taken.
+    Each bank passes on one spike in a cycle, at the earliest three cycles after its beat is taken.
+    Unless the capacity ``has_intake_queues``, a beat lasts until its fullest bank is done.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -31,12 +32,13 @@ class Intake(wiring.Component):
         m, capacity, sample = Module(), self._capacity, self.sample
         words = capacity.words_per_beat
         beat = Signal(capacity.index_bits - (words.bit_length() - 1))
-        m.submodules.picker = picker = Picker(
+        m.submodules.picker = picker = (Queues if capacity.has_intake_queues else Picker)(
             words=words,
             banks=capacity.banks,
             time_bits=min(capacity.time_bits, capacity.code_bits),
             tag=len(beat),
         )
+        tags = picker.tags if isinstance(picker, Queues) else [picker.picked_tag] * capacity.banks
 
         codes = data.ArrayLayout(capacity.code_bits, capacity.codes_per_beat)(sample.tdata)
         places = capacity.intake_order(capacity.codes_per_beat).tolist()
@@ -51,9 +53,9 @@ class Intake(wiring.Component):
         ]
         with m.If(taking & picker.advance):
             m.d.sync += beat.eq(Mux(sample.tlast, 0, beat + 1))
-        for bank in range(capacity.banks):
+        for bank, tag in enumerate(tags):
             m.d.comb += [
                 self.spikes.times[bank].eq(picker.times[bank]),
-                self.spikes.indices[bank].eq(Cat(picker.slots[bank], picker.picked_tag)),
+                self.spikes.indices[bank].eq(Cat(picker.slots[bank], tag)),
             ]
         return m

@@ -1,12 +1,12 @@
 """The integrate stage, or the neurons' first phase: weight memories, lanes and their shadows."""
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.memories import ram, set_rows
-from spikefold.hdl.pipeline import delayed, is_below
+from spikefold.hdl.pipeline import delayed, is_below, one_hot_choice
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.adding import AddingLanes
 from spikefold.hdl.ttfs.multiplying import MultiplyingLanes
@@ -56,11 +56,48 @@ class Bank(wiring.Component):
         return m
 
 
+class BankPair(wiring.Component):
+    """Two banks' weights in one RAM with two ports, so that either can read a row of the other's.
+
+    Bit n of ``owners`` says whose row bank n reads. Otherwise it works as two of :class:`Bank`.
+    """
+
+    def __init__(self, capacity: TtfsCapacity) -> None:
+        self._capacity = capacity
+        row = data.ArrayLayout(capacity.lane_weight_bits, capacity.lanes)
+        super().__init__(
+            {
+                "writes": In(row_write(*capacity.memories[Memory.WEIGHTS])).array(2),
+                "rows": In(range(capacity.weight_rows)).array(2),
+                "owners": In(2),
+                "weights": Out(row).array(2),
+            }
+        )
+
+    def elaborate(self, platform: None) -> Module:
+        m, (first, second) = Module(), self.writes
+        m.submodules.memory = memory = ram(len(first.data), 2 * self._capacity.weight_rows)
+        write, reads = memory.write_port(), [memory.read_port() for _ in self.rows]
+        addresses = [Cat(owner, row) for owner, row in zip(self.owners, self.rows, strict=True)]
+        # The loader gives every memory the same address and data. It borrows the first port.
+        writing = first.en | second.en
+        addresses[0] = Mux(writing, Cat(second.en, first.addr), addresses[0])
+        m.d.comb += [
+            write.addr.eq(reads[0].addr),
+            reads[0].en.eq(~write.en),
+            write.data.eq(delayed(m, first.data)),
+            write.en.eq(delayed(m, writing)),
+        ]
+        for read, address, weights in zip(reads, addresses, self.weights, strict=True):
+            m.d.comb += [read.addr.eq(delayed(m, address)), weights.eq(delayed(m, read.data))]
+        return m
+
+
 class Integrate(wiring.Component):
     """Reads the weights for each step, and gives them to lanes that add or that multiply.
 
     A finished tile's potentials are copied into shadow registers, so the next tile can start at
-    once. The shadows then shift towards the fire stage, by one group of lanes in each cycle.
+    once. Fire then drains the shadows, which either shift towards it or are selected in turn.
 
     ``drain.start`` comes ``sum_cycles + 1`` cycles after ``step.fire``.
     """
@@ -82,18 +119,41 @@ class Integrate(wiring.Component):
         kind = MultiplyingLanes if capacity.multiplies else AddingLanes
         m.submodules.lanes = lanes = kind(capacity)
         wiring.connect(m, wiring.flipped(step), lanes.step)
-        for number in range(capacity.banks):
-            m.submodules[f"bank{number}"] = bank = Bank(capacity)
-            wiring.connect(m, wiring.flipped(self.writes[number]), bank.write)
-            row = step.weight_row + step.indices[number]
-            m.d.comb += bank.row.eq(Mux(step.valid[number], row, ZERO_ROW))
-            m.d.comb += lanes.rows[number].eq(bank.weights)
+        rows = [
+            Mux(valid, step.weight_row + index, ZERO_ROW)
+            for valid, index in zip(step.valid, step.indices, strict=True)
+        ]
+        for number, group in enumerate(capacity.bank_groups):
+            if capacity.paired:
+                m.submodules[f"pair{number}"] = pair = BankPair(capacity)
+                for side, bank in enumerate(group):
+                    wiring.connect(m, wiring.flipped(self.writes[bank]), pair.writes[side])
+                    m.d.comb += [
+                        pair.rows[side].eq(rows[bank]),
+                        pair.owners[side].eq(step.owners[bank] & step.valid[bank]),
+                        lanes.rows[bank].eq(pair.weights[side]),
+                    ]
+            else:
+                m.submodules[f"bank{number}"] = alone = Bank(capacity)
+                wiring.connect(m, wiring.flipped(self.writes[number]), alone.write)
+                m.d.comb += [alone.row.eq(rows[number]), lanes.rows[number].eq(alone.weights)]
 
         m.d.comb += self.drain.start.eq(delayed(m, step.fire, capacity.sum_cycles + 1, init=0))
         m.d.comb += lanes.taken.eq(delayed(m, self.drain.start, init=1))
-        for bank_number, drained in enumerate(self.drain.potentials):
-            shadow = 0
-            for lane in reversed(range(bank_number, capacity.lanes, capacity.banks)):
-                shadow = delayed(m, Mux(lanes.taken, lanes.potentials[lane], shadow), name="shadow")
-            m.d.comb += drained.eq(shadow)
+        moves = delayed(m, self.drain.start | self.drain.more, init=1)
+        each = len(self.drain.potentials)
+        turns = Signal(-(-capacity.lanes // each))  # One-hot: whose turn it is to be drained.
+        with m.If(self.drain.start | moves):
+            m.d.sync += turns.eq(Mux(self.drain.start, 1, turns << 1))
+        for first, drained in enumerate(self.drain.potentials):
+            head, *others = lanes.potentials[first::each]
+            if capacity.selects_shadows:
+                shadows = [delayed(m, lane, enable=lanes.taken, name="shadow") for lane in others]
+                following = one_hot_choice(turns[: 1 + len(shadows)], [head, *shadows])
+            else:
+                shadow = 0
+                for lane in reversed(others):
+                    shadow = delayed(m, Mux(lanes.taken, lane, shadow), enable=moves, name="shadow")
+                following = Mux(lanes.taken, head, shadow)
+            m.d.comb += drained.eq(delayed(m, following, enable=moves))
         return m

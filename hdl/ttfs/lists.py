@@ -17,7 +17,7 @@ from spikefold.program.ttfs.capacity import DIGIT_BITS, LENGTH_BITS, TtfsCapacit
 
 def head_layout(capacity: TtfsCapacity) -> data.StructLayout:
     """``length`` counts 0 to 4 spikes as 0000, 0001, 0011, 0111 and 1111, and more as 1110."""
-    index = capacity.index_bits
+    index = capacity.list_index_bits
     return data.StructLayout({"first": index, "second": index, "length": LENGTH_BITS})
 
 
@@ -46,7 +46,7 @@ class Heads(wiring.Component):
                 "walking": In(1),
                 "push_tick": In(tick_bits),
                 "push": In(1),
-                "index": In(capacity.index_bits),
+                "index": In(capacity.list_index_bits),
                 "displaced": Out(head_layout(capacity)),
                 "walk_tick": In(tick_bits),
                 "head": Out(head_layout(capacity)),
@@ -98,6 +98,7 @@ def list_control(capacity: TtfsCapacity) -> wiring.Signature:
             "from_head": Out(1),  # A tick's first two spikes come from the head.
             "read_buffer": Out(range(capacity.buffers)),
             "coarse": Out(1),
+            "streams": Out(1),  # A spike of the highest tick also goes straight to the lanes.
         }
     )
 
@@ -115,9 +116,9 @@ class Lists(wiring.Component):
             {
                 "control": In(list_control(capacity)),
                 "time": In(capacity.time_bits),
-                "index": In(capacity.index_bits),
+                "index": In(capacity.list_index_bits),
                 "valid": Out(1),
-                "walked": Out(capacity.index_bits),
+                "walked": Out(capacity.list_index_bits),
                 "more": Out(1),
             }
         )
@@ -126,7 +127,7 @@ class Lists(wiring.Component):
         m = Module()
         capacity, control = self._capacity, self.control
         digits = len(capacity.digit_bits)
-        link_layout = data.StructLayout({"index": capacity.index_bits, "goes_on": 1})
+        link_layout = data.StructLayout({"index": capacity.list_index_bits, "goes_on": 1})
         index = delayed(m, self.index)
         write_buffer = delayed(m, control.write_buffer)
 
@@ -150,7 +151,7 @@ class Lists(wiring.Component):
                 queued |= Mux(control.queued[number], heads.head, 0)
 
             m.submodules[f"links{digit}"] = memory = ram(
-                link_layout, capacity.buffers << capacity.index_bits
+                link_layout, capacity.buffers << capacity.list_index_bits
             )
             write, read = memory.write_port(), memory.read_port()
             displaced = [heads.displaced for heads in buffers]
@@ -163,9 +164,12 @@ class Lists(wiring.Component):
             ]
             links.append(delayed(m, read.data))
 
+        if capacity.plays_early:
+            alone = Cat(self.index, Const(0, len(self.index)), self.time.all())
+            queued |= Mux(control.streams, alone, 0)
         head = head_layout(capacity)(queued)
         link = link_layout(Mux(control.coarse, links[-1], links[0]))
-        upcoming = Signal(capacity.index_bits, reset_less=True)
+        upcoming = Signal(capacity.list_index_bits, reset_less=True)
         second = delayed(m, head.second)
         longer = Signal.like(_longer(head.length))  # Counted from the present spike.
         three_more = Mux(control.from_head, longer[3], longer[2] & link.goes_on)

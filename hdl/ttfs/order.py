@@ -1,14 +1,16 @@
 """The order stage: takes spikes in any order, and gives them in the order of their ticks."""
 
-from amaranth import Array, Cat, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from spikefold.hdl.pipeline import decremented, delayed
+from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ttfs import signatures
+from spikefold.hdl.ttfs.balancer import Balancer
 from spikefold.hdl.ttfs.lists import Lists, list_control
 from spikefold.hdl.ttfs.sequencer import descriptors
-from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
+from spikefold.hdl.ttfs.ticks import Ticks
+from spikefold.program.ttfs.capacity import BALANCE_CYCLES, TtfsCapacity
 
 
 def _take_turns(m: Module, buffers: int, queue: Value, done: Value) -> Value:
@@ -23,16 +25,23 @@ def _take_turns(m: Module, buffers: int, queue: Value, done: Value) -> Value:
     return Cat(Mux(queue.any(), turns[-1], turns[0]), queue)
 
 
+def _is_buffers_last(play: data.View) -> Value:
+    """Whether no later play reads this one's buffer."""
+    return play.drop & ~play.coarse.any()
+
+
 class Order(wiring.Component):
     """Sorts a patch's spikes into a buffer, and then plays them once for each ``Play`` descriptor.
 
-    The descriptors come in on ``windows``. The lanes' first work comes three cycles after
-    ``spikes.close``. A tick lasts until its fullest bank has no more spikes. A play that fires a
-    tile does not end until ``release`` has pulsed for the tile before.
+    The descriptors come in on ``windows``. Two ticks are in progress at once: the *queued* one,
+    whose lists' heads are being read, and the *playing* one. That lasts until its fullest bank has
+    no more spikes. The lanes' first work comes ``order_cycles + 3`` after ``spikes.close``. A play
+    that fires a tile does not end until ``release`` has pulsed for the tile before.
 
-    After a reset, the stage takes a cycle for each tick to empty its lists. ``admit`` then pulses
-    to ask for a sample, and again whenever a descriptor says so. ``freed`` pulses when a buffer may
-    be filled again. If intake has buffers of its own, it pulses only for those.
+    After a reset, the stage takes a cycle for each tick to empty its lists. Once it also has a
+    descriptor, ``admit`` pulses to ask for a sample, and again whenever a descriptor says so.
+    ``freed`` pulses when a buffer may be filled again. If intake has buffers of its own, it pulses
+    only for those.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -47,109 +56,173 @@ class Order(wiring.Component):
                 "freed": Out(1),
             }
         )
+        self._control = list_control(capacity).create()
+        self._ticks = Ticks(capacity)
+        self._banks = [Lists(capacity) for _ in range(capacity.banks)]
+        self._advance = Signal(init=1, name="advance")  # The playing tick ends with this cycle.
 
     def elaborate(self, platform: None) -> Module:
         m = Module()
-        capacity, window, step = self._capacity, self.windows.payload, self.step
-        buffers, digits = capacity.buffers, len(capacity.digit_bits)
-        control = list_control(capacity).create()
+        m.submodules.ticks = self._ticks
+        for number, bank in enumerate(self._banks):
+            m.submodules[f"bank{number}"] = bank
+            wiring.connect(m, self._control, bank.control)
+        self._play(m, self._queue(m, self._file(m)))
+        return m
 
-        # Two ticks are in progress at once: the queued one, whose lists' heads are being read, and
-        # the one being played. `sweeping` is high while the lists are emptied after a reset.
-        advance, sweeping, queued = Signal(init=1), Signal(init=1), Signal()
-        tick = Signal(capacity.digit_bits[0], init=-1 % (1 << capacity.digit_bits[0]))
-        filled = Signal(buffers, init=(1 << buffers) - 1)
-        write_buffer = _take_turns(m, buffers, self.spikes.inner, self.spikes.close)
-        retires = Signal()
-        read_buffer = _take_turns(m, buffers, window.inner, retires)
+    def _file(self, m: Module) -> Value:
+        """Give the spikes to the lists. Returns a bit for each buffer, which pulses as it fills."""
+        capacity, spikes, ticks = self._capacity, self.spikes, self._ticks
+        buffer = _take_turns(m, capacity.buffers, spikes.inner, spikes.close)
+        arrived = Stage(m, "filing").put_flags(buffer=buffer, close=spikes.close)
+        m.d.comb += [
+            ticks.times.eq(spikes.times),
+            ticks.write_buffer.eq(buffer),
+            ticks.close.eq(spikes.close),
+            self._control.write_buffer.eq(arrived.after(BALANCE_CYCLES * capacity.paired).buffer),
+        ]
+        for number, group in enumerate(capacity.bank_groups):
+            times = [spikes.times[bank] for bank in group]
+            indices = [spikes.indices[bank] for bank in group]
+            if capacity.paired:
+                m.submodules[f"balancer{number}"] = balancer = Balancer(capacity)
+                m.d.comb += [
+                    balancer.times.eq(Cat(times)),
+                    balancer.indices.eq(Cat(indices)),
+                    balancer.close.eq(spikes.close),
+                ]
+                times, indices = list(balancer.balanced_times), list(balancer.balanced_indices)
+            for bank, time, index in zip(group, times, indices, strict=True):
+                m.d.comb += [self._banks[bank].time.eq(time), self._banks[bank].index.eq(index)]
+        filed = arrived.after(capacity.order_cycles)
+        return filed.close << filed.buffer
+
+    def _queue(self, m: Module, fills: Value) -> Stage:
+        """Queue each window's ticks in turn. Returns the stage that holds the queued tick."""
+        capacity, control, ticks = self._capacity, self._control, self._ticks
+        offered, buffers, digits = self.windows.payload, capacity.buffers, len(capacity.digit_bits)
+        advance = self._advance
+        begins = Signal()  # The offered window's first tick is queued in the next cycle.
         ends = Signal()  # The queued tick is its window's last.
-        coarse = window.coarse if digits > 1 else 0
-
-        # No spike in a buffer is earlier than this tick, so the buffer's window starts there.
-        earliest = Array(Signal(capacity.time_bits, name=f"earliest{n}") for n in range(buffers))
-        for buffer, bound in enumerate(earliest):
-            with m.If(write_buffer == buffer):
-                m.d.sync += bound.eq(bound | self.spikes.bound)
-                with m.If(self.spikes.close):
-                    m.d.sync += filled[buffer].eq(1)
-
-        bound = Cat(earliest[read_buffer])
-        first_tick = Mux(coarse, bound[DIGIT_BITS:], bound[:DIGIT_BITS])
-        m.d.comb += retires.eq(advance & ends & window.drop & (coarse == 0))
-        waiting = filled.bit_select(read_buffer, 1) & ~sweeping
-        if not capacity.lut_ram:  # In block RAM, the last spike reaches its head a cycle later.
-            waiting = delayed(m, waiting & ~retires, init=0)
-        # Waiting for `~queued` leaves an idle cycle between windows, which clears the slopes.
-        begins = advance & ~queued & waiting & self.windows.valid
-        dropping = Signal(buffers * digits, init=(1 << (buffers * digits)) - 1)
+        vacant, streamed = Signal(), Signal()
+        buffer = _take_turns(m, buffers, offered.inner, begins & _is_buffers_last(offered))
+        filled = Signal(buffers, init=(1 << buffers) - 1)
         lists = Cat(
-            (read_buffer == buffer) & (coarse == digit)
-            for buffer in range(buffers)
+            (buffer == number) & (offered.coarse == digit)
+            for number in range(buffers)
             for digit in range(digits)
         )
+        # This follows the offered descriptor until its window begins, and then holds it.
+        taking = Stage(m, "taking", enable=ticks.moves & ~ticks.goes_on)
+        taken = taking.put(play=offered, buffer=buffer, lists=lists).after(1)
+
+        may_stream, swept = self._may_stream(m, begins, streamed), Signal()
+        with m.FSM(name="queue") as state:
+            with m.State("sweeping"):
+                m.d.comb += [ticks.goes_on.eq(1), swept.eq((ticks.tick == 0) & self.windows.valid)]
+                with m.If(swept):
+                    m.next = "waiting"
+            with m.State("waiting"):
+                # Unless the lanes can clear their slopes as they add, they need an idle cycle.
+                m.d.comb += vacant.eq(advance | capacity.gated_adders)
+                with m.If(begins):
+                    m.next = "queued"
+                with m.Elif(may_stream):
+                    m.next = "streaming"
+            with m.State("streaming"):
+                m.d.comb += [vacant.eq(1), control.streams.eq(1)]
+                with m.If(begins):
+                    m.next = "queued"
+            with m.State("queued"):
+                m.d.comb += [
+                    ticks.goes_on.eq(~ends),
+                    vacant.eq(advance & ends & capacity.gated_adders),
+                ]
+                with m.If(advance & ends & ~begins):
+                    m.next = "waiting"
+
+        queued = state.ongoing("queued")
+        # The sequencer hears of a beginning a cycle later, which keeps it off this slow path.
+        m.d.sync += self.windows.ready.eq(begins)
+        is_offered = self.windows.valid & ~self.windows.ready
         m.d.comb += [
-            control.next_tick.eq(
-                Mux(queued | sweeping, Mux(advance, decremented(tick), tick), first_tick)
-            ),
-            self.windows.ready.eq(advance & ends),
+            begins.eq(vacant & is_offered & filled.bit_select(buffer, 1)),
+            ticks.moves.eq(advance | ~queued),
+            ticks.read_buffer.eq(buffer),
+            ticks.coarse.eq(offered.coarse),
+            control.next_tick.eq(ticks.next_tick),
+            control.filled.eq(filled),
         ]
-        m.d.sync += tick.eq(control.next_tick)
-        with m.If(advance):
-            m.d.sync += ends.eq(Mux(queued, tick == 2, begins & (first_tick[1:] == 0)))
+        dropping = Signal(len(lists), init=(1 << len(lists)) - 1)
+        m.d.comb += control.clear.eq(Mux(advance, dropping, 0))
         with m.If(begins):
             m.d.sync += [
-                queued.eq(1),
-                control.queued.eq(lists),
-                dropping.eq(Mux(window.drop, lists, 0)),
+                # The first tick's lists are passed over if the lanes have had those spikes.
+                control.queued.eq(Mux(control.streams & streamed, 0, lists)),
+                dropping.eq(Mux(offered.drop, lists, 0)),
+                ends.eq(ticks.next_is_last),
             ]
-        with m.If(advance & ends):
-            m.d.sync += [queued.eq(0), control.queued.eq(0), dropping.eq(0)]
-        swept = sweeping & (tick == 0)
-        with m.If(swept):
-            m.d.sync += [sweeping.eq(0), filled.eq(0), dropping.eq(0)]
-        with m.If(retires):
-            for buffer, bound in enumerate(earliest):
-                with m.If(read_buffer == buffer):
-                    m.d.sync += [filled[buffer].eq(0), bound.eq(0)]
-        m.d.sync += self.admit.eq(swept | begins & window.admit.any())
+        with m.Elif(advance & ends | swept):
+            m.d.sync += [control.queued.eq(0), dropping.eq(0), ends.eq(0)]
+        with m.Elif(advance & queued):
+            m.d.sync += [control.queued.eq(taken.lists), ends.eq(ticks.next_is_last)]
 
-        playing, firing, retiring, may_fire = Signal(), Signal(), Signal(), Signal(init=1)
-        with m.If(advance):
-            m.d.sync += [
-                playing.eq(queued),
-                firing.eq(ends & window.fire),
-                retiring.eq(retires & ~window.inner.any()),
-                step.weight_row.eq(window.weight_row),
-                step.shift.eq(window.shift),
-                control.coarse.eq(coarse),
-                control.read_buffer.eq(read_buffer),
-            ]
+        retires = ends & _is_buffers_last(taken.play)
+        emptied = Cat(advance & retires & (taken.buffer == number) for number in range(buffers))
         m.d.sync += [
-            self.freed.eq(advance & retiring),
+            filled.eq(Mux(swept, 0, filled & ~emptied | fills)),
+            self.admit.eq(swept | begins & offered.admit.any()),
+        ]
+        stage = Stage(m, "playing", enable=advance).put(play=taken.play, buffer=taken.buffer)
+        return stage.put(doubled=ticks.doubled).put_flags(
+            busy=queued | control.streams,
+            ticks=queued,
+            ends=ends,
+            fires=ends & taken.play.fire,
+            frees=retires & ~taken.play.inner.any(),
+        )
+
+    def _may_stream(self, m: Module, begins: Value, seen: Signal) -> Value:
+        """Whether the lanes can take the spikes of a sample's first tick as they arrive.
+
+        They must be idle before any such spike has been ``seen``.
+        """
+        if not self._capacity.plays_early:
+            return Const(0)
+        arrives, is_first_play = Cat(bank.time.all() for bank in self._banks).any(), Signal(init=1)
+        m.d.sync += seen.eq(seen & ~self.admit | arrives)
+        with m.If(begins):
+            m.d.sync += is_first_play.eq(self.windows.payload.last)
+        return is_first_play & self.windows.valid & self.step.idle & ~seen & ~arrives
+
+    def _play(self, m: Module, queued: Stage) -> None:
+        """Give the playing tick's spikes to the lanes, and decide when it ends."""
+        control, step, advance, playing = self._control, self.step, self._advance, queued.after(1)
+        may_fire = Signal(init=1)
+        held = Mux(advance, queued.fires, playing.fires) & (~may_fire | step.fire)
+        m.d.sync += [
+            advance.eq(~Cat(bank.more for bank in self._banks).any() & ~held),
             may_fire.eq(self.release | may_fire & ~step.fire),
             control.from_head.eq(advance | delayed(m, advance)),
+            step.opens.eq(advance & (playing.ends | ~playing.busy)),
+            self.freed.eq(advance & playing.frees),
         ]
         m.d.comb += [
-            step.tick.eq(advance & playing),
-            step.fire.eq(advance & firing),
-            step.coarse.eq(control.coarse),
-            step.idle.eq(~playing),
             control.advance.eq(advance),
-            control.clear.eq(Mux(advance, dropping, 0)),
-            control.filled.eq(filled),
-            control.write_buffer.eq(write_buffer),
+            control.read_buffer.eq(playing.buffer),
+            control.coarse.eq(playing.play.coarse),
+            step.weight_row.eq(playing.play.weight_row),
+            step.shift.eq(playing.play.shift),
+            step.coarse.eq(playing.play.coarse),
+            step.doubled.eq(playing.doubled),
+            step.tick.eq(advance & playing.ticks),
+            step.fire.eq(advance & playing.fires),
+            step.idle.eq(~playing.busy),
         ]
-
-        banks = [Lists(capacity) for _ in range(capacity.banks)]
-        for number, bank in enumerate(banks):
-            m.submodules[f"bank{number}"] = bank
-            wiring.connect(m, control, bank.control)
+        for number, bank in enumerate(self._banks):
             m.d.comb += [
-                bank.time.eq(self.spikes.times[number]),
-                bank.index.eq(self.spikes.indices[number]),
                 step.valid[number].eq(bank.valid),
-                step.indices[number].eq(bank.walked),
+                Cat(step.indices[number], step.owners[number:][: self._capacity.paired]).eq(
+                    bank.walked
+                ),
             ]
-        held = ~may_fire & Mux(advance, ends & window.fire, firing)
-        m.d.sync += advance.eq(~Cat(bank.more for bank in banks).any() & ~held)
-        return m

@@ -17,15 +17,13 @@ def neuron_row(capacity: TtfsCapacity) -> data.ArrayLayout:
 def spikes(capacity: TtfsCapacity) -> wiring.Signature:
     """To the order stage: up to one spike for each bank. A time of 0 means no spike.
 
-    ``close`` comes with a buffer's last spikes. The OR of ``bound`` over a buffer's cycles is, in
-    each digit, at least as great as every spike time in it. If intake has buffers of its own,
-    ``inner`` says that the spikes come from fire instead.
+    ``close`` comes with a buffer's last spikes. If intake has buffers of its own, ``inner`` says
+    that the spikes come from fire instead.
     """
     return wiring.Signature(
         {
             "times": Out(data.ArrayLayout(capacity.time_bits, capacity.banks)),
             "indices": Out(data.ArrayLayout(capacity.index_bits, capacity.banks)),
-            "bound": Out(capacity.time_bits),
             "inner": Out(int(capacity.has_intake_buffers)),
             "close": Out(1),
         }
@@ -87,8 +85,10 @@ def step(capacity: TtfsCapacity) -> wiring.Signature:
     """One cycle's work for the lanes. Each ``valid`` bank reads the row ``weight_row + index``.
 
     Adding lanes first add those rows, shifted, to the slopes. Then ``tick`` adds the slopes to the
-    potentials, 16 times over if ``coarse``. Between two windows there is at least one ``idle``
-    cycle, which clears the slopes and does nothing else.
+    potentials: 16 times over if ``coarse``, and twice if ``doubled``. A window's first step
+    ``opens`` it. An ``idle`` cycle does nothing. Unless the capacity has ``gated_adders``, there is
+    one between any two windows, which clears the slopes. If the banks are ``paired``, a bank's bit
+    in ``owners`` says which of its pair has the row.
 
     Multiplying lanes multiply each bank's weight by its time, and add the shifted sum to the
     potential. Lane p takes the word ``times[p // banks % spread_words]``. A bank that is not valid
@@ -97,12 +97,14 @@ def step(capacity: TtfsCapacity) -> wiring.Signature:
     Then ``fire`` hands the potentials on, and clears them.
     """
     word = data.ArrayLayout(capacity.time_bits, capacity.banks)
-    adding = {flag: Out(1) for flag in ("tick", "coarse", "idle")}
+    adding = {flag: Out(1) for flag in ("tick", "coarse", "opens", "idle")}
+    adding |= {"doubled": Out(int(capacity.folds_ticks))}
     multiplying = {"times": Out(data.ArrayLayout(word, capacity.spread_words))}
     return wiring.Signature(
         {
             "valid": Out(capacity.banks),
             "indices": Out(data.ArrayLayout(capacity.index_bits, capacity.banks)),
+            "owners": Out(capacity.banks * capacity.paired),
             "weight_row": Out(address_bits(capacity.weight_rows)),
             "shift": Out(capacity.play_fields["shift"]),
             "fire": Out(1),
@@ -129,11 +131,16 @@ def lanes(capacity: TtfsCapacity) -> wiring.Signature:
 
 
 def drain(capacity: TtfsCapacity) -> wiring.Signature:
-    """To fire: a tile's potentials, a group a cycle, from the second cycle after ``start``."""
+    """To fire: a tile's potentials, ``drained_groups`` at once, from two cycles after ``start``.
+
+    The next ones come two cycles after each cycle with ``more``.
+    """
+    lanes = capacity.banks * capacity.drained_groups
     return wiring.Signature(
         {
             "start": Out(1),
-            "potentials": Out(data.ArrayLayout(signed(capacity.potential_bits), capacity.banks)),
+            "more": In(1),
+            "potentials": Out(data.ArrayLayout(signed(capacity.potential_bits), lanes)),
         }
     )
 

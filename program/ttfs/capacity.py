@@ -24,6 +24,21 @@ TICKS = 1 << DIGIT_BITS
 LENGTH_BITS = 4
 """The width of the length of a list of spikes. It counts up to five."""
 
+BALANCE_CYCLES = 2
+"""The cycles in which a pair of banks shares out its spikes."""
+
+QUEUE_ROWS = 16
+"""The rows of each queue in intake or gather. That is the depth of a LUT RAM."""
+
+QUEUE_LIMIT = QUEUE_ROWS - 3
+"""So many rows in a queue stop its source. Two more may be on their way, and one row stays free."""
+
+WIDE_CORE = 128
+"""From so many lanes times banks, intake's queues save more time than they add area."""
+
+QUEUEING_GROUPS = 10
+"""From so many lanes a bank, gather's queues do."""
+
 MOST_LANES = 1024
 
 RUN_WORDS = (1, 2, 4, 8)
@@ -134,6 +149,10 @@ class TtfsCapacity(Capacity):
     """The high bits that all biases do without, though a network may have such biases."""
     spike_spram: int = 0
     """1 if spike memory is in the iCE40's single-ported RAM, so gather pauses for each write."""
+    paired: int = 0
+    """1 if the banks of adding lanes are in pairs, of which each reads the weights of both."""
+    gated_adders: int = 0
+    """1 if the adding lanes have a gate or a multiplexer before each adder, which saves cycles."""
 
     def __post_init__(self) -> None:
         if self.port_bits not in (32, 64):
@@ -158,6 +177,10 @@ class TtfsCapacity(Capacity):
             raise OptionError(
                 f"the lanes take {RUN_WORDS} words at once, and at most all of them use DSP blocks."
             )
+        if (self.paired or self.gated_adders) and self.multiplies:
+            raise OptionError("only adding lanes have paired banks or gated adders.")
+        if self.paired and (self.banks < 2 or self.spram or self.spared_weight_bits):
+            raise OptionError("paired banks come in twos, and keep whole weights in block RAM.")
         if (
             self.fan_in.bit_count() != 1
             or self.fan_in < 32
@@ -242,9 +265,53 @@ class TtfsCapacity(Capacity):
         return self.steps > 1 and orders_a_chain and bool(self.lut_ram)
 
     @property
+    def has_intake_queues(self) -> bool:
+        """Whether each bank queues its share of the sample, so that no bank waits for another."""
+        picks = not self.has_spike_memory and self.banks > 1 and self.words_per_beat > 1
+        is_wide = self.lanes * self.banks >= WIDE_CORE
+        return picks and is_wide and bool(self.lut_ram) and not self.has_intake_buffers
+
+    @property
+    def has_gather_queues(self) -> bool:
+        """The same for gather. They pay if the banks are paired, and each serves many lanes."""
+        picks = self.run_words > 1 and bool(self.lut_ram) and not self.spike_spram
+        return picks and bool(self.paired) and self.groups >= QUEUEING_GROUPS
+
+    @property
+    def plays_early(self) -> bool:
+        """Whether idle adding lanes start on a layer of a chain before all its inputs are there.
+
+        They take the spikes of a sample's first tick as they arrive, and a layer of one tile plays
+        the spikes of the tiles that have fired.
+        """
+        is_chain = not self.has_spike_memory and self.steps == 1
+        return is_chain and not self.multiplies and len(self.digit_bits) == 1
+
+    @property
+    def folds_ticks(self) -> bool:
+        """Whether the lanes can add a slope twice, and so leave out a tick that has no spikes."""
+        return bool(self.gated_adders) and 1 < self.time_bits <= DIGIT_BITS
+
+    @property
+    def bank_groups(self) -> list[range]:
+        """The banks that share each memory of weights. A pair's are far apart, so they differ."""
+        count = self.banks >> self.paired
+        return [range(first, self.banks, count) for first in range(count)]
+
+    @property
     def merges_taps(self) -> bool:
         """Whether each tap of a pool can be a tile of its own. That takes a small LUT RAM."""
         return self.pool_taps > 1 and bool(self.lut_ram)
+
+    @property
+    def drained_groups(self) -> int:
+        """How many groups of lanes fire can take in a cycle, if they are taps of the same pools."""
+        return 2 if self.merges_taps and self.groups > 1 else 1
+
+    @property
+    def selects_shadows(self) -> bool:
+        """Whether shadows are selected in turn, which on an ECP5 takes fewer LUTs than a chain."""
+        return bool(self.gated_adders) and self.groups >= 4 * self.drained_groups
 
     @property
     def frame_beats(self) -> int:
@@ -282,6 +349,11 @@ class TtfsCapacity(Capacity):
         return address_bits(self.fan_in // self.banks)
 
     @property
+    def list_index_bits(self) -> int:
+        """In the lists of paired banks, an input's number also says which of the two it is in."""
+        return self.index_bits + self.paired
+
+    @property
     def arrival_shift(self) -> int:
         """The shift that turns an address of spike memory into the number of its block."""
         return max(address_bits(self.spike_rows) - ARRIVAL_BITS, 0)
@@ -317,6 +389,14 @@ class TtfsCapacity(Capacity):
         return 4 + self.read_cycles + 4
 
     @property
+    def order_cycles(self) -> int:
+        """The cycles by which the order stage puts off a window, after its last spikes came in.
+
+        A list's head in block RAM takes one, and so does finding the window's first tick.
+        """
+        return max(BALANCE_CYCLES * self.paired + (not self.lut_ram), int(self.time_bits > 1))
+
+    @property
     def lane_weight_bits(self) -> int:
         """The width of a weight in the banks and the lanes."""
         return self.weight_bits
@@ -336,17 +416,15 @@ class TtfsCapacity(Capacity):
 
     @property
     def sum_cycles(self) -> int:
-        """The cycles from a step to its weights joining the slopes of adding lanes.
-
-        With either kind of lanes, the step's potentials are taken two cycles after that.
-        """
+        """A step's potentials are taken from the lanes two cycles later than this."""
         summed = self.products.cycles - 2 if self.multiplies else WEIGHT_CYCLES + self.tree_levels
-        return summed + self.shifts
+        return summed + self.shifts - self.gated_adders
 
     @property
     def charge_cycles(self) -> int:
         """The cycles from a tile's start to its first charges, after membranes and pools."""
-        return 3 + MEMBRANE_CYCLES * (self.membrane_rows > 0) + self.has_spike_memory
+        membranes = MEMBRANE_CYCLES * (self.membrane_rows > 0)
+        return 2 + self.drained_groups + membranes + self.has_spike_memory
 
     @property
     def spike_cycles(self) -> int:
@@ -409,6 +487,7 @@ class TtfsCapacity(Capacity):
             "neuron_row": address_bits(self.neuron_rows),
             "last_step": (self.groups - 1).bit_length(),
             "last_tap": (self.pool_taps - 1).bit_length(),
+            "in_pairs": self.drained_groups - 1,
             "merge": int(self.merges_taps),
             "hold": int(self.merges_taps),
             "last_result": address_bits(self.lanes),

@@ -94,7 +94,10 @@ def _kinds_of_lanes(
 ) -> Iterator[TtfsCapacity]:
     """Spike times of one digit keep the adding lanes, unless the user asks for speed."""
     if choices.arithmetic != "multiply":
-        yield adding
+        gated = replace(adding, gated_adders=int(chip.family.has_gated_adders))
+        yield gated
+        if chip.family.has_dual_port_ram and adding.banks > 1 and adding.time_bits > 1:
+            yield replace(gated, paired=1)
     keeps_adding = choices.goal != "latency" and adding.time_bits <= DIGIT_BITS
     if choices.arithmetic == "add" or (choices.arithmetic is None and keeps_adding):
         return

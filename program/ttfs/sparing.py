@@ -17,7 +17,7 @@ def with_bits_spared(
 ) -> TtfsCapacity:
     """Spare the bits of weights, spike times and biases that save the most block RAMs."""
     layers = [routine.layer for schedule in schedules for routine in schedule.routines]
-    if not capacity.spram:
+    if not capacity.spram and not capacity.paired:
         spared = {max(capacity.weight_bits - layer.least_stored_bits, 0) for layer in layers}
         options = _options(capacity, schedules, "spared_weight_bits", "wide_weight_rows", spared)
         capacity = min(options, key=lambda c: _rams(c.weight_memories, family))

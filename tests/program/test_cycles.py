@@ -17,8 +17,11 @@ from spikefold.program.ttfs import TtfsCapacity, TtfsCore
 from spikefold.program.ttfs.cost.latency import Pipeline
 from spikefold.program.ttfs.cost.spikes import SampleSpikes
 from spikefold.program.ttfs.cycles import timeline
+from spikefold.sim.rig import Rig
+from spikefold.sim.scoreboard import Trial, score
 from tests.conv_networks import random_conv_network
 from tests.networks import random_codes, random_network
+from tests.sim.cores import core_text
 from tests.stepping_networks import stepping
 
 
@@ -46,6 +49,31 @@ def test_latency(networks, board, tolerance, arithmetic, tmp_path):
             model = timeline(capacity, network, x)
             assert model.latency.mean() == pytest.approx(np.mean(counted), rel=tolerance)
             assert max(counted) < core_for(capacity).cycle_bound(network)
+
+
+@pytest.mark.parametrize(
+    ("time_bits", "sizes"),
+    [
+        (4, {"lanes": 32, "banks": 4, "paired": 1, "gated_adders": 1}),
+        (2, {"lanes": 8, "banks": 2, "port_bits": 32, "paired": 1}),
+        (1, {"lanes": 4, "banks": 2, "port_bits": 32, "gated_adders": 1}),
+    ],
+    ids=str,
+)
+def test_a_chain_takes_exactly_the_cycles_of_the_model(time_bits, sizes, tmp_path):
+    network = random_network([400, 40, 5], time_bits=time_bits)
+    capacity = TtfsCapacity.holding([network], **sizes)
+    rng, window = np.random.default_rng(0), network.encoding.window
+    # Dense samples fill intake's queues, and sparse ones leave ticks empty.
+    codes = rng.integers(1, window + 1, (4, 400)) * (
+        rng.random((4, 400)) < [[0.9], [0.3], [0.02], [0]]
+    )
+    (tmp_path / "core.v").write_text(core_text(capacity))
+    trials = [Trial(f"sample {n}", network, codes[n : n + 1].astype(np.uint8)) for n in range(4)]
+    journal = Rig(tmp_path / "core.v", capacity, tmp_path, "icarus").run(trials)
+    assert [str(finding.mismatch) for finding in score(trials, journal)] == []
+    counted = [answers[0].latency for answers in journal.answers]
+    assert counted == timeline(capacity, network, codes.astype(float)).latency.tolist()
 
 
 def every_row(core, network, times):

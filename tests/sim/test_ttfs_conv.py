@@ -27,6 +27,8 @@ def test_random_networks_on_random_cores(seed, tmp_path):
     rng, run_words = random.Random(seed), RUN_WORDS[(seed + seed // 4) % 4]
     time_bits, banks = rng.choice((1, 3, 4, 4, 4, 6, 8)), 1 << seed % 4
     network = random_conv_network(seed, weight_bits=rng.randint(2, 8), time_bits=time_bits)
+    adding = {"paired": int(banks > 1 and seed % 3 > 0), "gated_adders": int(seed % 5 < 3)}
+    multiplying = {"multiplies": 1, "spread_words": max(run_words >> seed % 2, 1)}
     capacity = TtfsCapacity.holding(
         [network],
         lanes=banks * rng.randint(1, max(16 // banks, 3)),
@@ -35,7 +37,7 @@ def test_random_networks_on_random_cores(seed, tmp_path):
         lut_ram=seed // 4 % 2,
         run_words=run_words,
         channel_loops=int(seed % 3 == 0),
-        **({"multiplies": 1, "spread_words": max(run_words >> seed % 2, 1)} if seed >= 12 else {}),
+        **(multiplying if seed >= 12 else adding),
     )
     check(capacity, network, tmp_path)
 
@@ -63,6 +65,14 @@ def test_separable_blocks_with_shortcuts(sizes, tmp_path):
     capacity = TtfsCapacity.holding([network], lanes=4, banks=2, run_words=2, **sizes)
     layouts = core_for(capacity).schedule(network).layouts
     assert capacity.channel_loops and layouts["sum"].start == layouts["stem"].start
+    check(capacity, network, tmp_path)
+
+
+def test_gather_with_a_queue_for_each_bank(tmp_path):
+    network = random_conv_network(1)
+    sizes = {"paired": 1, "gated_adders": 1, "run_words": 4}
+    capacity = TtfsCapacity.holding([network], lanes=24, banks=2, **sizes)
+    assert capacity.has_gather_queues
     check(capacity, network, tmp_path)
 
 

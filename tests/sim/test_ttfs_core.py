@@ -36,6 +36,8 @@ def random_case(seed, multiplies=0):
     network = random_network(sizes, weight_bits=weight_bits, time_bits=time_bits, seed=seed)
     lanes = banks * rng.randint(1, max(12 // banks, 2))
     sizes = {"multiplies": multiplies, "dsp_lanes": multiplies * rng.randint(0, lanes)}
+    if not multiplies:
+        sizes = {"paired": int(banks > 1 and rng.random() < 0.6), "gated_adders": rng.randrange(2)}
     capacity = TtfsCapacity.holding(
         [network], lanes=lanes, banks=banks, port_bits=port_bits, **sizes
     )

@@ -28,6 +28,8 @@ def test_random_dense_networks(seed, tmp_path):
     capacity = TtfsCapacity.holding(
         [network], lanes=banks * rng.randint(1, 3), banks=banks, multiplies=int(seed >= 8)
     )
+    if seed < 8:
+        capacity = replace(capacity, paired=int(banks > 1 and seed > 3), gated_adders=seed % 2)
     check(replace(capacity, lut_ram=int(seed % 3 > 0)), network, tmp_path)
 
 

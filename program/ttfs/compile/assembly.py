@@ -1,6 +1,6 @@
 """A schedule's descriptors as rows of memory, with their final addresses and flags."""
 
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 
 from spikefold.network import INPUT
 from spikefold.program.ttfs.capacity import ARRIVAL_BITS, TtfsCapacity
@@ -45,12 +45,13 @@ def gathers(schedule: Schedule, capacity: TtfsCapacity) -> list[Fields]:
 
 
 def plays(schedule: Schedule) -> list[Fields]:
+    final = schedule.routines[-1]  # Once its inputs are all there, the next sample may come.
     return [
         _placed(row, 0, "weight_row", schedule.first_weight_rows[routine])
         | _ends(row is routine.plays[-1], routine, schedule)
         | {
             "inner": routine.layer.inputs[0] != INPUT,
-            "admit": row is schedule.routines[-1].plays[0],
+            "admit": row is final.plays[final.early_words > 0],
         }
         for routine in schedule.routines
         for row in routine.plays
@@ -59,14 +60,16 @@ def plays(schedule: Schedule) -> list[Fields]:
 
 def tiles(schedule: Schedule) -> list[Fields]:
     listed, neuron_row = [], 0
-    for routine in schedule.routines:
-        is_last = routine is schedule.routines[-1]
+    for routine, following in zip_longest(schedule.routines, schedule.routines[1:]):
+        is_last = following is None
+        # Emitting writes no layer, and so closes none.
+        closing = [] if is_last else routine.tiles[-1 - (following.early_words > 0) :]
         listed += [
             _placed(row, schedule.layouts[routine.layer.name].start, "neuron_row", neuron_row)
             | _ends(row is routine.tiles[-1], routine, schedule)
             | {
                 "emit": is_last and row.descriptor.emit,
-                "close": not is_last and row is routine.tiles[-1],  # Emitting writes no layer.
+                "close": any(row is each for each in closing),
             }
             for row in routine.tiles
         ]

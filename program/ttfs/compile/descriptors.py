@@ -51,6 +51,8 @@ class Tile(NamedTuple):
     """The number of the tile's groups of ``banks`` lanes, less one."""
     last_tap: int
     """The number of groups that are pooled into one word, less one. A pool may span tiles."""
+    in_pairs: bool
+    """Take two groups in each step, and keep the greater potentials. They count as one above."""
     merge: bool
     """Keep, for each lane, the earlier of its spike and the one that the tile before held."""
     hold: bool

@@ -35,13 +35,23 @@ class Routine:
     ``coarse`` says for each branch whether both digits of its spike times are played. With
     ``replays``, tiles that read the same words in turn share one read, which the core keeps.
     ``channel_loops`` is as in the capacity.
+
+    In a chain, a layer of one tile can play its ``early_words`` inputs in a window of their own,
+    while fire still works out the rest.
     """
 
     def __init__(
-        self, tiling: Tiling, *, coarse: Sequence[bool], replays: bool, channel_loops: int
+        self,
+        tiling: Tiling,
+        *,
+        coarse: Sequence[bool],
+        replays: bool,
+        channel_loops: int,
+        early_words: int = 0,
     ) -> None:
         self.tiling, self.layer, self.patches = tiling, tiling.layer, tiling.patches
         self._coarse, self._replays, self._channel_loops = coarse, replays, channel_loops
+        self.early_words = early_words
         *firsts, self.weight_rows = accumulate((p.steps for p in self.patches), initial=0)
         self._weight_row = dict(zip(self.patches, firsts, strict=True))
         self.cells = {
@@ -65,7 +75,19 @@ class Routine:
             for coarse in (True, False) if self._coarse[read.branch] else (False,):
                 fires = read is tile.reads[-1] and not coarse
                 gathered[-1].plays.append((Play(weight_row, shift, coarse, fires, drop), tile))
-        return gathered
+        return self._in_two(*gathered) if self.early_words else gathered
+
+    def _in_two(self, whole: Gathered) -> list[Gathered]:
+        read, ((play, tile),), words = *whole, self.early_words
+        early, late = (
+            read.footprint._replace(columns=tuple(range(count)), right=count - 1)
+            for count in (words, read.patch.steps - words)
+        )
+        rest = play._replace(weight_row=play.weight_row + words)
+        return [
+            Gathered(read._replace(footprint=early), [(play._replace(fire=False), tile)]),
+            Gathered(read._replace(footprint=late, word=words), [(rest, tile)]),
+        ]
 
     def all_gathered(self) -> Iterator[tuple[int, Gathered]]:
         """Each distinct read, after the number of times that the layer makes it."""
@@ -149,7 +171,8 @@ class Routine:
         return Tile(
             neuron_row=tile.neuron_row,
             last_step=tile.groups - 1,
-            last_tap=0 if by_tap else layer.pool.taps - 1,
+            last_tap=0 if by_tap else (layer.pool.taps >> self.tiling.in_pairs) - 1,
+            in_pairs=self.tiling.in_pairs,
             merge=by_tap and tile.tap > 0,
             hold=by_tap and not tile.results,
             last_result=max(tile.results - 1, 0),

@@ -78,6 +78,7 @@ def _schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
             coarse,
             not capacity.gathers_for_lanes,
             capacity.channel_loops,
+            _early_words(lowered, number, capacity),
         )
         costs = {
             routine: (
@@ -105,6 +106,17 @@ def _has_coarse_digits(network: Network, source: str, capacity: TtfsCapacity) ->
     return len(capacity.digit_bits) > 1 and (exposed or network.spans[source].high >= TICKS)
 
 
+def _early_words(lowered: Lowered, number: int, capacity: TtfsCapacity) -> int:
+    """The words of all but the last tile of the layer before, if they get a window of their own.
+
+    That takes both buffers, so this layer must fire only once, after they have been played.
+    """
+    channels = [layer.channels for layer in lowered.layers]
+    if not capacity.plays_early or number == 0 or channels[number] > capacity.lanes:
+        return 0
+    return (channels[number - 1] - 1) // capacity.lanes * capacity.groups
+
+
 @lru_cache(maxsize=2048)
 def _routine(
     lowered: Lowered,
@@ -115,10 +127,13 @@ def _routine(
     coarse: tuple[bool, ...],
     replays: bool,
     channel_loops: int,
+    early_words: int,
 ) -> Routine:
     layer, layouts = lowered.layers[number], lay_out(lowered, banks)
     tiling = Tiling(layer, [layouts[name] for name in layer.inputs], size, spread_words)
-    return Routine(tiling, coarse=coarse, replays=replays, channel_loops=channel_loops)
+    return Routine(
+        tiling, coarse=coarse, replays=replays, channel_loops=channel_loops, early_words=early_words
+    )
 
 
 def _workload(routine: Routine, capacity: TtfsCapacity, activities: list[Activity]) -> float:
@@ -128,11 +143,13 @@ def _workload(routine: Routine, capacity: TtfsCapacity, activities: list[Activit
     """
     lanes = gather = busy = tiles = first_patch = 0.0
     for count, (read, plays) in routine.all_gathered():
-        pick_cycles, play_cycles = mean_work(read.footprint, activities[read.branch], capacity)
+        pick_cycles, play_cycles, _ = mean_work(read.footprint, activities[read.branch], capacity)
         first_patch = first_patch or pick_cycles
         gather += count * max(pick_cycles, DESCRIPTOR_CYCLES)
         for play, tile in plays:
-            busy += play_cycles[play.coarse] + (not capacity.multiplies)
+            busy += play_cycles[play.coarse] + (
+                not capacity.multiplies and not capacity.gated_adders
+            )
             if play.fire:
                 least = DESCRIPTOR_CYCLES if capacity.multiplies else capacity.fire_lead + 1
                 lanes, busy, tiles = lanes + count * max(tile.groups, least, busy), 0, tiles + count

@@ -33,6 +33,8 @@ class TileSize(NamedTuple):
     Otherwise it holds whole pools, or parts of a long one. That stores the kernel for each tap, but
     gathers the taps' patch only once.
     """
+    may_pair: bool = False
+    """Whether fire can take two of a pool's taps in one cycle."""
 
 
 class Read(NamedTuple):
@@ -48,6 +50,7 @@ class PlacedTile(NamedTuple):
     """A tile at one position."""
 
     groups: int
+    """Its groups of lanes, or pairs of them: one for each cycle that fire takes."""
     reads: tuple[Read, ...]
     neuron_row: int
     """Its first row of neuron memory, counted from the layer's first."""
@@ -253,6 +256,20 @@ class Tiling:
         columns = self._inside(self._column + moved * self.layer.pool.stride[1], 1)
         return np.where(self._position + moved < self.layer.view[2], columns, -1)
 
+    def _neuron_keys(self, period: int) -> Ints:
+        """``[groups, banks, 3]``: lanes with equal keys have equal biases and slopes."""
+        column_class = np.append(self.layer.bias_classes[1], -1)
+        return np.stack([self._channel, self._row, column_class[self._columns(period)]], -1)
+
+    @cached_property
+    def in_pairs(self) -> bool:
+        """Whether fire pools the groups two by two before it adds their biases."""
+        size, layer = self.size, self.layer
+        if not size.may_pair or layer.leaks or size.groups % 2 or layer.pool.taps % 2:
+            return False
+        each = (self._neuron_keys(strip.start) for strip in self.strips)
+        return all(np.array_equal(keys[::2], keys[1::2]) for keys in each)
+
     @cached_property
     def _strip_tiles(self) -> tuple[dict[int, list[PlacedTile]], list[tuple[int, slice]]]:
         """The tiles of each strip's first period in the first row, with no reads yet.
@@ -262,18 +279,18 @@ class Tiling:
         tiles: dict[int, list[PlacedTile]] = {}
         stored: list[tuple[int, slice]] = []
         neuron_rows: dict[bytes, int] = {}
-        rows_used, column_class = 0, np.append(self.layer.bias_classes[1], -1)
+        rows_used, step = 0, 1 + self.in_pairs
         for period in (strip.start for strip in self.strips):
-            keys = np.stack([self._channel, self._row, column_class[self._columns(period)]], -1)
+            keys = self._neuron_keys(period)
             words = self._word + period * self.period_words
             real = self._position + period * self._period_positions < self.layer.view[2]
             results = (real.sum(axis=1) * (self._tap == self.layer.pool.taps - 1)).tolist()
             in_row, tiles[period] = (words < self.pitch).tolist(), []
             for groups in self._tile_groups:
-                if not (count := sum(in_row[groups])):
+                if not (count := sum(in_row[groups]) // step):
                     break
-                kept = slice(groups.start, groups.start + count)
-                # Tiles with equal keys have equal biases and slopes, and so share their rows.
+                kept = slice(groups.start, groups.start + count * step, step)
+                # Tiles with equal keys share their rows.
                 row = neuron_rows.setdefault(keys[kept].tobytes(), rows_used)
                 if row == rows_used:
                     stored.append((period, kept))
@@ -284,7 +301,7 @@ class Tiling:
 
     @cached_property
     def _neuron_rows_in_a_class(self) -> int:
-        return sum(groups.stop - groups.start for _, groups in self._strip_tiles[1])
+        return sum(len(self._tap[groups]) for _, groups in self._strip_tiles[1])
 
     @property
     def neuron_rows(self) -> int:
@@ -342,9 +359,10 @@ def tile_sizes(layer: LoweredLayer, lanes: int, banks: int, *, may_merge: bool) 
     groups, taps = lanes // banks, layer.pool.taps
     if taps > groups:
         whole_rows = groups - groups % layer.pool.kernel[1]
-        found = [TileSize(groups) for groups in sorted({groups, whole_rows} - {0})]
+        counts = sorted({groups, whole_rows} - {0})
     else:
-        found = [TileSize(words * taps) for words in _word_counts(layer, groups // taps, banks)]
+        counts = [words * taps for words in _word_counts(layer, groups // taps, banks)]
+    found = [TileSize(count, may_pair=may_merge) for count in counts]
     if may_merge and layer.window and taps > 1:
         found += [TileSize(words, by_tap=True) for words in _word_counts(layer, groups, banks)]
     return found

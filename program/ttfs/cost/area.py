@@ -8,6 +8,8 @@ from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts
 from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, MemorySize, TtfsCapacity
 from spikefold.program.ttfs.products import Packing
 
+_DUAL_PORT_ROWS = 1024
+
 
 def estimate(capacity: TtfsCapacity, family: Family) -> Resources:
     logic = Resources(
@@ -37,7 +39,8 @@ def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
     weight_bits, time_bits, levels = capacity.weight_bits, capacity.time_bits, capacity.tree_levels
     gathers, charge_bits = capacity.has_spike_memory, capacity.charge_bits
     rotator = levels * (time_bits + capacity.run_bits)
-    earliest_spike = 0 if capacity.multiplies else sum(1 << bits for bits in capacity.digit_bits)
+    queue = capacity.has_intake_queues * (capacity.words_per_beat * time_bits // 2 + 12)
+    queue += capacity.has_gather_queues * (capacity.run_words * time_bits + 14)
     output_rows = 0 if capacity.output_in_block_ram else max(capacity.groups, 2)
     output_rows = -(-output_rows // 16) if capacity.lut_ram else output_rows
     shared = dict(  # noqa: C408
@@ -50,13 +53,22 @@ def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
         dividers=banks * (charge_bits + time_bits * capacity.neuron_fields["slope"]),
         output_buffer=banks * charge_bits * output_rows,
         gather_control=gathers,
-        pickers=gathers * (capacity.run_words - 1) * banks * (time_bits + 2),
-        rotators=gathers * banks * (rotator + earliest_spike),
-        pools=gathers * banks * charge_bits * (1 + (capacity.pool_taps > 1) + capacity.merges_taps),
+        pickers=banks * (gathers * (capacity.run_words - 1) * (time_bits + 2) + queue),
+        rotators=gathers * banks * rotator + _tick_decoders(capacity),
+        pools=gathers
+        * banks
+        * charge_bits
+        * (capacity.drained_groups + (capacity.pool_taps > 1) + capacity.merges_taps),
         membranes=banks * (capacity.membrane_rows > 0),
     )
     own = _multiplying_parts(capacity) if capacity.multiplies else _adding_parts(capacity)
     return TtfsParts(**dict.fromkeys(TtfsParts._fields, 0) | shared | own)
+
+
+def _tick_decoders(capacity: TtfsCapacity) -> int:
+    """The order stage has logic for each tick: to find the first, to fold, and to balance pairs."""
+    ticks = sum(1 << bits for bits in capacity.digit_bits) * (not capacity.multiplies)
+    return ticks * (capacity.banks * (1 + 2 * capacity.paired) + 1 + 3 * capacity.folds_ticks)
 
 
 def _adding_parts(capacity: TtfsCapacity) -> dict[str, int]:
@@ -65,10 +77,14 @@ def _adding_parts(capacity: TtfsCapacity) -> dict[str, int]:
     weight_bits, levels = capacity.lane_weight_bits, capacity.tree_levels
     tree = sum((banks >> level) * (weight_bits + level) for level in range(1, levels + 1))
     shifter = capacity.shifts * (weight_bits + levels + 4)
+    shadow = capacity.potential_bits * (2 if capacity.selects_shadows else 3) // 3
+    chains = 2 if capacity.gated_adders else 6  # The build that gates adders also shortens them.
+    coarse_bits = (digits - 1) * capacity.potential_bits * (not capacity.gated_adders)
     return {
         "adder_trees": lanes * tree,
-        "accumulators": lanes * (capacity.lane_slope_bits + 2 * capacity.potential_bits + 6),
-        "shifters": lanes * (shifter + (digits - 1) * capacity.potential_bits),
+        "accumulators": lanes
+        * (capacity.lane_slope_bits + capacity.potential_bits + shadow + chains),
+        "shifters": lanes * (shifter + coarse_bits),
         "list_heads": banks * digits * capacity.buffers * _head_bits(capacity),
     }
 
@@ -97,7 +113,7 @@ def _multiplying_parts(capacity: TtfsCapacity) -> dict[str, int]:
 
 
 def _head_bits(capacity: TtfsCapacity) -> int:
-    return 2 * capacity.index_bits + LENGTH_BITS
+    return 2 * capacity.list_index_bits + LENGTH_BITS
 
 
 def _rams_deep(family: Family, rows: int, bits: int) -> int:
@@ -120,7 +136,7 @@ def _block_rams(capacity: TtfsCapacity) -> list[tuple[str, int, int]]:
     ]
     for name, copies, size, in_spram in _data_memories(capacity):
         memories += copies * (size.bits > 0 and not in_spram) * [(name, *size)]
-    lists, index_bits = banks * len(capacity.digit_bits), capacity.index_bits
+    lists, index_bits = banks * len(capacity.digit_bits), capacity.list_index_bits
     if not capacity.multiplies:
         memories += lists * [("lists", index_bits + 1, capacity.buffers << index_bits)]
         if not capacity.lut_ram:
@@ -139,7 +155,9 @@ def _block_rams(capacity: TtfsCapacity) -> list[tuple[str, int, int]]:
 def _data_memories(capacity: TtfsCapacity) -> Iterator[tuple[str, int, MemorySize, int]]:
     """The memories of weights and spikes: a name, the copies, their size, and 1 if in SPRAM."""
     kept, spared = capacity.weight_memories
-    yield "weights", capacity.banks, kept, capacity.spram
+    if capacity.paired:  # With two ports that read, a RAM cannot take its widest shape.
+        kept = MemorySize(kept.bits, 2 * kept.rows + -2 * kept.rows % _DUAL_PORT_ROWS)
+    yield "weights", len(capacity.bank_groups), kept, capacity.spram
     yield "weights", capacity.banks, spared, 0
     if capacity.has_spike_memory:
         kept, spared = capacity.spike_memories

@@ -172,19 +172,21 @@ class Pipeline:
         elif routine is self.schedule.routines[0]:
             ordered = self._take_input(work.pick_cycles)
         else:
-            ordered = self.fired
+            is_early = routine.early_words and not gathered.read.word
+            ordered = self._source_written[-2][1] if is_early else self.fired
         if capacity.multiplies:
             self._replay(routine, gathered, work.play_cycles[0], ordered)
             return
-        began = self.patch_began = latest(self.played, ordered + 2 - capacity.lut_ram)
+        began = latest(self.played - capacity.gated_adders, ordered + 1 + capacity.order_cycles)
+        self.patch_began, saved = began, work.streamed_cycles
 
         for play, tile in gathered.plays:
             # Even a patch with no spikes takes a cycle, and must wait for its descriptor.
-            unhindered = began + 1 + latest(work.play_cycles[play.coarse], 1)
+            unhindered = began + 1 + latest(work.play_cycles[play.coarse] - saved, 1)
             self.played = latest(unhindered, self.played + DESCRIPTOR_CYCLES)
             if play.fire:
                 self._fire(routine, tile, moved)
-            began = self.played
+            began, saved = latest(self.played - capacity.gated_adders, began + 2), 0
         freed.append(self.played + 1)
 
     def _replay(self, routine: Routine, gathered: Gathered, steps: Cycles, closed: Cycles) -> None:

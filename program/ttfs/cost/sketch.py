@@ -9,7 +9,12 @@ from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TICKS, TtfsCapaci
 from spikefold.program.ttfs.compile.layout import lay_out
 from spikefold.program.ttfs.compile.lowering import Lowered, LoweredLayer, lower
 from spikefold.program.ttfs.cost.spikes import recorded_activity
-from spikefold.program.ttfs.work import Activity, mean_run_cycles, mean_window_cycles
+from spikefold.program.ttfs.work import (
+    Activity,
+    mean_queued_cycles,
+    mean_run_cycles,
+    mean_window_cycles,
+)
 from spikefold.program.widths import power_of_two
 
 _ROWS_OF_A_RAM = 512
@@ -70,8 +75,9 @@ def _layer_cycles(
         picking += repeats * max(picks, DESCRIPTOR_CYCLES)
         if not capacity.multiplies:
             for digit in range(1 + (len(activity[source]) > TICKS)):
-                window = mean_window_cycles(activity[source], capacity.banks, words, digit)
-                playing += repeats * (1 + window)
+                core = capacity.paired, capacity.folds_ticks
+                window = mean_window_cycles(activity[source], capacity.banks, words, digit, *core)
+                playing += repeats * (1 - capacity.gated_adders + window)
     if not capacity.multiplies and layer.branches[0].groups == 1:
         picking *= lanes / max(channels, lanes)  # The tiles of a position share one read.
     groups = lanes / capacity.banks
@@ -92,6 +98,8 @@ def _patch(
     whole_runs, rest = divmod(words, capacity.run_words)
     run_cycles = mean_run_cycles(silent, banks)
     picks = whole_runs * run_cycles[capacity.run_words] + (rest > 0) * run_cycles[rest]
+    if capacity.has_gather_queues:
+        picks = mean_queued_cycles(silent, banks, words, whole_runs + (rest > 0))
     if capacity.spread_words > 1 and branch.groups > 1:
         picks = min(picks, width * -(-depth * lanes // (banks * capacity.spread_words)))
     return height * float(picks), height * words

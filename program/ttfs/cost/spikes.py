@@ -52,18 +52,22 @@ class SampleSpikes:
     def work(self, source: str, gathered: Gathered, moved: int) -> PatchWork:
         capacity = self._capacity
         times, picking = self._patch(source, gathered.read, moved)
+        streamed: Cycles = 0
         if capacity.gathers_for_lanes:
-            windows, spikes = [picking], [np.count_nonzero(times, axis=1)]
+            windows, spikes = [picking], [np.count_nonzero(times, axis=(1, 2))]
         elif capacity.multiplies:
-            windows = [work.replay_cycles(times, capacity.banks)]
-            spikes = [np.count_nonzero(times, axis=1)]
+            each_bank = np.count_nonzero(times, axis=1)  # Replay plays these side by side.
+            windows, spikes = [each_bank.max(axis=1)], [each_bank.sum(axis=1)]
         else:
-            digits = [work.digit_of(times, digit) for digit in range(len(capacity.digit_bits))]
-            windows = [work.window_cycles(values, capacity) for values in digits]
-            spikes = [np.count_nonzero(values, axis=1) for values in digits]
+            digits = range(len(capacity.digit_bits))
+            lengths = [work.list_lengths(times, digit, capacity) for digit in digits]
+            windows = [work.window_cycles(each, folds=capacity.folds_ticks) for each in lengths]
+            spikes = [np.count_nonzero(work.digit_of(times, n), axis=(1, 2)) for n in digits]
+            if source == INPUT and capacity.plays_early:
+                streamed = (lengths[0][:, (1 << capacity.time_bits) - 1] - 1).clip(min=0)
         self.playing = self.playing + sum(windows[play.coarse] for play, _ in gathered.plays)
         self.weight_rows = self.weight_rows + sum(spikes[play.coarse] for play, _ in gathered.plays)
-        return PatchWork(picking, windows)
+        return PatchWork(picking, windows, streamed)
 
     def _region(self, name: str) -> Integers:
         """A layer's words in spike memory, as ``[samples, words, banks]``."""
@@ -75,25 +79,25 @@ class SampleSpikes:
         return self._regions[name]
 
     def _patch(self, source: str, read: Read, moved: int) -> tuple[Integers, Cycles]:
-        """A patch's spike times in the order of the banks, and the cycles that picking takes."""
-        capacity = self._capacity
+        """A patch's ``[samples, words, banks]`` spike times, and the cycles that picking takes."""
+        capacity, samples, banks = self._capacity, len(self.playing), self._capacity.banks
         if capacity.has_spike_memory:
             pattern = pattern_of(read.footprint, capacity.run_words)
-            runs, samples = pattern.run_lengths, len(self.playing)
+            runs = pattern.run_lengths
             if pattern.is_blank:
-                return np.zeros((samples, capacity.banks), np.uint8), 1
+                return np.zeros((samples, 1, banks), np.uint8), 1
             if read.footprint.spread > 1:  # All banks read in every step.
-                return np.ones((samples, len(runs) * capacity.banks), np.uint8), len(runs)
+                return np.ones((samples, len(runs), banks), np.uint8), len(runs)
             order = capacity.gather_order(*pattern.run_and_place)[pattern.indices]
             times = self._region(source)[:, read.word + moved + pattern.words[:, np.newaxis], order]
-        elif source == INPUT:
+            return times, work.picking_cycles(times, runs, queued=capacity.has_gather_queues)
+        if source == INPUT:
             codes = pad_columns(self._times[INPUT], capacity.codes_per_beat)
             times = codes[:, capacity.intake_order(codes.shape[1])]
-            times = times.reshape(len(times), -1, capacity.banks)
-            runs = np.full(codes.shape[1] // capacity.codes_per_beat, capacity.words_per_beat)
-        else:
-            return self._times[source], 0  # Fire hands its spikes straight to the order stage.
-        return times.reshape(len(times), -1), work.picking_cycles(times, runs)
+            return work.taken_in(times.reshape(samples, -1, banks), capacity)
+        # Fire hands its spikes straight to the order stage.
+        times = pad_columns(self._times[source], banks).reshape(samples, -1, banks)
+        return times[:, read.word :][:, : len(read.footprint.columns)], 0
 
 
 class MeanSpikes:

@@ -23,14 +23,22 @@ async def load_neurons(dut, shape, **columns):
     await step(dut, write_en=0)
 
 
+def drained(shape, potentials, *, in_pairs=False):
+    """What the lanes show in each of a tile's cycles."""
+    each = shape.drained_groups
+    firsts = range(0, len(potentials), 1 + in_pairs)
+    return [join(potentials[n - n % each :][:each].flat, shape.potential_bits) for n in firsts]
+
+
 async def fire(dut, shape, potentials, **tile):
     """The words that one tile gives."""
-    payload = record(shape.tile_fields, last_step=shape.groups - 1, **tile)
+    groups = drained(shape, potentials, in_pairs=tile.get("in_pairs", False))
+    payload = record(shape.tile_fields, last_step=len(groups) - 1, **tile)
     await step(dut, drain_start=1, tiles_payload=payload)
     await step(dut, drain_start=0)
     words = []
-    for group in [*potentials, *[[0]] * (shape.charge_cycles + shape.time_bits + 2)]:
-        await step(dut, drain_potentials=join(group, shape.potential_bits))
+    for group in groups + [0] * (shape.charge_cycles + shape.time_bits + 2):
+        await step(dut, drain_potentials=group)
         if read(dut.words_valid):
             words.append(split(dut.words_times, shape.banks))
     return words
@@ -75,12 +83,12 @@ async def fire_takes_tiles_back_to_back(dut):
         for tap, potentials in enumerate(taps):
             flags = {"hold": tap == 0, "merge": tap == 1, "window": 15, "last_step": groups - 1}
             tile = record(shape.tile_fields, **flags)
-            padded = [*potentials, *[[0]] * (3 - groups)]
+            padded = drained(shape, potentials) + [0] * (3 - groups)
             cycles += [(n == 0, tile, group) for n, group in enumerate(padded)]
-    cycles += [(0, 0, [0])] * (shape.charge_cycles + shape.spike_cycles + 1)
+    cycles += [(0, 0, 0)] * (shape.charge_cycles + shape.spike_cycles + 1)
     words = []
     for cycle, (start, tile, _) in enumerate(cycles):
-        potentials = join(cycles[cycle - 2][2], shape.potential_bits)
+        potentials = cycles[cycle - 2][2]
         await step(dut, drain_start=start, tiles_payload=tile, drain_potentials=potentials)
         if read(dut.words_valid):
             words.append(split(dut.words_times, shape.banks))
@@ -90,6 +98,23 @@ async def fire_takes_tiles_back_to_back(dut):
 def test_fire_at_its_full_rate(tmp_path):
     shape = with_memory(lanes=10, pool_taps=2)
     run_stage(Fire(shape), shape, __name__, tmp_path, "fire_takes_tiles_back_to_back")
+
+
+@cocotb.test()
+async def fire_pools_two_groups_in_a_cycle(dut):
+    shape, rng = await begin(dut), np.random.default_rng(0)
+    biases = rng.integers(-5, 5, (shape.groups, shape.banks))
+    await load_neurons(dut, shape, bias=biases, slope=np.ones_like(biases))
+    for taps in (2, 4) * 5:
+        potentials = rng.integers(-20, 16, biases.shape)
+        charges = potentials + biases[: shape.groups // 2].repeat(2, axis=0)
+        words = await fire(dut, shape, potentials, window=15, last_tap=taps // 2 - 1, in_pairs=True)
+        assert words == charges.reshape(-1, taps, shape.banks).max(axis=1).clip(0, 15).tolist()
+
+
+def test_fire_in_pairs(tmp_path):
+    shape = with_memory(lanes=16, pool_taps=4)
+    run_stage(Fire(shape), shape, __name__, tmp_path, "fire_pools_two_groups_in_a_cycle")
 
 
 @cocotb.test()

@@ -13,7 +13,7 @@ from spikefold.program.image import pad_columns
 from spikefold.program.ttfs.capacity import Memory
 from spikefold.program.ttfs.compile.loops import Entry, Loop, rows_of, unrolled
 from spikefold.program.ttfs.compile.patterns import Footprint, Pattern
-from spikefold.program.ttfs.work import picking_cycles
+from spikefold.program.ttfs.work import taken_in
 from spikefold.sim.streams import Sink, Source, random_stalls
 from tests.hdl.bench import cycle, read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
@@ -38,8 +38,7 @@ async def intake_passes_on_each_spike_once(dut):
         in_banks = pad_columns(codes, shape.codes_per_beat)[:, shape.intake_order(61)]
         assert got.tolist() == in_banks[0].tolist()
         if not stalls:
-            beats = np.full(64 // shape.codes_per_beat, shape.words_per_beat)
-            (picking,) = picking_cycles(in_banks.reshape(1, -1, shape.banks), beats)
+            _, (picking,) = taken_in(in_banks.reshape(1, -1, shape.banks), shape)
             assert cycle() - source.packets[-1].first == picking + 2
 
 
@@ -49,6 +48,7 @@ async def intake_passes_on_each_spike_once(dut):
         {"banks": 1},
         {"banks": 4, "lanes": 4, "time_bits": 1, "code_bits": 1},
         {"time_bits": 7, "code_bits": 8},
+        {"lanes": 64},
     ],
     ids=str,
 )
@@ -98,7 +98,7 @@ class GatherBench:
         size = (2 * shape.spike_rows, shape.banks)
         self.memory = rng.integers(1, 2**shape.time_bits, size) * (rng.random(size) < 0.6)
         self.addresses = [0] * shape.read_cycles
-        self.patches, self.spikes, self.bound = [], {}, 0
+        self.patches, self.spikes = [], {}
 
     async def cycles(self, count, **inputs):
         dut, shape = self.dut, self.shape
@@ -121,17 +121,15 @@ class GatherBench:
                 index = int(str(dut.spikes_indices.value)[::-1][bank * bits :][:bits][::-1], 2)
                 assert (index, bank) not in self.spikes
                 self.spikes[index, bank] = time
-        self.bound |= read(dut.spikes_bound)
         if read(dut.spikes_close):
-            self.patches.append((self.spikes, self.bound))
-            self.spikes, self.bound = {}, 0
+            self.patches.append(self.spikes)
+            self.spikes = {}
 
     def expected(self, pattern, address):
         order = self.shape.gather_order(*pattern.run_and_place)[pattern.indices]
         words = self.memory[address - pattern.first_word + pattern.words]
         times = np.take_along_axis(words, order, axis=1)
-        spikes = {(pattern.indices[n], bank): t for (n, bank), t in np.ndenumerate(times) if t}
-        return spikes, (times >> 4).max() << 4 | (times % 16).max()
+        return {(pattern.indices[n], bank): t for (n, bank), t in np.ndenumerate(times) if t}
 
 
 @cocotb.test()
@@ -173,7 +171,12 @@ async def gather_follows_its_pattern_once_the_words_are_written(dut):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"run_words": 8, "time_bits": 6}, {"run_words": 4, "banks": 8, "lanes": 8, "fan_in": 256}],
+    [
+        {},
+        {"run_words": 8, "time_bits": 6},
+        {"run_words": 4, "banks": 8, "lanes": 8, "fan_in": 256},
+        {"run_words": 4, "banks": 4, "lanes": 48, "fan_in": 128, "paired": 1},
+    ],
     ids=str,
 )
 def test_gather(changes, tmp_path):

@@ -8,7 +8,7 @@ from spikefold.hdl.ttfs.integrate import Integrate
 from spikefold.hdl.ttfs.order import Order
 from spikefold.network.conv import SHIFTS
 from spikefold.program.ttfs.products import Packing
-from spikefold.program.ttfs.work import window_cycles
+from spikefold.program.ttfs.work import list_lengths, window_cycles
 from tests.hdl.bench import read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
 
@@ -24,8 +24,11 @@ async def play(dut, shape, **window):
         cycles += not read(dut.step_idle)
         for bank in np.flatnonzero(split(dut.step_valid, shape.banks)):
             bits = str(dut.step_indices.value)[::-1][bank * shape.index_bits :][: shape.index_bits]
-            ticks[-1].append(int(bits[::-1], 2) * shape.banks + bank)
-        ticks += [[]] * read(dut.step_tick)
+            group = next(group for group in shape.bank_groups if bank in group)
+            owner = group[int(str(dut.step_owners.value)[::-1][bank]) if shape.paired else 0]
+            ticks[-1].append(int(bits[::-1], 2) * shape.banks + owner)
+        if read(dut.step_tick):
+            ticks += [[] for _ in range(1 + (shape.folds_ticks and read(dut.step_doubled)))]
         await step(dut)
     digits = np.zeros(shape.fan_in, int)
     for digit, inputs in enumerate(reversed(ticks)):
@@ -37,12 +40,19 @@ async def play(dut, shape, **window):
 async def order_plays_each_spike_at_its_tick(dut):
     shape, rng = await begin(dut), np.random.default_rng(0)
     while not read(dut.admit):
-        await step(dut)
+        await step(dut, windows_valid=1)
+    await step(dut, windows_valid=0)
     top = 2**shape.time_bits
-    for highest, density in ((top, 0.5), (top, 1), (2, 1), (top, 0), (4, 0.2), (top, 0.1)):
+    for highest, density in (
+        (top, 0.5),
+        (top, 1),
+        (2, 1),
+        (top, 0),
+        (4, 0.2),
+        (top, 0.1),
+        (3, 0.02),
+    ):
         times = rng.integers(1, highest, shape.fan_in) * (rng.random(shape.fan_in) < density)
-        greatest = (np.maximum if shape.has_spike_memory else np.bitwise_or).reduce
-        bound = greatest(times >> 4) << 4 | greatest(times % 16)
         for index, word in enumerate(times.reshape(-1, shape.banks)):
             indices = join([index] * shape.banks, shape.index_bits)
             closes = (index + 1) * shape.banks == shape.fan_in
@@ -50,22 +60,27 @@ async def order_plays_each_spike_at_its_tick(dut):
                 dut,
                 spikes_times=join(word, shape.time_bits),
                 spikes_indices=indices,
-                spikes_bound=bound if closes else 0,
                 spikes_close=closes,
             )
-        await step(dut, spikes_times=0, spikes_bound=0, spikes_close=0)
+        await step(dut, spikes_times=0, spikes_close=0)
         for drop in (False, True):
             for coarse in reversed(range(len(shape.digit_bits))):
                 wanted = times >> 4 if coarse else times % 16
                 digits, cycles = await play(dut, shape, coarse=coarse, drop=drop)
                 assert digits.tolist() == wanted.tolist()
-                assert cycles == window_cycles(wanted[np.newaxis], shape)[0]
+                lengths = list_lengths(times.reshape(1, -1, shape.banks), coarse, shape)
+                assert cycles == window_cycles(lengths, folds=shape.folds_ticks)[0]
 
 
 @pytest.mark.parametrize(
     "shape",
-    [shaped(), shaped(banks=1, lut_ram=0), with_memory(time_bits=6)],
-    ids=["dense", "block", "coarse"],
+    [
+        shaped(),
+        shaped(banks=1, lut_ram=0),
+        with_memory(time_bits=6, paired=1),
+        with_memory(banks=4, lanes=4, paired=1, gated_adders=1),
+    ],
+    ids=["dense", "block", "coarse", "folded"],
 )
 def test_order(shape, tmp_path):
     run_stage(Order(shape), shape, __name__, tmp_path, "order_plays_each_spike_at_its_tick")
@@ -80,7 +95,7 @@ async def load_weights(dut, shape, rng):
         for bank in range(shape.banks):
             data = join(weights[bank, row] + top, shape.weight_bits)
             write = {f"writes_{bank}_{k}": v for k, v in (("en", 1), ("addr", row), ("data", data))}
-            await step(dut, step_idle=1, **write)
+            await step(dut, step_idle=1, drain_more=1, **write)
             await step(dut, **{f"writes_{bank}_en": 0})
     return weights
 
