@@ -43,6 +43,7 @@ def _outputs(
         bits = [layer[key] for layer in widths.values() if key in layer]
         note = "; ".join(filter(None, (f"from {min(bits)} to {max(bits)}", note)))
         yield Figure(f"mean of the {what}", round(np.mean(bits), 2), at_most=most, note=note)
+    yield Figure("weights kept", sum(node.describe()["weights"] for node in network.nodes))
     if own_bits:
         widest = max(network.report["weight_bits"], network.report["time_bits"])
         yield Figure("widest weight or spike time", widest, "bits", at_most=own_bits)

@@ -131,7 +131,7 @@ class Agreement(Aim):
         return Finding((1 - share) / (1 - self.least), outcome)
 
     def unlucky_ratio(self, results: Comparison) -> float:
-        """Estimate the answers that change, and add three standard errors of that estimate.
+        """Estimate the answers that change, and add two standard errors of that estimate.
 
         A count of a few changed answers is mostly luck. But twice the error changes about twice as
         many, and so does twice its opposite. Counting both halves the standard error.
@@ -143,7 +143,7 @@ class Agreement(Aim):
         counted = np.sum(results.wanted != results.given)
         luck = 1 + 2 * np.sqrt(counted)
         changed = np.clip(likely, counted - luck, counted + luck)
-        return float(changed + 1.5 * np.sqrt(changed)) / len(results) / (1 - self.least)
+        return float(changed + np.sqrt(changed)) / len(results) / (1 - self.least)
 
     def allowing(self, noise: Comparison) -> Self:
         return replace(self, least=max(self.least * np.mean(noise.wanted == noise.given), 0.9))

@@ -37,7 +37,7 @@ def measure_sensitivity(graph: FloatGraph, x: Floats, **options: bool) -> Sensit
     """
     # A final function would hide the errors of the outputs that it saturates.
     softmax = graph.function.endswith("softmax")
-    graph = replace(graph, function="log_softmax" if softmax else "identity")
+    graph = replace(graph, function="log_softmax" if softmax else "identity", parameters=())
     narrow = (Widths(MEASURED_BITS, WIDEST.time_bits), Widths(WIDEST.weight_bits, MEASURED_BITS))
     with progress.bar("Measuring each layer's error"):
         rounder = TtfsRounder(graph, x, **options)

@@ -9,8 +9,8 @@ from spikefold.quantize.search.costs import Choice
 
 _NEAR_BEST = 1.1
 """If no choice is good enough, accept a ratio of up to this multiple of the least one."""
-_TARGET = 0.93  # Each trial aims at this share of the allowed ratio, so that most of them pass.
-_CLOSE = 0.88  # A choice that passes with this share of the allowed ratio wastes little.
+_TARGET = 0.95  # Each trial aims at this share of the allowed ratio, so that most of them pass.
+_CLOSE = 0.95  # A choice that passes with this share of the allowed ratio wastes little.
 _LEAST_SAVING = 0.03  # A smaller share of the cost is not worth another trial.
 _MOST_NARROWINGS = 3  # Every trial is one more chance for a choice to pass by luck.
 _POWERS = 1.5, 3

@@ -208,6 +208,6 @@ def test_the_allowance_for_luck_in_agreement_is_steadier_than_the_count(function
     ]
     counted = np.array([aim.check(draw).ratio for draw in draws])
     unlucky = np.array([aim.unlucky_ratio(draw) for draw in draws])
-    assert np.mean(unlucky > counted.mean()) > 0.95
-    assert unlucky.mean() < 1.7 * counted.mean()
+    assert np.mean(unlucky > counted.mean()) > 0.9
+    assert unlucky.mean() < 1.5 * counted.mean()
     assert unlucky.std() / unlucky.mean() < 0.55 * counted.std() / counted.mean()

@@ -41,6 +41,13 @@ def test_bits_go_where_they_are_needed_and_the_aim_holds_on_new_samples(capsys):
     assert 0.03 < relative_error(network.run(x[1000:]), outputs(model, x[1000:])) < 0.055
 
 
+@pytest.mark.parametrize("last", [torch.nn.LeakyReLU(0.2), torch.nn.Hardtanh(-3, 3)])
+def test_a_final_function_with_parameters_is_searched_too(last):
+    model, x = needs_exact_inputs()
+    network = convert(torch.nn.Sequential(model, last), x[:1000])
+    assert network.report["time_bits"] > 4 and network.report["warning"] is None
+
+
 def test_widths_that_are_set_hold_while_the_others_are_searched():
     model, x = needs_exact_inputs()
     network = convert(model, x[:300], weight_bits=6, windows={"2": 100}, layer_bits={"4": 5})
