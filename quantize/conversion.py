@@ -65,9 +65,9 @@ def convert(
     """Turn a trained model into an integer network, and print how the two compare.
 
     Args:
-        model: A ReLU network, as a torch module, an ONNX file's path or a ``ModelProto``; or a
-            ``FoldedNet``; or a spiking model, as a torch module, a NIR file's path or a
-            ``NIRGraph``. It is left as it is.
+        model: A ReLU network, as a torch module, the path of an ONNX or a TFLite file, or a
+            ``ModelProto``; or a ``FoldedNet``; or a spiking model, as a torch module, a NIR file's
+            path or a ``NIRGraph``. It is left as it is.
         calibration: A few hundred raw samples: an array, a tensor, ``(x, y)``, a Dataset or a
             DataLoader.
         core: ``"ttfs"`` or ``"folded"``. Unset, it is the model's own: TTFS for a ReLU network.

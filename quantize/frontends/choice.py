@@ -10,7 +10,7 @@ from torch import nn
 
 from spikefold.network.errors import OptionError
 from spikefold.quantize.frontends.source import FrontEnd, Source
-from spikefold.quantize.frontends.tflite.keras import refuse_keras
+from spikefold.quantize.frontends.tflite.keras import refuse_keras, refuse_keras_model
 from spikefold.quantize.frontends.timing import Timing
 from spikefold.quantize.frontends.torch.importing import open_torch
 from spikefold.quantize.graph.folded import fold_relu
@@ -48,6 +48,7 @@ def choose_front_end(model: Any, core: str | None, timing: Timing, output: int |
 
 def _open(model: Any, timing: Timing, output: int | None) -> FrontEnd:
     """A file format's library is slow to import, so it is imported only for its own models."""
+    refuse_keras_model(model)
     suffix = None
     if isinstance(model, str | PathLike):
         refuse_keras(Path(model))

@@ -38,7 +38,8 @@ def store(table: LayerTable, x: Sum, shape: tuple[int, ...], *, rectify: bool) -
     spatial = table.is_spatial(x) or (len(shape) > 1 and not any(t.kernel for t in x.terms))
     known = table.input_view
     maps = store_as_maps(table, x, shape, rectify=rectify) if spatial else None
-    table.view_is_guessed |= bool(maps and not known and table.input_view)
+    if maps and not known and table.input_view and len(x) == math.prod(table.input_view[0]):
+        table.other_views = views_of(shape)
     return maps or store_dense(table, x, rectify=rectify)
 
 

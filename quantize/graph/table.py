@@ -52,8 +52,8 @@ class LayerTable:
         """The names of the layers that give only 0 and 1."""
         self.input_view = input_view
         """The input's channels, rows and columns, once a spatial operation has read it."""
-        self.view_is_guessed = False
-        """Whether only activations have read the input, which cannot show its channels' axis."""
+        self.other_views: list[View] = []
+        """The views that the input may have instead, while only activations have read it."""
         self.warnings: list[str] = []
         self.stored: dict[Sum, Sum] = {}
         """For a sum that has a layer, that layer's values."""
@@ -74,13 +74,13 @@ class LayerTable:
 
     def check_guessed_view(self, x: Sum, view: MapShape) -> None:
         """Raise `WrongLayout` if the first reader of maps needs another view of the input."""
-        guessed, self.view_is_guessed = self.view_is_guessed, False
-        if not guessed or (x.terms and self.is_regular(x, view)):
+        others, self.other_views = self.other_views, []
+        if not others or (x.terms and self.is_regular(x, view)):
             return
         # Reflect padding is not regular either, but it does keep the rows and columns apart.
         placed = all(Placement.of(term, view, (self.shape(term), False)) for term in x.terms)
         if not (x.terms and placed and self.source_shape(INPUT)[0] == view[0]):
-            for other in self._input_views:
+            for other in others:
                 if other[0][0] == view[0] and other != self.input_view:
                     raise WrongLayout(other)
 

@@ -37,7 +37,8 @@ def open_onnx(proto_or_path: Any, timing: Timing, output: int | None) -> FrontEn
     def source(shape: tuple[int, ...]) -> Source:
         translation = _import(model, shape[1:])
         float_graph = partial(_checked, translation)
-        return Source(translation.batching.shape, model.result, float_graph, input_grid(model))
+        shape, grid = translation.batching.shape, input_grid(model)
+        return Source(shape, model.result, float_graph, grid, takes_integers=bool(model.integers))
 
     return FrontEnd(source, check_shape=lambda shape: model.batchings(shape[1:]))
 
@@ -74,7 +75,7 @@ def _import(model: OnnxModel, shape: tuple[int, ...]) -> Translation:
 def _checked(translation: Translation, x: Floats) -> FloatGraph:
     """Return the graph, once it has given the model's own outputs on samples of ``x``."""
     batching = translation.batching
-    if batching.model.takes_integers and (x != np.rint(x)).any():
+    if batching.model.integers and (x != np.rint(x)).any():
         raise DataError(
             "the ONNX model takes whole numbers, and the data is not whole once it is scaled. "
             "If the model scales its pixels itself, pass --scale 1."

@@ -24,6 +24,7 @@ FIRST_OPSET = 7
 MAX_NODES = 100_000
 
 _UPGRADED_OPSET = 9  # Older models are brought to this one first.
+_INTEGERS = {onnx.TensorProto.UINT8: "uint8", onnx.TensorProto.INT8: "int8"}
 _FREE_BATCH = 3  # More than one, to show whether the samples are kept apart.
 _SMALL_BATCH_VALUES = 1 << 14
 """A fixed batch of more values than this is slow to run, so a smaller one is tried first."""
@@ -41,7 +42,8 @@ class OnnxModel:
     result: ResultChoice
     declared: tuple[int | None, ...] | None
     """The input's shape, with None for each length that is free."""
-    takes_integers: bool
+    integers: str | None
+    """The name of the input's type, such as "uint8", if that is no floating-point one."""
     notes: list[str]
     """What the user must be told, if the model is converted."""
 
@@ -75,7 +77,8 @@ class OnnxModel:
             )
         tensor = inputs[0].type.tensor_type
         lengths = tuple(d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim)
-        integers = tensor.elem_type not in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
+        floats = tensor.elem_type in (*FLOAT_TYPES, onnx.TensorProto.UNDEFINED)
+        integers = None if floats else _INTEGERS.get(tensor.elem_type, "integers")
         return cls(nodes, values, inputs[0].name, output, result, lengths or None, integers, notes)
 
     @cached_property

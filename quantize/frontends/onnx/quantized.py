@@ -32,6 +32,8 @@ def input_grid(model: OnnxModel) -> InputGrid | None:
 
     A grid that is centred on 0 does not, since the data may fill only one of its halves.
     """
+    if model.integers in ("uint8", "int8"):  # The model itself turns these into real units.
+        return InputGrid(model.integers, 1.0, 0)
 
     def readers(name: str) -> list[Node]:
         return [node for node in model.nodes if name in node.reads and node.kind != "Shape"]
@@ -39,7 +41,7 @@ def input_grid(model: OnnxModel) -> InputGrid | None:
     first = readers(model.input)
     while len(first) == 1 and first[0].kind in VIEWS:
         first = readers(first[0].proto.output[0])
-    if model.takes_integers or [node.proto.op_type for node in first] != ["QuantizeLinear"]:
+    if model.integers or [node.proto.op_type for node in first] != ["QuantizeLinear"]:
         return None
     settings = [model.constants.get(name, np.empty(0)) for name in first[0].proto.input[1:]]
     narrowed = any(node.kind == "Clip" for node in readers(first[0].proto.output[0]))

@@ -31,6 +31,17 @@ def refuse_keras(path: Path) -> None:
     )
 
 
+def refuse_keras_model(model: object) -> None:
+    """Raise an error if ``model`` is a Keras model that is not also a torch module."""
+    packages = {kind.__module__.split(".")[0] for kind in type(model).__mro__}
+    if packages & {"keras", "tf_keras", "tensorflow"} and "torch" not in packages:
+        raise ModelError(
+            'the model is from Keras or TensorFlow. Export it, and pass "model.tflite":\n'
+            'open("model.tflite", "xb").write('
+            "tf.lite.TFLiteConverter.from_keras_model(model).convert())"
+        )
+
+
 def _text(path: Path) -> str:
     """Write a Python string in double quotes, which need no escape between the shell's own."""
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

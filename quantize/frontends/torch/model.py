@@ -186,7 +186,8 @@ def private_copy(model: object) -> nn.Module:
         )
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise ModelError(
-            f"the model is a {type(model).__name__}. Pass an instance of a plain torch.nn.Module."
+            f"the model is of type {type(model).__name__}. Pass an instance of a plain "
+            "torch.nn.Module, or the path of an .onnx, .tflite or .nir file."
         )
     module: nn.Module = getattr(model, "_orig_mod", model)  # Under torch.compile.
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):

@@ -149,7 +149,11 @@ def test_a_float_model_that_takes_bytes_keeps_the_usual_aim():
     scaled = g.Div(g.Cast("x", to=TensorProto.FLOAT), 255.0)
     model = g.model(g.dense(g.Relu(g.dense(scaled, 6, 8)), 8, 1))
     model.graph.input[0].type.tensor_type.elem_type = TensorProto.UINT8
-    assert sf.convert(model, pixels, scale=1).report["aim"] == "an error of at most 5%"
+    for options in ({}, {"scale": 1}):
+        network = sf.convert(model, pixels, **options)
+        assert network.report["aim"] == "an error of at most 5%"
+        for data in (pixels, np.float32(pixels)):
+            assert relative_error(network.run(data), oracle(model, pixels)) < 0.05
 
 
 def test_the_inputs_grid_says_how_pixels_are_scaled(tmp_path):

@@ -233,6 +233,8 @@ def test_every_problem_is_listed_at_once():
         (nn.LazyLinear(4), "no weights yet"),
         (mlp(12, 4).state_dict(), "bare state_dict"),
         (nn.Linear, "Pass an instance"),
+        (b"TFL3", "or the path of an .onnx, .tflite or .nir file"),
+        (type("Sequential", (), {"__module__": "keras.src.models"})(), "from_keras_model"),
     ],
 )
 def test_refusals(model, message, capfd):
