@@ -26,7 +26,7 @@ from spikefold.quantize.graph.table import LayerTable, views_of
 
 
 def operand(table: LayerTable, x: Sum, shape: tuple[int, ...]) -> Sum:
-    """``x``, ready to be added to or joined with another sum.
+    """Make ``x`` ready to be added to another sum, or joined with it.
 
     If a layer computes one of its kernels already, ``x`` is stored. Otherwise each block of a
     pre-activation network would compute all earlier blocks again.
@@ -42,7 +42,7 @@ def relu(table: LayerTable, x: Sum, shape: tuple[int, ...]) -> Sum:
 
 
 def leaky_relu(table: LayerTable, x: Sum, shape: tuple[int, ...], slopes: Reals) -> Sum:
-    """Give ``relu(x) − slopes · relu(−x)``, from a layer with a pair of channels for each."""
+    """Give ``relu(x) − slopes · relu(−x)``, from a layer with two channels for each of ``x``."""
     x = table.stored.get(x, x)
     if table.never_negative(x):
         return x

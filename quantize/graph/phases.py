@@ -30,11 +30,15 @@ Edge = tuple[int | None, int | None]
 WHOLE: Edge = (None, None)
 
 _MOST_EDGES = 4  # Along one axis. Each costs layers, and so does each crossing of two.
-_MOST_ODD_KINDS = 6  # Of rows, beyond those that repeat with the period.
+_MOST_ODD_KINDS = 6
+"""Maps may have this many kinds of row that do not repeat with the period."""
 
 
 class _Tap(NamedTuple):
-    """Along one axis: a tap of the reader, for one phase of its result, as a tap on the source."""
+    """What one tap of a convolution reads in its source, along one axis and for one phase.
+
+    ``kind`` is the kind of row that it reads, and ``sign`` is −1 if it takes a weight away again.
+    """
 
     phase: int
     tap: int

@@ -25,9 +25,10 @@ Flags = NDArray[np.bool_]
 _NEGLIGIBLE = 1e-6
 """A weight counts as zero if it is less than this share of its kernel's largest."""
 _LEAST_SAVING = 0.1
-"""For a smaller share of the weights, the layers keep their shapes. Retrained weights then load."""
+"""Nothing is left out to save less than this share of the weights. A retrained model then has
+the same shapes as before, and so runs on the same design."""
 _MULTIPLE = 8
-"""Layers keep a multiple of so many channels, which fill whole words of any core."""
+"""Each layer keeps a multiple of this many channels, since that fills whole words of any core."""
 _CHECKED_SAMPLES, _TOLERANCE = 8, 1e-4
 
 
@@ -121,7 +122,7 @@ def _as_read(flags: Flags, kernel: Kernel) -> Flags:
 
 
 def _regrouped(flags: Flags, channels: int, kernel: Kernel) -> Flags:
-    """Cut the values that a kernel reads into other channels, each flagged if any value is."""
+    """Split the same values into this many channels, and flag each that holds a flagged value."""
     if kernel.channels_last:
         return np.full(channels, flags.any())
     values = flags.repeat(np.lcm(len(flags), channels) // len(flags))

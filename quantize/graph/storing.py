@@ -1,4 +1,4 @@
-"""Stores sums, which is to make the layers that compute them, and multiplies sums by matrices."""
+"""Makes the layer that computes a sum, which is called *storing* it."""
 
 import math
 from dataclasses import replace

@@ -138,7 +138,7 @@ class Batching:
         return None if fixed == self.batch else fixed
 
     def resized(self, node: Node, inputs: list[Any]) -> list[Any]:
-        """Return a node's inputs, with this batch's size where constants spell out the model's."""
+        """Return a node's inputs. Constants that hold the model's batch size get this one."""
         fixed, varying = self.replaced_batch, self.model.varying
         if not fixed or varying.isdisjoint(node.proto.input):
             return inputs

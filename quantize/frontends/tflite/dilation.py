@@ -20,7 +20,10 @@ def with_dilations(operators: list[Operator]) -> list[Operator]:
     makers = {tensor: op for op in operators for tensor in op.outputs}
 
     def before(op: Operator, *kinds: str) -> Operator | None:
-        """The maker of the first input. A signal gets an axis of length 1 for its convolution."""
+        """Return the operator that gives the first input of ``op``, if it is of these kinds.
+
+        A reshape is skipped if it only adds or drops an axis of length 1, as for a 1-D signal.
+        """
         maker = makers.get(op.inputs[0]) if op.inputs and op.inputs[0] else None
         if maker and maker.kind in _RESHAPES and maker.inputs and (source := maker.inputs[0]):
             maker = makers.get(source) if _lengths(source) == _lengths(maker.outputs[0]) else None
