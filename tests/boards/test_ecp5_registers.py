@@ -29,14 +29,14 @@ MEMORIES = {
     "other_enable": (9, 2048),
     "inverted": (9, 2048),
 }
-MOVED = {"wide", "narrow", "two_bits", "stacked", "stalling"}
+MOVED = {"wide", "narrow", "two_bits", "stacked", "stalling", "two_ports"}
 INPUTS = {"data": 36, "written": 11, "address": 11, "writing": 1, "enable": 1}
 
 
 class Blocks(wiring.Component):
     def __init__(self):
         ports = {name: In(bits) for name, bits in INPUTS.items()}
-        super().__init__(ports | {"answers": Out(320)})
+        super().__init__(ports | {"answers": Out(384)})
 
     def elaborate(self, platform):
         m, reads = Module(), {}
@@ -64,6 +64,13 @@ class Blocks(wiring.Component):
             delayed(m, product),
             delayed(m, self.data[:12] * self.data[24:], enable=self.enable),
         ]
+        # As in a pair of banks, both ports read, and one of them also writes.
+        m.submodules.two_ports = memory = ram(18, 2048)
+        write, shared, other = memory.write_port(), memory.read_port(), memory.read_port()
+        writes = self.writing & self.enable
+        m.d.comb += [write.addr.eq(self.written), write.data.eq(self.data), write.en.eq(writes)]
+        m.d.comb += [shared.addr.eq(write.addr), shared.en.eq(~writes), other.addr.eq(self.address)]
+        answers += [Mux(delayed(m, writes, 2), 0, delayed(m, shared.data)), delayed(m, other.data)]
         a, b, c = (self.data.word_select(n, 12) for n in range(3))
         answers += [
             a + Mux(self.enable, b, c),
@@ -116,7 +123,7 @@ def test_the_rewriting_changes_only_what_cannot_matter(tmp_path):
     ports = ", ".join(f"input [{bits - 1}:0] {name}" for name, bits in INPUTS.items())
     joined = ", ".join(f".{name}({name})" for name in ("clk", "rst", *INPUTS))
     (tmp_path / "both.v").write_text(
-        f"""module both(input clk, rst, {ports}, output [319:0] from_rtl, from_netlist);
+        f"""module both(input clk, rst, {ports}, output [383:0] from_rtl, from_netlist);
               blocks rtl({joined}, .answers(from_rtl));
               netlist netlist({joined}, .answers(from_netlist));
               endmodule"""
