@@ -132,6 +132,8 @@ def convert(
     trials, widths, squeeze = search.trials, search.within_aim(given), None
     if metric is None and _needs_wider_aim(known, search, widths):
         standard = trials.standard = known.widened(standard)
+        if trials.misses(widths):  # They came only near the best, for the aim that none met.
+            widths = search.within_aim(given)
     if board is not None:
         widths, squeeze = search.within_board(given, widths, board)
     if squeeze:
