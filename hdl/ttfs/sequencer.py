@@ -44,7 +44,9 @@ class Sequencer(wiring.Component):
         m.submodules.memory = memory = ram(self._bits, self._rows)
         drive(m, memory.write_port(), self.write)
         read = memory.read_port()
-        latest = delayed(m, read.data)  # Block RAM is slow to answer, so no logic follows it.
+        # Block RAM is slow to answer, so a register follows it. With the RAM's own enable, that
+        # register can move into the block.
+        latest = delayed(m, read.data, enable=read.en)
 
         fetched, taken = Signal(), Signal()
         reading_first = taken | delayed(m, Const(0), init=1)
@@ -59,7 +61,7 @@ class Sequencer(wiring.Component):
         vacant = ~self.o.valid | self.o.ready
         m.d.comb += [
             read.addr.eq(Cat(reading_second, number)),
-            read.en.eq(reading_first | reading_second),
+            read.en.eq(~fetched | vacant),
             taken.eq(fetched & vacant),
         ]
         m.d.sync += fetched.eq(first_arrives | fetched & ~vacant)
