@@ -18,6 +18,7 @@ from spikefold.quantize.calibration.float_run import Calibration
 from spikefold.quantize.calibration.samples import CalibrationData
 from spikefold.quantize.frontends.choice import Model, choose_front_end
 from spikefold.quantize.frontends.timing import Timing
+from spikefold.quantize.judging.aims import Agreement
 from spikefold.quantize.judging.kinds import missing_classes, note_unused_labels
 from spikefold.quantize.judging.metric import Metric, OwnMetric
 from spikefold.quantize.judging.report import format_report, make_report
@@ -177,6 +178,10 @@ def _standard(known: Calibration, metric: Metric | None, tolerance: float | None
         return replace(standard, aims=(own,))
     if known.y is not None:
         note_unused_labels(standard, known.expected, known.y)
+    by_agreement = any(isinstance(aim, Agreement) for aim in standard.aims)
+    if by_agreement and (rounding := known.rounding_left_out(standard)):
+        aims = (a.beside(rounding) if isinstance(a, Agreement) else a for a in standard.aims)
+        standard = replace(standard, aims=tuple(aims))
     return known.widened(standard) if known.is_spiking else standard
 
 

@@ -131,22 +131,35 @@ class Agreement(Aim):
         return Finding((1 - share) / (1 - self.least), outcome)
 
     def unlucky_ratio(self, results: Comparison) -> float:
-        """Estimate the answers that change, and add two standard errors of that estimate.
-
-        A count of a few changed answers is mostly luck. But twice the error changes about twice as
-        many, and so does twice its opposite. Counting both halves the standard error.
-        """
-        exact, got = (results.reading.margins(each) for each in (results.expected, results.got))
-        doubled = (exact + factor * (got - exact) for factor in (2, -2))
-        likely = sum(np.sum(each.argmax(axis=1) != exact.argmax(axis=1)) for each in doubled) / 4
-        # The estimate needs near ties. It gives way to a count that luck cannot explain.
-        counted = np.sum(results.wanted != results.given)
-        luck = 1 + 2 * np.sqrt(counted)
-        changed = np.clip(likely, counted - luck, counted + luck)
+        changed = _likely_changes(results)
         return float(changed + np.sqrt(changed)) / len(results) / (1 - self.least)
+
+    def beside(self, rounding: Comparison) -> Self:
+        """Lower the aim for the answers that a quantized model's own rounding changes.
+
+        No bits win those back. Independent errors add as squares, and so do the shares of the
+        answers that they change, so slight rounding leaves the aim at its whole percent.
+        """
+        allowed, own = 1 - self.least, _likely_changes(rounding) / len(rounding)
+        return replace(self, least=round(1 - math.hypot(allowed, min(own, allowed)), 2))
 
     def allowing(self, noise: Comparison) -> Self:
         return replace(self, least=max(self.least * np.mean(noise.wanted == noise.given), 0.9))
+
+
+def _likely_changes(results: Comparison) -> float:
+    """Estimate how many answers change, with a standard error of about half its square root.
+
+    A count of a few changed answers is mostly luck. But twice the error changes about twice as
+    many, and so does twice its opposite. Counting both halves the standard error.
+    """
+    exact, got = (results.reading.margins(each) for each in (results.expected, results.got))
+    doubled = (exact + factor * (got - exact) for factor in (2, -2))
+    likely = sum(np.sum(each.argmax(axis=1) != exact.argmax(axis=1)) for each in doubled) / 4
+    # The estimate needs near ties. It gives way to a count that luck cannot explain.
+    counted = np.sum(results.wanted != results.given)
+    luck = 1 + 2 * np.sqrt(counted)
+    return float(np.clip(likely, counted - luck, counted + luck))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ _NEAR_BEST = 1.1
 """If no choice is good enough, accept a ratio of up to this multiple of the least one."""
 _TARGET = 0.95  # Each trial aims at this share of the allowed ratio, so that most of them pass.
 _CLOSE = 0.95  # A choice that passes with this share of the allowed ratio wastes little.
-_LEAST_SAVING = 0.03  # A smaller share of the cost is not worth another trial.
-_MOST_NARROWINGS = 3  # Every trial is one more chance for a choice to pass by luck.
+_LEAST_SAVING = 0.02  # A smaller share of the cost is not worth another trial.
+_MOST_NARROWINGS = 4  # Every trial is one more chance for a choice to pass by luck.
 _POWERS = 1.5, 3
 """The squared error goes with a power of an aim's ratio, which the trials measure within these
 limits. It is about 1 for a likely loss, and 2 for an RMS error or for the answers that change."""

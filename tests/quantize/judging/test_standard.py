@@ -211,3 +211,11 @@ def test_the_allowance_for_luck_in_agreement_is_steadier_than_the_count(function
     assert np.mean(unlucky > counted.mean()) > 0.9
     assert unlucky.mean() < 1.5 * counted.mean()
     assert unlucky.std() / unlucky.mean() < 0.55 * counted.std() / counted.mean()
+
+
+@pytest.mark.parametrize(("noise", "least"), [(0.03, 0.97), (0.14, 0.96), (3, 0.96)])
+def test_only_coarse_rounding_in_a_model_lowers_the_agreement_asked_for(noise, least):
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.standard_normal((2000, 10))
+    rounding = Comparison(logits + noise * rng.standard_normal(logits.shape), logits)
+    assert Agreement().beside(rounding).least == least

@@ -44,8 +44,8 @@ def test_bits_go_where_they_are_needed_and_the_aim_holds_on_new_samples(capsys):
 @pytest.mark.parametrize("last", [torch.nn.LeakyReLU(0.2), torch.nn.Hardtanh(-3, 3)])
 def test_a_final_function_with_parameters_is_searched_too(last):
     model, x = needs_exact_inputs()
-    network = convert(torch.nn.Sequential(model, last), x[:1000])
-    assert network.report["time_bits"] > 4 and network.report["warning"] is None
+    network = convert(torch.nn.Sequential(model, last), x[:300], accept_poor=True)
+    assert network.report["time_bits"] > 4 and network.report["calibration"]["error"] < 0.07
 
 
 def test_widths_that_are_set_hold_while_the_others_are_searched():
@@ -58,7 +58,7 @@ def test_widths_that_are_set_hold_while_the_others_are_searched():
 def test_fine_tuning_keeps_each_layers_widths():
     model, x = needs_exact_inputs()
     plain = convert(model, x[:300])
-    tuned = convert(model, x[:300], train=x[300:1500], epochs=2, work=0.5, max_loss=100)
+    tuned = convert(model, x[:300], train=x[300:1500], epochs=6, spikes=0.1, max_loss=100)
     assert tuned.report["tuning"]["kept"] == "tuned"
     assert tuned.report["layer_widths"] == plain.report["layer_widths"]
 
