@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import spikefold as sf
 from bench import area
@@ -68,6 +69,13 @@ def loss(label: str, network: Network, at_most: float) -> Figure:
 
 def percent_right(network: Network, data: Data) -> float:
     return round(100 * (accuracy(network.run(data.x), data.y) or 0), 2)
+
+
+def float_percent(model: torch.nn.Module, data: Data) -> float:
+    """The accuracy of a float model that takes one channel of pixels from 0 to 1."""
+    with torch.inference_mode():
+        outputs = model(torch.tensor(data.x).unsqueeze(1) / 255).numpy()
+    return round(100 * (accuracy(outputs, data.y) or 0), 2)
 
 
 def design(name: str, networks: Network | list[Network], board: str, **options: Any) -> sf.Design:

@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 _BUDGETS = ("spikes", "work", "epochs", "max_loss")
 """The options with which a user trades accuracy for speed in fine-tuning."""
+_TRAINED_WIDTHS = Widths(3, 3)
+"""Fine-tuning tries these where plain conversion needs only a bit more."""
 
 
 def convert(
@@ -147,7 +149,11 @@ def convert(
     if options and train is not None:
         lessons = Lessons(train, network, standard, known.graph.model.run, options.distill)
         keep_poor = budgeted or trials.misses(widths)
-        verdict = fine_tune(network, lessons, options, keep_poor=keep_poor)
+        narrower = None
+        if not (widths_set or budgeted) and _may_narrow(known, widths, lessons):
+            narrower = known.taking_raw_data(trials.network(_TRAINED_WIDTHS))
+        verdict = fine_tune(network, lessons, options, keep_poor=keep_poor, narrower=narrower)
+        widths = _TRAINED_WIDTHS if verdict.narrowed else widths
         misses.note(verdict.note)
     held_out = None
     if verdict and verdict.tuned:
@@ -169,6 +175,12 @@ def convert(
     network = replace(network, report={**report, **network.report})
     network.repeat_warning()
     return network
+
+
+def _may_narrow(known: Calibration, widths: Widths, lessons: Lessons) -> bool:
+    """Only labels can win back what narrower widths lose. A trained grid is left as it is."""
+    on_own_grid = known.is_spiking or known.graph.has_levels or known.graph.largest_weight
+    return widths == Widths(4, 4) and lessons.has_class_labels and not on_own_grid
 
 
 def _standard(known: Calibration, metric: Metric | None, tolerance: float | None) -> Standard:

@@ -2,15 +2,18 @@
 
     SPIKEFOLD_DATA=... python -m bench.recipes.ttfs [NAME...]
 
+Each recipe asks for something that the defaults do not: set widths, fewer spikes or a longer run.
+`plain.py` makes the networks that have only `--train`.
+
 Settings were chosen on the training images that fine-tuning holds out. The committed networks were
-trained on a GPU, but for the short ones and those that name the CPU. Another device draws other
-random numbers, and so gives other weights.
+trained on a GPU, but for those that name the CPU. Another device draws other random numbers, and so
+gives other weights.
 """
 
 import argparse
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,8 +56,8 @@ class Recipe:
     """Gives the float model."""
     bits: tuple[int, int]
     """The bits of a weight, and of a spike time."""
-    augment: Distortion | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    augment: Distortion
+    options: dict[str, Any]
     calibration: int = 1024
 
 
@@ -80,16 +83,12 @@ def fresh(build: Callable[[], nn.Module], epochs: int, recipe: Recipe) -> nn.Mod
 
 def _long(**options: Any) -> dict[str, Any]:
     """With new images in each epoch a long run outgrows its float model, so it distils less."""
-    return {"distill": 0, "max_loss": 2, "batch": 512} | options
+    return {"distill": 0, "max_loss": 2, "batch": 512, "rate": 0.01} | options
 
 
 _on_cpu = partial(_long, batch=256, rate=0.02, device="cpu")
 
 RECIPES = {
-    "short-dense-mnist": Recipe(
-        MNIST, reference_dense, (4, 4), Distortion(0.04), {"distill": 0, "work": 0.55}
-    ),
-    "short-dense-fashion-mnist": Recipe(FASHION, reference_dense, (4, 4)),
     "tuned-dense-mnist": Recipe(
         MNIST, reference_dense, (4, 4), Distortion(0.05), _on_cpu(epochs=34, spikes=0.15, work=0.7)
     ),

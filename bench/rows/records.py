@@ -6,6 +6,7 @@ input under which it is silent, and the host's encoding applies it. Peers' figur
 """
 
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import spikefold as sf
@@ -21,10 +22,17 @@ _CONV_IMAGES, _RESNET_IMAGES = 500, 100
 def _record(
     name: str, board: str, accuracy: float, us: float | None, **options: Any
 ) -> Generator[Figure, None, tuple[Run, int]]:
-    network = sf.load(measure.NETWORKS / f"record-{name}.spk")
-    data_set = "fashion-mnist" if name == "fashion-mnist" else "mnist"
+    return build_and_run(measure.NETWORKS / f"record-{name}.spk", board, accuracy, us, **options)
+
+
+def build_and_run(
+    path: Path, board: str, accuracy: float, us: float | None, **options: Any
+) -> Generator[Figure, None, tuple[Run, int]]:
+    """Measure a committed network on a design of its own. Its file's name tells its data set."""
+    network = sf.load(path)
+    data_set = "fashion-mnist" if "fashion-mnist" in path.name else "mnist"
     data = measure.images(data_set)
-    design = measure.design(f"record-{name}-{board}", network, board, **options)
+    design = measure.design(f"{path.stem}-{board}", network, board, **options)
     capacity = design.manifest.capacity.sizes
     widths = "{weight_bits}-bit weights, {time_bits}-bit times".format(**capacity)
     yield Figure("accuracy", measure.percent_right(network, data), "%", accuracy, note=widths)

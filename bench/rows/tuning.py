@@ -13,6 +13,7 @@ import torch
 from bench import measure
 from bench.figure import Figure
 from bench.measure import TITLES
+from bench.recipes.plain import TUNED_DENSE
 from bench.recipes.ttfs import FASHION, MNIST, RECIPES, converted, path
 from spikefold.network import INPUT, load
 from spikefold.nn import train
@@ -34,14 +35,6 @@ def _scores(name: str, label: str, percent: float, spikes: float) -> Iterator[Fi
     yield Figure(f"{label}: spikes a neuron", float(fired / neurons), at_most=spikes, note=note)
 
 
-def _float_percent(name: str) -> float:
-    recipe = RECIPES[name]
-    x, y = measure.images(recipe.data_set)
-    with torch.inference_mode():
-        guesses = recipe.model(recipe)(torch.tensor(x) / 255).argmax(1).numpy()
-    return 100 * float(np.mean(guesses == y))
-
-
 def accuracy() -> Iterator[Figure]:
     """On the test sets, with 4-bit weights and times unless a figure says otherwise."""
     for kind, model, goals, spikes in (
@@ -53,7 +46,7 @@ def accuracy() -> Iterator[Figure]:
             yield from _scores(f"tuned-{kind}-{data_set}", label, goal, spikes)
     for data_set, title in TITLES.items():
         name = f"tuned-2bit-{data_set}"
-        real = _float_percent(name)
+        real = measure.float_percent(RECIPES[name].model(RECIPES[name]), measure.images(data_set))
         fixed = measure.percent_right(load(path(name)), measure.images(data_set))
         note = f"float {real:.2f}%, fixed {fixed:.2f}% after more training, on distorted images"
         label = f"784-128-10, {title}, 2-bit weights: loss"
@@ -71,14 +64,14 @@ def vgg() -> Iterator[Figure]:
 
 
 def latency() -> Iterator[Figure]:
-    """784-128-10 at 4 bits, after 10 epochs, against plain conversion. Fashion-MNIST has the
-    defaults; MNIST has `work=0.55`, distorted images and no distilling. All run on one `ulx3s-25f`
-    design, planned for the plain networks. Cycles are for 1,000 test images."""
-    names = {data_set: f"short-dense-{data_set}" for data_set in TITLES}
-    plain = {data_set: converted(RECIPES[name]) for data_set, name in names.items()}
+    """The 784-128-10 networks of `plain-training`, which have only `--train`, against plain
+    conversion. All run on one `ulx3s-25f` design, planned for the plain networks. Cycles are for
+    1,000 test images."""
+    plain = {name: measure.converted(model.trained(), name) for name, model in TUNED_DENSE.items()}
     design = measure.design("tuning-latency", [*plain.values()], "ulx3s-25f")
     for data_set, title in TITLES.items():
-        networks, data = (plain[data_set], load(path(names[data_set]))), measure.images(data_set)
+        networks = plain[data_set], load(TUNED_DENSE[data_set].tuned_path)
+        data = measure.images(data_set)
         runs = [measure.run_on(design, each, measure.strided(data, 1000)) for each in networks]
         yield Figure(f"{title}: differences from golden", runs[1].differences, at_most=0)
         slow, fast = (run.latency_cycles for run in runs)
@@ -95,9 +88,10 @@ def _epoch(name: str, label: str, samples: int) -> Figure:
     network, standard = converted(recipe), Standard(task="classifier", aims=(), reading=Reading())
     teacher = torch.no_grad()(lambda x: model(torch.from_numpy(x)).numpy())
     lessons = Lessons(tuple(data), network, standard, teacher, tuning.distill)
-    ours = measure.seconds(partial(Trainer(network, lessons, tuning).epoch, tuning.epochs - 1))
+    trainer = Trainer(network, lessons, tuning)
+    ours = measure.seconds(partial(trainer.epoch, trainer.schedule.epochs - 1))
     x, y = map(torch.tensor, (lessons.inputs(lessons.trained), data.y[lessons.trained]))
-    settings = {"epochs": 1, "batch": tuning.batch, "rate": 1e-3, "decay": 0}
+    settings = {"epochs": 1, "batch": trainer.schedule.batch, "rate": 1e-3, "decay": 0}
     theirs = measure.seconds(partial(train, model, x, y.long(), **settings))
     note = f"{ours:.2f} s against {theirs:.2f} s, for {len(x):,} images"
     return Figure(f"{label}: over a float epoch", ours / theirs, "×", at_most=3, note=note)
@@ -105,8 +99,8 @@ def _epoch(name: str, label: str, samples: int) -> Figure:
 
 def speed() -> Iterator[Figure]:
     """An epoch of fine-tuning on the CPU, against the float model's with fused Adam and the same
-    batches. Each is the best of three."""
-    yield _epoch("short-dense-fashion-mnist", "784-128-10", 60_000)
+    batches. Fine-tuning also warps its images. Each is the best of three."""
+    yield _epoch("tuned-dense-fashion-mnist", "784-128-10", 60_000)
     yield _epoch("tuned-lenet5-fashion-mnist", "LeNet-5", 10_000)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from bench.recipes import conv as conv_recipes
 from bench.recipes.dense import WEIGHTS
+from bench.recipes.plain import TUNED
 from bench.recipes.ttfs import RECIPES, path
 from bench.rows import conv, dense
 from bench.rows.multi_step import norse_spikes
@@ -35,7 +36,13 @@ def test_each_committed_network_was_tuned_as_its_recipe_says(name):
     report, recipe = load(path(name)).report, RECIPES[name]
     assert (report["weight_bits"], report["time_bits"]) == recipe.bits
     assert report["tuning"]["kept"] == "tuned"
-    assert report["tuning"]["epochs"] == recipe.options.get("epochs", 10)
+    assert report["tuning"]["epochs"] == recipe.options["epochs"]
+
+
+@pytest.mark.parametrize("model", TUNED, ids=lambda model: model.name)
+def test_the_defaults_kept_each_plain_models_fine_tuned_network(model):
+    report = load(model.tuned_path).report
+    assert report["tuning"]["kept"] == "tuned" and report["warning"] is None
 
 
 @pytest.mark.reference

@@ -68,16 +68,20 @@ class Standard:
         """The standard for a model that no network can follow more closely than ``noise``."""
         return replace(self, aims=tuple(aim.allowing(noise) for aim in self.aims))
 
-    def after_learning(self, *, classes: bool) -> Self:
-        """The standard for a network that has learnt labels, and so need not follow its model."""
+    def after_learning(self, *, classes: bool, excused: float = 0.0) -> Self:
+        """The standard for a network that has learnt labels, and so need not follow its model.
+
+        A classifier may lose ``excused`` more of its accuracy, on samples that favour the model.
+        """
         if any(isinstance(aim, OwnMetric) for aim in self.aims):
             return self
         if not classes:
             return replace(self, aims=(Error(spreads=self.spreads, from_targets=True),))
         accuracy = next((aim for aim in self.aims if isinstance(aim, Accuracy)), Accuracy())
         rare = self.each_class.rare if self.each_class else ()
-        each = EachClass(rare, by_labels=True, limit=max(0.05, 2 * accuracy.limit))
-        return replace(self, aims=(Accuracy(accuracy.limit, counted=True), each))
+        limit = accuracy.limit + excused
+        each = EachClass(rare, by_labels=True, limit=max(0.05, 2 * limit))
+        return replace(self, aims=(Accuracy(limit, counted=True), each))
 
     @property
     def wording(self) -> str:

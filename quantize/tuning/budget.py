@@ -8,7 +8,7 @@ from torch import Tensor, nn
 _MARGIN = 0.97  # Aim below the target, because new samples may spike a little more.
 _RAMP = 0.4  # The limit falls from the starting count to the target over this share of the run.
 _PROPORTIONAL_GAIN = 10
-_MIN_PRICE = 1e-3
+_MIN_PRICE = 0.05  # From a lower one, the price would take most of a run to become felt.
 
 
 class Budget(nn.Module):
@@ -29,7 +29,7 @@ class Budget(nn.Module):
         self._start, self._unit = max(start, self._target), unit
         self._bounds = math.log(_MIN_PRICE), math.log(max_price)
         self._integral_gain = min(200 / steps, 0.5)
-        self.register_buffer("log_price", torch.tensor(math.log(10 * _MIN_PRICE)))
+        self.register_buffer("log_price", torch.tensor(math.log(_MIN_PRICE)))
 
     def forward(self, count: Tensor, progress: float) -> Tensor:
         """Return the penalty for one batch. ``progress`` is the share of the run that is done."""

@@ -15,6 +15,7 @@ from spikefold.quantize.calibration.samples import checked_samples, labelled_sam
 from spikefold.quantize.judging.comparison import Comparison
 from spikefold.quantize.judging.standard import Standard
 from spikefold.quantize.tuning.tasks import Classification, Indices, choose_task
+from spikefold.quantize.tuning.warps import Warp, choose_warp
 
 Teacher = Callable[[Floats], NDArray[Any]]
 """The float model: from its inputs to ``[samples, size]`` outputs."""
@@ -41,7 +42,7 @@ class Lessons:
             )
         everything = np.arange(len(self.raw))
         answers = self._answers(everything) if y is None or distill else None
-        some = everything[:: -(-len(everything) // _CHECKED_LABELS)]
+        some = _spread(everything, _CHECKED_LABELS)
         checked = self._answers(some) if answers is None else answers[some]
         if y is not None and (standard.has_classes or checked.shape[1] == 1):
             check_counted_from_zero(standard.reading.classes(checked), y[some], checked.shape[1])
@@ -56,6 +57,21 @@ class Lessons:
         learnt = standard.after_learning(classes=isinstance(self.task, Classification))
         self.standard = standard if y is None else learnt
         """What the fine-tuned network is held to."""
+        self.has_class_labels = y is not None and isinstance(self.task, Classification)
+
+    def some_trained(self, most: int) -> Indices:
+        return _spread(self.trained, most)
+
+    def float_error_on(self, chosen: Indices) -> float:
+        return self.task.error(self._answers(chosen), chosen)
+
+    def warp(self) -> Warp | None:
+        """Choose a warp of the samples that leaves their labels true, if they are pictures."""
+        if not self.has_class_labels:
+            return None
+        count = min(_CHECKED_LABELS, max(_FEWEST_SAMPLES, _BLOCK_VALUES // self._encoding.size))
+        x = self.inputs(self.some_trained(count))
+        return choose_warp(x, lambda x: self.standard.reading.classes(self._teacher(x)))
 
     def results(self, network: Network) -> Comparison:
         """A network's outputs beside the float model's, on the samples that are held out."""
@@ -74,6 +90,11 @@ class Lessons:
 
     def _answers(self, chosen: Indices) -> NDArray[Any]:
         return np.concatenate([self._teacher(self.inputs(part)) for part in self.blocks(chosen)])
+
+
+def _spread(indices: Indices, most: int) -> Indices:
+    """Take up to ``most`` of the indices, evenly spaced."""
+    return indices[:: -(-len(indices) // most)]
 
 
 def _check_units(answers: NDArray[Any], targets: NDArray[Any]) -> None:

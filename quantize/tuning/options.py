@@ -33,24 +33,26 @@ class Tuning:
     plain conversion. None aims at 0.6, but gives way if that costs much accuracy."""
     jitter: float = 0.0
     """The standard deviation, in ticks, of the noise on each spike time in training."""
-    distill: float = 0.5
+    distill: float = 0.2
     """The share of the loss that goes to matching the float model, if there are labels."""
-    epochs: int = 10
-    batch: int = 128
-    rate: float = 0.01
-    """Adam's peak learning rate, as a share of the largest weight."""
+    epochs: int | None = None
+    batch: int | None = None
+    rate: float | None = None
+    """Adam's peak learning rate, as a share of the largest weight. Where this, ``epochs`` or
+    ``batch`` is None, it is chosen to suit the network and the data."""
     seed: int = 0
     max_loss: float = 0.3
     """The percentage points that a faster tuned network may lose to the plain one and be kept."""
     device: str | None = None
     """``"cpu"`` or a CUDA device. None picks a GPU if there is one."""
     augment: Callable[[Tensor], Tensor] | None = None
-    """Changes a batch of the model's inputs at random. It must use torch's global generator."""
+    """Changes a batch of the model's inputs at random. It must use torch's global generator.
+    None warps a classifier's pictures a little, and leaves other inputs as they are."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
-            if name == "work" and value is None:
+            if value is None and name in ("work", "epochs", "batch", "rate"):
                 continue
             whole = name in ("epochs", "batch", "seed")
             number = isinstance(value, Integral if whole else Real) and math.isfinite(value)

@@ -71,6 +71,10 @@ class Twin(nn.Module):
         for layer in self._layers:
             for name, count in zip(layer.node.inputs, layer.charges.synapses(), strict=True):
                 self._costs[name] += count / spans[name].size / _TYPICAL_LANES
+        synapses = sum(sum(layer.charges.synapses()) for layer in self._layers)
+        self.operations = synapses * network.steps
+        """The synaptic operations of one sample, if no neuron were silent."""
+        self.weight_bits = max(layer.node.weight_bits for layer in self._layers)
         self._neurons = sum(layer.neurons for layer in self._layers if layer.node.spiking)
 
     def trace(self, x: Tensor, jitter: float = 0.0) -> dict[str, Response]:

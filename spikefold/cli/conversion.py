@@ -92,8 +92,10 @@ class Conversion(ModelOptions):
     jitter: Annotated[
         float | None, option("TICKS", "Gaussian noise on spike times in training.")
     ] = None
-    epochs: Annotated[int | None, option("N", "Passes over --train. Unset, 10.")] = None
-    rate: Annotated[float | None, option("X", "The peak learning rate. Unset, 0.01.")] = None
+    epochs: Annotated[int | None, option("N", "Passes over --train. Unset, 10 to 40.")] = None
+    rate: Annotated[float | None, option("X", "The peak learning rate. Unset, 0.01 or 0.02.")] = (
+        None
+    )
     train_seed: Annotated[int | None, option("N", "Seeds fine-tuning. Unset, 0.")] = None
     max_loss: Annotated[
         float | None, option("POINTS", "What a faster network may lose and be kept. Unset, 0.3.")
