@@ -41,8 +41,9 @@ class Tuning:
     """Adam's peak learning rate, as a share of the largest weight. Where this, ``epochs`` or
     ``batch`` is None, it is chosen to suit the network and the data."""
     seed: int = 0
-    max_loss: float = 0.3
-    """The percentage points that a faster tuned network may lose to the plain one and be kept."""
+    max_loss: float | None = None
+    """The percentage points that a faster tuned network may lose to the plain one and be kept.
+    None allows 0.3, and more if the float model was trained on the held-out samples."""
     device: str | None = None
     """``"cpu"`` or a CUDA device. None picks a GPU if there is one."""
     augment: Callable[[Tensor], Tensor] | None = None
@@ -52,7 +53,7 @@ class Tuning:
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
-            if value is None and name in ("work", "epochs", "batch", "rate"):
+            if value is None and name in ("work", "epochs", "batch", "rate", "max_loss"):
                 continue
             whole = name in ("epochs", "batch", "seed")
             number = isinstance(value, Integral if whole else Real) and math.isfinite(value)

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 _RECOVERABLE = 0.015
 """Narrower widths are tried if they lose no more accuracy than this before any training."""
+_USUAL_LOSS = 0.3
+"""The percentage points that a faster network may lose, unless the user sets that."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,11 @@ def _train_and_judge(
         return Verdict(network, record, standard, warning)
 
     lost = round(100 * (tuned.error - plain.error), 6)
-    excused = record["flattery"] = _flattery(trainer, lessons, tuned)
-    if lost > (tuning.max_loss + 100 * excused if tuned.work < plain.work else 0):
+    max_loss, excused = tuning.max_loss, 0.0
+    if max_loss is None:  # A limit that the user set is never exceeded.
+        max_loss = _USUAL_LOSS
+        excused = record["flattery"] = _flattery(trainer, lessons, tuned)
+    if lost > (max_loss + 100 * excused if tuned.work < plain.work else 0):
         warning = (
             f"Fine-tuning ended {lost:.2f} points worse than plain conversion on the held-out "
             "samples, so the plain conversion is kept. Raise --spikes, --work or --epochs, or "
@@ -104,7 +109,7 @@ def _train_and_judge(
         if not keep_poor:
             return Verdict(network, record, standard, f"The plain conversion is kept, as {miss}")
 
-    if excused and lost > tuning.max_loss:
+    if excused and lost > max_loss:
         logger.warning(
             "The float model seems to have been trained on the held-out samples, which flatters "
             "plain conversion. So the fine-tuned network is kept, though it is %.2f points worse "
