@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _PLENTY, _DRAWN_VALUES = 512, 1 << 26
 """Beyond the first number of samples, a draw stops at the second number of values in all layers."""
-_NOISE_SAMPLES = 256
+_NOISE_SAMPLES = 512
 _MOST_ROUNDING = 2
 """Rounding that is left out widens the aim only if it costs at most this multiple of that aim."""
 _SEARCHED_VALUES = 1 << 25  # In the widest layer, over the samples searched for rare classes.

@@ -140,7 +140,9 @@ class Agreement(Aim):
         No bits win those back. Independent errors add as squares, and so do the shares of the
         answers that they change, so slight rounding leaves the aim at its whole percent.
         """
-        allowed, own = 1 - self.least, _likely_changes(rounding) / len(rounding)
+        # An aim is lowered only as far as both the count and the estimate bear out.
+        changes = min(_likely_changes(rounding), np.sum(rounding.wanted != rounding.given))
+        allowed, own = 1 - self.least, changes / len(rounding)
         return replace(self, least=round(1 - math.hypot(allowed, min(own, allowed)), 2))
 
     def allowing(self, noise: Comparison) -> Self:
