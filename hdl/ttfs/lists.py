@@ -107,7 +107,8 @@ class Lists(wiring.Component):
     """Adds one spike a cycle to one buffer's lists, while it reads one a cycle from another's.
 
     A spike comes in as ``time`` and ``index``, and its index goes out as ``walked`` with ``valid``.
-    ``more`` says that this bank needs at least two more cycles for the present tick.
+    ``more`` says that this bank needs at least two more cycles for the present tick. A bit of
+    ``queued_more`` is set if it will need at least two for the queued tick.
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
@@ -120,6 +121,7 @@ class Lists(wiring.Component):
                 "valid": Out(1),
                 "walked": Out(capacity.list_index_bits),
                 "more": Out(1),
+                "queued_more": Out(capacity.buffers * len(capacity.digit_bits)),
             }
         )
 
@@ -147,6 +149,7 @@ class Lists(wiring.Component):
                     heads.push.eq(delayed(m, pushing, init=0)),
                     heads.index.eq(index),
                     heads.clear.eq(control.clear[number]),
+                    self.queued_more[number].eq(control.queued[number] & heads.head.length[1]),
                 ]
                 queued |= Mux(control.queued[number], heads.head, 0)
 
@@ -183,6 +186,6 @@ class Lists(wiring.Component):
         m.d.comb += [
             self.valid.eq(longer[0]),
             self.walked.eq(Mux(control.from_head, upcoming, link.index)),
-            self.more.eq(Mux(control.advance, head.length[1], longer[2])),
+            self.more.eq(longer[2]),
         ]
         return m

@@ -200,8 +200,11 @@ class Order(wiring.Component):
         control, step, advance, playing = self._control, self.step, self._advance, queued.after(1)
         may_fire = Signal(init=1)
         held = Mux(advance, queued.fires, playing.fires) & (~may_fire | step.fire)
+        # The heads answer late in the cycle, so they pass through one flat tree and nothing else.
+        queued_more = Cat(bank.queued_more for bank in self._banks).any()
+        playing_more = Cat(bank.more for bank in self._banks).any()
         m.d.sync += [
-            advance.eq(~Cat(bank.more for bank in self._banks).any() & ~held),
+            advance.eq(~(advance & queued_more) & ~(~advance & playing_more | held)),
             may_fire.eq(self.release | may_fire & ~step.fire),
             control.from_head.eq(advance | delayed(m, advance)),
             step.opens.eq(advance & (playing.ends | ~playing.busy)),
