@@ -85,7 +85,8 @@ def design(name: str, networks: Network | list[Network], board: str, **options: 
 def shape_of(design: sf.Design) -> str:
     sizes = design.manifest.capacity.sizes
     lanes = ", ".join(f"{sizes[name]} {name}" for name in ("lanes", "banks") if name in sizes)
-    return f"{lanes}, runs of {sizes['slots']}" if sizes.get("input_rows") else lanes
+    lanes += f", runs of {sizes['slots']}" if sizes.get("input_rows") else ""
+    return f"{lanes}; the lanes {design.manifest.capacity.arithmetic}"
 
 
 def build_figures(
@@ -98,6 +99,15 @@ def build_figures(
     memories = f"{build.rams} RAMs" + (f", {build.sprams} SPRAMs" if build.sprams else "")
     note = f"{memories}, {build.dsps} DSPs; {shape_of(design)}"
     yield Figure("area", build.luts, "LUTs", at_most=luts, note=note)
+
+
+def estimate_figures(design: sf.Design, build: Build) -> Iterator[Figure]:
+    """How far the planner's area was from nextpnr's."""
+    estimate = design.manifest.estimate
+    error = round(100 * abs(estimate.luts / build.luts - 1), 1)
+    yield Figure("error of the estimated LUTs", error, "%", at_most=10)
+    yield Figure("error of the estimated RAMs", abs(estimate.rams - build.rams), at_most=0)
+    yield Figure("error of the estimated DSPs", abs(estimate.dsps - build.dsps), at_most=0)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ Row = Callable[[], Iterator[Figure]]
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "figures.md"
 _MARK = "<!-- `make bench` writes all that follows. -->\n"
-_FIRST = ("records", "dense", "conv", "folded")
+_FIRST = ("headline", "records", "dense", "conv", "folded")
 
 
 def topics() -> list[ModuleType]:

@@ -37,9 +37,11 @@ def accuracy() -> Iterator[Figure]:
 
 
 def lenet_ulx3s() -> Iterator[Figure]:
-    """4 bits, `--goal latency`, one bitstream for both networks."""
+    """4 bits, `--goal latency --arithmetic add`, one bitstream for both networks."""
     networks = {name: network(f"lenet5-{name}") for name in TITLES}
-    design = measure.design("lenet-ulx3s-25f", [*networks.values()], "ulx3s-25f", goal="latency")
+    design = measure.design(
+        "lenet-ulx3s-25f", [*networks.values()], "ulx3s-25f", goal="latency", arithmetic="add"
+    )
     yield from measure.build_figures(design, design.build(), mhz=100)
     for (name, title), most in zip(TITLES.items(), (4200, 4800), strict=True):
         data = measure.strided(measure.images(name), _IMAGES)

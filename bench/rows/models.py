@@ -19,6 +19,7 @@ from bench.cycles import modelled
 from bench.figure import Figure
 from spikefold.data import Data
 from spikefold.program.capacity import core_for
+from spikefold.program.planner import plan
 from spikefold.program.ttfs import TtfsCapacity
 
 _SAMPLES = 40
@@ -37,11 +38,27 @@ def _signal() -> nn.Module:
     )
 
 
+def _separable() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(2, 10, 3, 2, 1), nn.ReLU(), nn.Conv2d(10, 10, 3, 1, 1, groups=10), nn.ReLU()),
+        *(nn.Conv2d(10, 18, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(18, 5)),
+    )
+
+
+def _separable_signal() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv1d(6, 12, 5, 2), nn.ReLU(), nn.Conv1d(12, 12, 9, groups=12), nn.ReLU()),
+        *(nn.Conv1d(12, 20, 1), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(20, 4)),
+    )
+
+
 _SHAPES = {
     "odd": ("ulx3s-25f", partial(dense_model, 333, 77, 29, 7), (333,), 5, 3),
     "deep": ("icebreaker", partial(dense_model, 40, *[12] * 9, 3), (40,), 4, 4),
     "signal": ("ulx3s-25f", _signal, (3, 128), 4, 4),
     "long-times": ("icebreaker", partial(dense_model, 200, 50, 10), (200,), 8, 8),
+    "separable": ("ulx3s-25f", _separable, (2, 15, 11), 6, 7),
+    "separable-signal": ("tang-nano-9k", _separable_signal, (6, 100), 5, 6),
 }
 
 
@@ -51,15 +68,13 @@ def unseen(name: str) -> Iterator[Figure]:
     x = np.random.default_rng(0).normal(size=(256, *shape)).clip(0).astype(np.float32)
     network = sf.convert(make(), x, weight_bits=weight_bits, time_bits=time_bits)
     design, x = measure.design(f"models-{name}", network, board), x[:_SAMPLES]
-    build, estimate, capacity = design.build(), design.manifest.estimate, design.manifest.capacity
+    build, capacity = design.build(), design.manifest.capacity
     yield from measure.build_figures(design, build)
     sizes = "-".join(str(span.size) for span in network.spans.values())
     label = f"{sizes}, {weight_bits} and {time_bits} bits, `{board}`"
     yield from measure.run_on(design, network, Data(x, None)).figures(label)
 
-    error = round(100 * abs(estimate.luts / build.luts - 1), 1)
-    yield Figure("error of the estimated LUTs", error, "%", at_most=10)
-    yield Figure("error of the estimated RAMs", abs(estimate.rams - build.rams), at_most=0)
+    yield from measure.estimate_figures(design, build)
     counted = []
     with sf.connect(f"sim:{design.folder}") as device:
         device.load(network)
@@ -73,6 +88,12 @@ def unseen(name: str) -> Iterator[Figure]:
     ):
         error = round(100 * abs(cycles / np.mean(counted) - 1), 1)
         yield Figure(f"error of {what}", error, "%", at_most=most)
+    if capacity.multiplies:
+        adding = plan([network], design.board.chip, arithmetic="add")
+        assert isinstance(adding.capacity, TtfsCapacity)
+        cycles = modelled(adding.capacity, network, x).latency.mean()
+        note = f"not built; about {adding.resources.luts:,} LUTs"
+        yield Figure("with `--arithmetic add`, by the cycle model", cycles, "cycles", note=note)
 
 
 ROWS = {f"models-{name}": partial(unseen, name) for name in _SHAPES}

@@ -139,7 +139,7 @@ def functions() -> Iterator[Figure]:
 def resnet_ulx3s() -> Iterator[Figure]:
     """The SEW-ResNet, with the default goal, and the board's default clock for a large design."""
     net = network("sew-resnet")
-    design = measure.design("sew-ulx3s-85f", net, "ulx3s-85f")
+    design = measure.design("sew-ulx3s-85f", net, "ulx3s-85f", arithmetic="add")
     yield from measure.build_figures(design, design.build(), mhz=80)
     data = measure.strided(Data(*samples("sew-resnet", "t10k")), 50)
     yield from measure.run_on(design, net, data).figures("Fashion-MNIST")
@@ -149,7 +149,7 @@ def rate_coded_ulx3s() -> Iterator[Figure]:
     """Spiker+'s own workload, with the default goal. On the same chip and tools, its core alone
     takes 438 µs and 13,807 LUTs, for 86.0%."""
     net = network("rate-coded")
-    design = measure.design("rate-coded-ulx3s-25f", net, "ulx3s-25f")
+    design = measure.design("rate-coded-ulx3s-25f", net, "ulx3s-25f", arithmetic="add")
     yield from measure.build_figures(design, design.build(), luts=_SPIKER_LUTS - 1)
     data = measure.strided(Data(*samples("rate-coded", "t10k")), 500)
     yield from measure.run_on(design, net, data).figures("Fashion-MNIST", us=44)

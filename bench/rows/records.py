@@ -1,8 +1,9 @@
 """Speed records
 
 Networks fine-tuned for the core's real cycles (`bench/recipes/ttfs.py`), each on a design of its
-own. Accuracy is in fixed point, on the whole test set. The dense ones also learn a level for each
-input under which it is silent, and the host's encoding applies it. Peers' figures are their own.
+own whose lanes only add. Accuracy is in fixed point, on the whole test set. The dense ones also
+learn a level for each input under which it is silent, and the host's encoding applies it. Peers'
+figures are their own.
 """
 
 from collections.abc import Generator, Iterator
@@ -22,7 +23,8 @@ _CONV_IMAGES, _RESNET_IMAGES = 500, 100
 def _record(
     name: str, board: str, accuracy: float, us: float | None, **options: Any
 ) -> Generator[Figure, None, tuple[Run, int]]:
-    return build_and_run(measure.NETWORKS / f"record-{name}.spk", board, accuracy, us, **options)
+    path = measure.NETWORKS / f"record-{name}.spk"
+    return build_and_run(path, board, accuracy, us, arithmetic="add", **options)
 
 
 def build_and_run(
