@@ -1,7 +1,7 @@
 """Fit the area model's LUT counts, in each family's record, to designs that were really built.
 
     python -m bench.area                        # fit to bench/built-designs.json
-    python -m bench.area --build BOARD --count 8  # first build more designs, and add them to it
+    python -m bench.area --build BOARD --count 8  # first synthesise more designs, and add them
 
 The bench adds each design that it builds to that file too. The fit is printed, never written.
 New numbers change the planner's choices, so take them only if their error on designs that were
@@ -15,7 +15,7 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ import spikefold as sf
 from spikefold.boards.catalog import load_board
 from spikefold.network.errors import CapacityError
 from spikefold.network.files import write_atomically
-from spikefold.program.core import CORES
+from spikefold.program.core import CORES, Arithmetic
 from spikefold.program.families import Family, FoldedParts, TtfsParts
 from spikefold.program.folded import area as folded_area
 from spikefold.program.planner import plan
@@ -32,14 +32,13 @@ from spikefold.program.ttfs.cost import area as ttfs_area
 
 DESIGNS = Path(__file__).parent / "built-designs.json"
 
-_PRESENT_WEIGHT = 0.1
-"""How strongly the fit keeps to the present numbers, as a share of one design's pull. Some parts
+_PRESENT_WEIGHT = 4
+"""How strongly the fit keeps to the present numbers, as a multiple of one design's pull. Some parts
 always grow together, and the designs alone cannot tell their costs apart."""
 
 _NETWORKS = Path(__file__).parent / "networks"
 _WORK = Path(__file__).parents[1] / "build" / "bench" / "area"
 _LANES, _BANKS = (4, 8, 16, 32, 64), (1, 2, 4)
-_SLOW_CLOCK_MHZ = 24  # Any design meets it, and the clock does not change the area.
 
 
 def record(design: sf.Design, luts: int) -> None:
@@ -57,23 +56,23 @@ def _entries() -> list[dict[str, Any]]:
 
 
 def build_more(board: str, count: int, most_luts: int) -> None:
-    """Build some of the bench's networks, at numbers of lanes and banks that are not recorded."""
+    """Synthesise and count some of the bench's networks, on cores that are not recorded yet."""
     chip = load_board(board).chip
-    choices = list(product(sorted(_NETWORKS.glob("*.spk")), _LANES, _BANKS))
+    choices = list(product(sorted(_NETWORKS.glob("*.spk")), _LANES, _BANKS, get_args(Arithmetic)))
     Random(0).shuffle(choices)
-    for path, lanes, banks in choices:
+    for path, lanes, banks, arithmetic in choices:
         if count <= 0:
             return
         with suppress(CapacityError):
-            planned = plan([sf.load(path)], chip, lanes=lanes, banks=banks)
+            options = {"lanes": lanes, "banks": banks, "arithmetic": arithmetic}
+            planned = plan([sf.load(path)], chip, **options)
             known = [entry["sizes"] for entry in _entries() if entry["board"] == board]
             if planned.resources.luts > most_luts or planned.capacity.sizes in known:
                 continue
-            options = {"lanes": lanes, "banks": banks, "clock": _SLOW_CLOCK_MHZ}
             design = sf.generate(path, board=board, out=_WORK, **options)
-            luts = design.build(seed=1).luts
+            luts = design.build_folder.count().luts
             record(design, luts)
-            print(f"{path.stem}, {lanes} lanes, {banks} banks: {luts:,} LUTs", flush=True)
+            print(f"{path.stem}, {options}: {luts:,} LUTs", flush=True)
             count -= 1
 
 

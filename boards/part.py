@@ -40,6 +40,8 @@ class Part(ABC):
     bitstream_file: ClassVar[str]
     synthesis: ClassVar[str]
     """The Yosys command, without its top module and its output."""
+    configuration: ClassVar[Command] = ()
+    """The option with which nextpnr writes the packer's input, unless that is ``ROUTED``."""
     packing: ClassVar[Command]
     """The command that turns the result of place-and-route into ``bitstream_file``."""
     loads_flash_only: ClassVar[bool]

@@ -25,6 +25,7 @@ class TtfsParts(NamedTuple):
     accumulators: float
     shifters: float
     ram_multiplexers: float
+    sequencers: float
     list_heads: float
     dividers: float
     output_buffer: float
@@ -116,27 +117,28 @@ ECP5 = Family(
     has_gated_adders=True,
     link_luts=(635, 640),
     ttfs_luts=TtfsParts(
-        control=420,
-        port=0.93,
-        weight_registers=0.0,
-        adder_trees=1.3,
+        control=390,
+        port=0.46,
+        weight_registers=0.05,
+        adder_trees=1.34,
         accumulators=1.07,
-        shifters=0.9,
-        ram_multiplexers=1.05,
-        list_heads=3.0,
-        dividers=2.51,
-        output_buffer=1.53,
-        gather_control=382,
-        pickers=2.98,
-        rotators=1.35,
-        pools=1.12,
+        shifters=0.98,
+        ram_multiplexers=0.69,
+        sequencers=0.79,
+        list_heads=3.42,
+        dividers=2.39,
+        output_buffer=1.32,
+        gather_control=343,
+        pickers=2.58,
+        rotators=1.67,
+        pools=1.29,
         membranes=307,
-        lut_products=1.0,
-        dsp_sums=1.1,
+        lut_products=1.06,
+        dsp_sums=1.07,
         dsp_overlaps=1.0,
-        time_words=5.0,
-        queues=6.0,
-        spreaders=1.0,
+        time_words=4.66,
+        queues=5.75,
+        spreaders=0.77,
     ),
     folded_luts=FoldedParts(
         control=470,

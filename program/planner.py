@@ -20,8 +20,9 @@ GOALS = {"balanced": (1.0, 0.5), "latency": (1.0, 0.05), "area": (0.02, 1.0)}
 So under ``balanced``, 1% more area must save 0.5% of the time.
 """
 
-_ROUTABLE_SHARE = 0.8  # Of a chip's LUTs. A fuller chip routes slowly, and misses its clock.
-_MOST_LUTS = {"balanced": 20_000, "latency": 36_000, "area": 20_000}  # More take long to route.
+# Of a chip's LUTs. A fuller chip routes slowly and may miss its clock, so it is a last resort.
+_ROUTABLE_SHARE, _LAST_SHARE = 0.8, 0.9
+_MOST_LUTS = {"balanced": 20_000, "latency": 50_000, "area": 20_000}  # More take long to route.
 _OPTIMISM = 0.7  # The share of a candidate's rough cycles that it may turn out to take.
 _MOST_LAYERS_TRIED, _LEAST_TRIED = 300, 6  # These keep the planner quick on deep networks.
 _LEAST_LINK_RAMS = 2
@@ -62,7 +63,8 @@ def plan(networks: Sequence[Network], chip: Chip, **chosen: Any) -> Plan:
     kind, goal = _kind_of_core(networks), choices.goal
     if _weight_bits(networks) > _memory_bits(chip):  # Scheduling a huge network would take long.
         raise CapacityError(f"the network does not fit {chip.name}. {_advice(networks, chip)}")
-    lut_share = 1.0 if choices.lanes is not None else _ROUTABLE_SHARE
+    lut_share = 1.0 if choices.lanes is not None else _LAST_SHARE
+    most_luts = min(_MOST_LUTS[goal], _usable_luts(chip, _ROUTABLE_SHARE))
 
     def fullness(resources: Resources) -> float:
         return _fullness(resources, chip, lut_share)
@@ -70,7 +72,7 @@ def plan(networks: Sequence[Network], chip: Chip, **chosen: Any) -> Plan:
     def score(cycles: float, resources: Resources, mhz: float) -> Score:
         time_power, area_power = GOALS[goal]
         cost = (cycles / mhz) ** time_power * resources.luts**area_power
-        return resources.luts > _MOST_LUTS[goal], cost, resources.rams
+        return resources.luts > most_luts, cost, resources.rams
 
     def hope(candidate: Candidate[Any]) -> Score:
         least = candidate.least
@@ -149,11 +151,15 @@ def _clock_mhz(core: Core[Any], resources: Resources, chip: Chip, goal: str) -> 
     return chip.clocks.fast if goal == "latency" and core.has_short_paths else chip.clocks.usual
 
 
+def _usable_luts(chip: Chip, share: float) -> int:
+    return int(chip.resources.luts * share * chip.family.usable_luts)
+
+
 def _budget(needed: Resources, chip: Chip, lut_share: float) -> dict[str, tuple[int, int]]:
     """For each resource, how much a design needs and how much it may use."""
     has = chip.resources
     return {
-        "LUTs": (needed.luts, int(has.luts * lut_share * chip.family.usable_luts)),
+        "LUTs": (needed.luts, _usable_luts(chip, lut_share)),
         "block RAMs": (needed.rams, has.rams),
         "SPRAMs": (needed.sprams, has.sprams),
         "multipliers": (needed.dsps, has.dsps),

@@ -14,7 +14,7 @@ from spikefold.boards.part import ROUTED, TOP, Command, Part
 from spikefold.boards.pll import Pll, Range
 from spikefold.boards.timing import Cell
 from spikefold.program.chip import Resources
-from spikefold.program.families import Family, FoldedParts, TtfsParts
+from spikefold.program.families import ECP5, Family, FoldedParts
 
 GOWIN = Family(
     name="gowin",
@@ -25,30 +25,7 @@ GOWIN = Family(
     least_dsp_operand=4,
     half_dsp_bits=9,
     link_luts=(565, 575),
-    # The pickers and rotators were not measured on this family, and have the ECP5's numbers.
-    ttfs_luts=TtfsParts(
-        control=390,
-        port=0.95,
-        weight_registers=0.0,
-        adder_trees=1.4,
-        accumulators=1.05,
-        shifters=0.93,
-        ram_multiplexers=0.95,
-        list_heads=3.04,
-        dividers=2.65,
-        output_buffer=1.59,
-        gather_control=393,
-        pickers=2.98,
-        rotators=1.35,
-        pools=1.13,
-        membranes=300,
-        lut_products=1.0,
-        dsp_sums=1.1,
-        dsp_overlaps=1.0,
-        time_words=5.0,
-        queues=6.0,
-        spreaders=1.0,
-    ),
+    ttfs_luts=ECP5.ttfs_luts,  # Both families have the same kind of LUTs, adders and LUT RAM.
     folded_luts=FoldedParts(
         control=360,
         scaler=0.0,

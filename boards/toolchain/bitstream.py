@@ -13,6 +13,7 @@ from spikefold.boards.families import PARTS
 from spikefold.boards.toolchain.flow import TIMING_RULES, Flow, Placement
 from spikefold.network.errors import FormatError, OptionError, ToolError
 from spikefold.network.files import write_atomically
+from spikefold.program.chip import Resources
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +85,11 @@ class BuildFolder:
         """Place and route with one seed, even if timing is missed. Only the logs are written."""
         self._path.mkdir(exist_ok=True)
         return self._flow().place(seed, self._path)
+
+    def count(self) -> Resources:
+        """What the design takes of the chip, with no placement. Only the logs are written."""
+        self._path.mkdir(exist_ok=True)
+        return self._flow().count(self._path)
 
     def current(self) -> Build:
         """The bitstream, if it is of the present Verilog and passed the present timing check."""

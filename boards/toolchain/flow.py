@@ -80,7 +80,7 @@ class Flow:
             (scratch / part.constraints_file).write_bytes(self.constraints)
             logger.info("Placing and routing for %s with seed %d", self.board.name, seed)
             options = ("--json", NETLIST, "--timing-allow-fail", "--seed", str(seed))
-            outputs = ("--report", _REPORT, "--sdf", _SDF, "--write", ROUTED)
+            outputs = ("--report", _REPORT, "--sdf", _SDF, "--write", ROUTED, *part.configuration)
             clock = part.clock_constraint(netlist, self.board.oscillator_mhz)
             _run((*self._placement, *options, *outputs, *clock), scratch, log)
             clocks = self._checked_clocks(scratch, log)
@@ -90,16 +90,35 @@ class Flow:
                 files["bitstream"] = (scratch / part.bitstream_file).read_bytes()
             return files
 
+        netlist = self._netlist(logs)
+        results = _cached(_digest(netlist, self.sources, self.tools, seed), work, log)
+        fmax_mhz = self._core_fmax(json.loads(results[_REPORT]), log)
+        bitstream = results.get("bitstream") if fmax_mhz >= self.clock_mhz else None
+        return Placement(seed, fmax_mhz, self._used(results[_LOG]), bitstream)
+
+    def count(self, logs: Path) -> Resources:
+        """What the design takes of the chip. nextpnr knows that before it places anything."""
+        log, netlist = logs / "count.log", self._netlist(logs)
+
+        def work(scratch: Path) -> Files:
+            (scratch / NETLIST).write_bytes(netlist)
+            (scratch / self.board.part.constraints_file).write_bytes(self.constraints)
+            _run((*self._placement, "--json", NETLIST, "--pack-only"), scratch, log)
+            return {}
+
+        return self._used(_cached(_digest(netlist, self.sources, self.tools), work, log)[_LOG])
+
+    def _netlist(self, logs: Path) -> bytes:
+        part = self.board.part
         netlist = _synthesised(part, self.verilog, TOP, logs / "synthesis.log")
         if self.rewrite and part.rewrites:
             netlist = json.dumps(_rewritten(part, json.loads(netlist), TOP)).encode()
-        results = _cached(_digest(netlist, self.sources, self.tools, seed), work, log)
-        # The counts come from the log, since Gowin's report leaves out adders and LUT RAM.
-        counts = _UTILISATION.findall(results[_LOG].decode())
-        used = part.used({cell: int(count) for cell, count in counts})
-        fmax_mhz = self._core_fmax(json.loads(results[_REPORT]), log)
-        bitstream = results.get("bitstream") if fmax_mhz >= self.clock_mhz else None
-        return Placement(seed, fmax_mhz, used, bitstream)
+        return netlist
+
+    def _used(self, log: bytes) -> Resources:
+        """The counts come from the log, since Gowin's report leaves out adders and LUT RAM."""
+        counts = _UTILISATION.findall(log.decode())
+        return self.board.part.used({cell: int(count) for cell, count in counts})
 
     @property
     def _placement(self) -> Command:

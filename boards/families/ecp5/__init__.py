@@ -110,6 +110,7 @@ class Ecp5(Part):
     constraints_file = "pins.lpf"
     bitstream_file = "spikefold.bit"
     synthesis = "synth_ecp5"
+    configuration = ("--textcfg", "routed.config")
     packing = ("ecppack", "--compress", "routed.config", bitstream_file)
     loads_flash_only = False
     rewrites = (absorb_luts, end_chains, absorb_registers, use_fastest_write_modes)
@@ -146,7 +147,7 @@ class Ecp5(Part):
     def placement(self, package: str, speed_grade: int | None) -> Command:
         return (
             *("nextpnr-ecp5", self.nextpnr_flag, "--package", package, "--speed", str(speed_grade)),
-            *("--lpf", self.constraints_file, "--textcfg", "routed.config"),
+            *("--lpf", self.constraints_file),
             *("--placer-heap-timingweight", "30"),  # The default, 10, leaves RAMs too far away.
         )
 

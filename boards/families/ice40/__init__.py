@@ -28,27 +28,28 @@ ICE40 = Family(
     link_luts=(590, 625),
     plastic_luts_factor=2.1,  # Each flip-flop of its long pipelines takes a logic cell too.
     ttfs_luts=TtfsParts(
-        control=397,
-        port=0.68,
-        weight_registers=1.01,
+        control=410,
+        port=0.89,
+        weight_registers=0.9,
         adder_trees=0.75,
-        accumulators=1.17,
+        accumulators=1.15,
         shifters=1.02,
-        ram_multiplexers=1.02,
-        list_heads=4.11,
-        dividers=7.32,
-        output_buffer=2.02,
-        gather_control=371,
-        pickers=5.97,
-        rotators=4.3,
-        pools=1.02,
+        ram_multiplexers=1.25,
+        sequencers=1.46,
+        list_heads=3.06,
+        dividers=7.43,
+        output_buffer=2.42,
+        gather_control=400,
+        pickers=8.69,
+        rotators=2.65,
+        pools=1.65,
         membranes=700,
-        lut_products=1.0,
-        dsp_sums=1.1,
-        dsp_overlaps=1.0,
-        time_words=5.0,
-        queues=6.0,
-        spreaders=1.0,
+        lut_products=1.28,
+        dsp_sums=2.02,
+        dsp_overlaps=1.96,
+        time_words=8.22,
+        queues=11.5,
+        spreaders=1.2,
     ),
     folded_luts=FoldedParts(
         control=330,
@@ -132,6 +133,7 @@ class Ice40(Part):
     constraints_file = "pins.pcf"
     bitstream_file = "spikefold.bin"
     synthesis = "synth_ice40 -device u -dsp"
+    configuration = ("--asc", "routed.asc")
     packing = ("icepack", "routed.asc", bitstream_file)
     loads_flash_only = True
     rewrites = (register_products,)
@@ -150,7 +152,7 @@ class Ice40(Part):
     def placement(self, package: str, speed_grade: int | None) -> Command:
         return (
             *("nextpnr-ice40", self.nextpnr_flag, "--package", package),
-            *("--pcf", self.constraints_file, "--asc", "routed.asc"),
+            *("--pcf", self.constraints_file),
         )
 
     def fastest_mhz(self, speed_grade: int | None) -> float:

@@ -7,6 +7,7 @@ from spikefold.program.chip import Resources, ram_by_name
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family, TtfsParts, total_luts
 from spikefold.program.ttfs.capacity import LENGTH_BITS, Memory, MemorySize, TtfsCapacity
 from spikefold.program.ttfs.products import Packing
+from spikefold.program.widths import address_bits
 
 _DUAL_PORT_ROWS = 1024
 
@@ -50,6 +51,7 @@ def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
         ram_multiplexers=sum(
             bits * (_rams_deep(family, rows, bits) - 1) for _, bits, rows in _block_rams(capacity)
         ),
+        sequencers=sum(_sequencer_bits(capacity, memory) for memory in capacity.descriptor_fields),
         dividers=banks * (charge_bits + time_bits * capacity.neuron_fields["slope"]),
         output_buffer=banks * charge_bits * output_rows,
         gather_control=gathers,
@@ -63,6 +65,16 @@ def parts(capacity: TtfsCapacity, family: Family) -> TtfsParts:
     )
     own = _multiplying_parts(capacity) if capacity.multiplies else _adding_parts(capacity)
     return TtfsParts(**dict.fromkeys(TtfsParts._fields, 0) | shared | own)
+
+
+def _sequencer_bits(capacity: TtfsCapacity, memory: Memory) -> int:
+    """The bits of a sequencer's adders, counters and multiplexers. Without LUT RAM, as on an iCE40,
+    each register takes a logic cell too."""
+    stored = capacity.stored_fields(memory)
+    cursors = capacity.cursors if memory == Memory.GATHERS else 1
+    moving = sum(stored[name] for name in capacity.moving_fields(memory))
+    loops = stored["opens"] * (2 * stored["repeats"] + address_bits(capacity.memories[memory][1]))
+    return (1 + cursors) * moving + loops + (not capacity.lut_ram) * sum(stored.values())
 
 
 def _tick_decoders(capacity: TtfsCapacity) -> int:
@@ -93,17 +105,14 @@ def _multiplying_parts(capacity: TtfsCapacity) -> dict[str, int]:
     """The multiplying lanes, and what replay or gather has for them."""
     plan, lanes, banks = capacity.products, capacity.lanes, capacity.banks
     time_bits, spreads = plan.time_bits, capacity.spread_words > 1
-    overlap = plan.overlap * (plan.packing is Packing.PAIR)
+    overlaps = plan.packing is Packing.PAIR and plan.overlap > 0
+    separator = overlaps * (plan.product_bits + 4 * plan.overlap)
     # A word of times is prepared once for its lanes on DSP blocks, and at more cost for the others.
     prepared = sum(bool(in_dsps) + 2 * bool(in_luts) for in_dsps, in_luts in plan.by_word)
     return {
         "lut_products": (lanes - plan.dsp_lanes) * plan.lut_terms * (2 * time_bits + 5),
         "dsp_sums": plan.dsp_lanes * plan.dsp_terms * (plan.product_bits + 4),
-        "dsp_overlaps": plan.dsp_lanes
-        * banks
-        * (overlap > 0)
-        * (plan.product_bits + 4 * overlap)
-        // 2,
+        "dsp_overlaps": plan.dsp_lanes * banks * separator // 2,
         "accumulators": lanes * (2 * capacity.potential_bits + 3),
         "shifters": lanes * capacity.shifts * (plan.sum_bits + 4),
         "time_words": prepared * banks * (time_bits + 2) // 2,
