@@ -7,7 +7,8 @@ from amaranth.lib.wiring import In, Out
 from spikefold.hdl.pipeline import Stage, delayed
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.shifter import shifted
-from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
+from spikefold.program.ttfs.capacity import TtfsCapacity
+from spikefold.program.ttfs.parameters import DIGIT_BITS
 from spikefold.program.ttfs.products import WEIGHT_CYCLES
 
 _CHAIN_BITS = 20  # The longest carry chain that lanes share.
@@ -23,10 +24,10 @@ class AdderTrees(wiring.Component):
     """
 
     def __init__(self, capacity: TtfsCapacity) -> None:
-        total = signed(capacity.lane_weight_bits + capacity.tree_levels)
+        total = signed(capacity.weight_bits + capacity.tree_levels)
         super().__init__(
             {
-                "rows": In(data.ArrayLayout(capacity.lane_weight_bits, capacity.lanes)).array(
+                "rows": In(data.ArrayLayout(capacity.weight_bits, capacity.lanes)).array(
                     capacity.banks
                 ),
                 "idle": In(1),
@@ -70,7 +71,7 @@ class Lane(wiring.Component):
         self._capacity = capacity
         super().__init__(
             {
-                "weight": In(signed(capacity.lane_weight_bits + capacity.tree_levels)),
+                "weight": In(signed(capacity.weight_bits + capacity.tree_levels)),
                 "shift": In(capacity.play_fields["shift"]),
                 **{flag: In(1) for flag in ("clear", "tick", "scaled", "taken")},
                 "potential": Out(signed(capacity.potential_bits)),

@@ -25,7 +25,7 @@ class Bank(wiring.Component):
             {
                 "write": In(row_write(*capacity.memories[Memory.WEIGHTS])),
                 "row": In(range(capacity.weight_rows)),
-                "weights": Out(data.ArrayLayout(capacity.lane_weight_bits, capacity.lanes)),
+                "weights": Out(data.ArrayLayout(capacity.weight_bits, capacity.lanes)),
             }
         )
 
@@ -64,7 +64,7 @@ class BankPair(wiring.Component):
 
     def __init__(self, capacity: TtfsCapacity) -> None:
         self._capacity = capacity
-        row = data.ArrayLayout(capacity.lane_weight_bits, capacity.lanes)
+        row = data.ArrayLayout(capacity.weight_bits, capacity.lanes)
         super().__init__(
             {
                 "writes": In(row_write(*capacity.memories[Memory.WEIGHTS])).array(2),

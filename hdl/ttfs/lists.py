@@ -12,7 +12,8 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.memories import ram
 from spikefold.hdl.pipeline import delayed
-from spikefold.program.ttfs.capacity import DIGIT_BITS, LENGTH_BITS, TtfsCapacity
+from spikefold.program.ttfs.capacity import LENGTH_BITS, TtfsCapacity
+from spikefold.program.ttfs.parameters import DIGIT_BITS
 
 
 def head_layout(capacity: TtfsCapacity) -> data.StructLayout:

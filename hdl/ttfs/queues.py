@@ -6,7 +6,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.pipeline import decremented, delayed, lowest, one_hot_choice, without_lowest
-from spikefold.program.ttfs.capacity import QUEUE_LIMIT, QUEUE_ROWS
+from spikefold.program.ttfs.parameters import QUEUE_LIMIT, QUEUE_ROWS
 
 
 class Queues(wiring.Component):

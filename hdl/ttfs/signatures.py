@@ -119,7 +119,7 @@ def lanes(capacity: TtfsCapacity) -> wiring.Signature:
     ``potentials`` has a tile's results ``sum_cycles + 2`` cycles after ``step.fire``. ``taken`` is
     high in that cycle, and also after a reset.
     """
-    row = data.ArrayLayout(capacity.lane_weight_bits, capacity.lanes)
+    row = data.ArrayLayout(capacity.weight_bits, capacity.lanes)
     return wiring.Signature(
         {
             "step": In(step(capacity)),

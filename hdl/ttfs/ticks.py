@@ -5,7 +5,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.pipeline import Stage, decremented, one_hot_choice
-from spikefold.program.ttfs.capacity import DIGIT_BITS, TtfsCapacity
+from spikefold.program.ttfs.capacity import TtfsCapacity
+from spikefold.program.ttfs.parameters import DIGIT_BITS
 
 
 class Ticks(wiring.Component):

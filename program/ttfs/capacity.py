@@ -1,6 +1,6 @@
-"""The TTFS core's sizes, and every width, delay and memory layout that follows from them."""
+"""Every width, delay and memory layout that follows from a TTFS core's parameters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -10,39 +10,16 @@ from numpy.typing import NDArray
 
 from spikefold.network import widths
 from spikefold.network.conv import SHIFTS
-from spikefold.network.errors import OptionError
 from spikefold.network.neurons import RESETS
-from spikefold.program.capacity import OUTPUT_BITS, STORED_AS, Capacity
-from spikefold.program.core import Arithmetic
+from spikefold.program.ttfs.parameters import DIGIT_BITS, Parameters
 from spikefold.program.ttfs.products import WEIGHT_CYCLES, Products
 from spikefold.program.widths import address_bits, signed_bits
-
-DIGIT_BITS = 4
-"""A spike time with more bits than this is played as two windows: 16·coarse + fine."""
-TICKS = 1 << DIGIT_BITS
 
 LENGTH_BITS = 4
 """The width of the length of a list of spikes. It counts up to five."""
 
 BALANCE_CYCLES = 2
 """The cycles in which a pair of banks shares out its spikes."""
-
-QUEUE_ROWS = 16
-"""The rows of each queue in intake or gather. That is the depth of a LUT RAM."""
-
-QUEUE_LIMIT = QUEUE_ROWS - 3
-"""So many rows in a queue stop its source. Two more may be on their way, and one row stays free."""
-
-WIDE_CORE = 128
-"""From so many lanes times banks, intake's queues save more time than they add area."""
-
-QUEUEING_GROUPS = 10
-"""From so many lanes a bank, gather's queues do."""
-
-MOST_LANES = 1024
-
-RUN_WORDS = (1, 2, 4, 8)
-"""How many words intake or gather can pick spikes from at once. More would limit the clock."""
 
 MEMBRANE_CYCLES = 5
 """The cycles that membranes add to the fire stage."""
@@ -78,264 +55,18 @@ class Memory(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TtfsCapacity(Capacity):
-    """A word holds one spike time for each bank.
-
-    A core with no ``input_rows`` has neither spike memory nor a gather stage, and runs only chains
-    of dense layers.
-    """
+class TtfsCapacity(Parameters):
+    """The gateware, the compiler and the cost models all take these from here, so they agree."""
 
     core: ClassVar[str] = "ttfs"
     number: ClassVar[int] = 1
 
-    port_bits: int
-    lanes: int
-    """The number of neurons that integrate at once."""
-    banks: int
-    """The number of spikes that are taken, and of neurons that are fired, in a cycle."""
-    weight_bits: int
-    time_bits: int
-    code_bits: int
-    """The bits that one input takes on the sample stream: 1, 2, 4 or 8."""
-    fan_in: int = 32
-    """The most inputs of one patch: a power of two."""
-    reach: int = 32
-    """The most weights that add up in one potential: a power of two."""
-    weight_rows: int = 2
-    """The rows in each bank. A row is one input's weights for every lane."""
-    neuron_rows: int = 2
-    """A row is the biases and slopes of ``banks`` neurons."""
-    play_rows: int = field(default=2, metadata={STORED_AS: "window_rows"})
-    tile_rows: int = 2
-    input_rows: int = 0
-    """The words of spike memory that hold the sample."""
-    hidden_rows: int = 0
-    """The other words of spike memory. The hidden layers use these, and then the sample's too."""
-    run_words: int = field(default=1, metadata={STORED_AS: "slots"})
-    """The longest run of consecutive words that gather reads in one cycle: a power of two."""
-    gather_rows: int = 0
-    pattern_rows: int = 0
-    cursors: int = 1
-    """The number of different rates at which one layer's branches can move through their inputs."""
-    channel_loops: int = 0
-    """1 if a third level of loops goes through a position's channels, and moves their rows."""
-    pool_taps: int = 1
-    """The most neurons in one max-pool: a power of two."""
-    shifts: int = 0
-    """1 if the lanes can shift weights, which a layer with several branches needs."""
-    steps: int = 1
-    """The most time steps of a sample."""
-    membrane_rows: int = 0
-    """A row is the membranes of ``banks`` neurons."""
-    spram: int = 0
-    """1 if the weights are in the iCE40's single-ported RAM."""
-    lut_ram: int = 1
-    """1 if the chip has small memories that can be read without a clock."""
-    multiplies: int = 0
-    """1 if the lanes multiply weights by spike times, and 0 if they only add."""
-    dsp_lanes: int = 0
-    """The number of multiplying lanes that use DSP blocks. The others use LUTs."""
-    dsp_bits: int = 18
-    """The width of a DSP block's operands."""
-    spread_words: int = 1
-    """The number of different words of spike times that multiplying lanes take in one step."""
-    spared_weight_bits: int = 0
-    """The low bits of each weight that only the first ``wide_weight_rows`` of a bank have."""
-    wide_weight_rows: int = 0
-    spared_time_bits: int = 0
-    """The high bits of each spike time that only spike memory's first ``wide_spike_rows`` have."""
-    wide_spike_rows: int = 0
-    spared_bias_bits: int = 0
-    """The high bits that all biases do without, though a network may have such biases."""
-    spike_spram: int = 0
-    """1 if spike memory is in the iCE40's single-ported RAM, so gather pauses for each write."""
-    paired: int = 0
-    """1 if the banks of adding lanes are in pairs, of which each reads the weights of both."""
-    gated_adders: int = 0
-    """1 if the adding lanes have a gate or a multiplexer before each adder, which saves cycles."""
-
-    def __post_init__(self) -> None:
-        if self.port_bits not in (32, 64):
-            raise OptionError(f"the ports must be 32 or 64 bits wide, not {self.port_bits}.")
-        if self.weight_bits not in widths.WEIGHT_BITS or self.time_bits not in widths.TIME_BITS:
-            raise OptionError("weights take 2 to 8 bits, and spike times 1 to 8.")
-        if self.code_bits not in (1, 2, 4, 8):
-            raise OptionError(f"an input takes 1, 2, 4 or 8 bits, not {self.code_bits}.")
-        if self.banks < 1 or self.codes_per_beat % self.banks:
-            raise OptionError(
-                f"banks must be a power of two from 1 to {self.codes_per_beat} "
-                f"for {self.code_bits}-bit inputs, not {self.banks}."
-            )
-        if not 1 <= self.lanes <= MOST_LANES or self.lanes % self.banks:
-            raise OptionError(
-                f"lanes must be a multiple of banks ({self.banks}) "
-                f"from {self.banks} to {MOST_LANES}, not {self.lanes}."
-            )
-        if self.run_words not in RUN_WORDS:
-            raise OptionError(f"gather reads {RUN_WORDS} words at once, not {self.run_words}.")
-        if self.spread_words not in RUN_WORDS or not 0 <= self.dsp_lanes <= self.lanes:
-            raise OptionError(
-                f"the lanes take {RUN_WORDS} words at once, and at most all of them use DSP blocks."
-            )
-        if (self.paired or self.gated_adders) and self.multiplies:
-            raise OptionError("only adding lanes have paired banks or gated adders.")
-        if self.paired and (self.banks < 2 or self.spram or self.spared_weight_bits):
-            raise OptionError("paired banks come in twos, and keep whole weights in block RAM.")
-        if (
-            self.fan_in.bit_count() != 1
-            or self.fan_in < 32
-            or not 1 <= self.reach <= self.most_reach
-        ):
-            raise OptionError(
-                "the fan-in must be a power of two from 32, "
-                f"and the reach at most {self.most_reach}."
-            )
-
-    @property
-    def most_reach(self) -> int:
-        """With a greater ``reach``, a result could overflow its output beat."""
-        return 1 << (OUTPUT_BITS - 1 - self.weight_bits - self.time_bits)
-
-    @property
-    def has_spike_memory(self) -> bool:
-        return self.input_rows > 0
-
-    @property
-    def arithmetic(self) -> Arithmetic:
-        return "multiply" if self.multiplies else "add"
-
-    @property
-    def gathers_for_lanes(self) -> bool:
-        """Whether gather feeds the lanes itself, with no stage between and no play descriptors."""
-        return self.has_spike_memory and bool(self.multiplies)
-
-    @property
-    def spike_rows(self) -> int:
-        return self.input_rows + self.hidden_rows
+    # Widths
 
     @property
     def run_bits(self) -> int:
         """The width of a word's place in its run."""
         return self.run_words.bit_length() - 1
-
-    @property
-    def spike_ram_rows(self) -> int:
-        """The depth of each of the ``run_words`` RAMs that make up spike memory."""
-        return -(-self.spike_rows // self.run_words)
-
-    @property
-    def weight_memories(self) -> tuple[MemorySize, MemorySize]:
-        """One bank's memory for the bits that all weights have, and that for the spared bits."""
-        spared = self.lanes * self.spared_weight_bits
-        kept = self.lanes * self.lane_weight_bits - spared
-        return MemorySize(kept, self.weight_rows), MemorySize(spared, self.wide_weight_rows)
-
-    @property
-    def spike_memories(self) -> tuple[MemorySize, MemorySize]:
-        """The same for each of the ``run_words`` parts of spike memory."""
-        spared = self.banks * self.spared_time_bits
-        kept = self.banks * self.time_bits - spared
-        return MemorySize(kept, self.spike_ram_rows), MemorySize(
-            spared, self.wide_spike_rows // self.run_words
-        )
-
-    @property
-    def word_rotation(self) -> int:
-        """Gather rotates each word of a run by this many banks more than the word before it.
-
-        It also rotates each run by one bank more than the run before. Without that, a channel that
-        fires at the same tick all over a patch would fill a single bank.
-        """
-        return max(self.banks // self.run_words, 1) % self.banks
-
-    def gather_order(self, run: NDArray[np.int64], place: NDArray[np.int64]) -> NDArray[np.int64]:
-        """``[words, banks]``: which input each bank gets of the words at these places in runs."""
-        rotations = run + place * self.word_rotation
-        return (rotations[:, np.newaxis] + np.arange(self.banks)) % self.banks
-
-    @property
-    def buffers(self) -> int:
-        """The number of spike buffers. Where LUT RAM makes them cheap, four smooth the flow."""
-        return 4 if self.has_intake_buffers or (self.has_spike_memory and self.lut_ram) else 2
-
-    @property
-    def has_intake_buffers(self) -> bool:
-        """Whether intake has its own buffers, to take a time step while the one before runs."""
-        orders_a_chain = not self.has_spike_memory and not self.multiplies
-        return self.steps > 1 and orders_a_chain and bool(self.lut_ram)
-
-    @property
-    def has_intake_queues(self) -> bool:
-        """Whether each bank queues its share of the sample, so that no bank waits for another."""
-        picks = not self.has_spike_memory and self.banks > 1 and self.words_per_beat > 1
-        is_wide = self.lanes * self.banks >= WIDE_CORE
-        return picks and is_wide and bool(self.lut_ram) and not self.has_intake_buffers
-
-    @property
-    def has_gather_queues(self) -> bool:
-        """The same for gather. They pay if the banks are paired, and each serves many lanes."""
-        picks = self.run_words > 1 and bool(self.lut_ram) and not self.spike_spram
-        return picks and bool(self.paired) and self.groups >= QUEUEING_GROUPS
-
-    @property
-    def plays_early(self) -> bool:
-        """Whether idle adding lanes start on a layer of a chain before all its inputs are there.
-
-        They take the spikes of a sample's first tick as they arrive, and a layer of one tile plays
-        the spikes of the tiles that have fired.
-        """
-        is_chain = not self.has_spike_memory and self.steps == 1
-        return is_chain and not self.multiplies and len(self.digit_bits) == 1
-
-    @property
-    def folds_ticks(self) -> bool:
-        """Whether the lanes can add a slope twice, and so leave out a tick that has no spikes."""
-        return bool(self.gated_adders) and 1 < self.time_bits <= DIGIT_BITS
-
-    @property
-    def bank_groups(self) -> list[range]:
-        """The banks that share each memory of weights. A pair's are far apart, so they differ."""
-        count = self.banks >> self.paired
-        return [range(first, self.banks, count) for first in range(count)]
-
-    @property
-    def merges_taps(self) -> bool:
-        """Whether each tap of a pool can be a tile of its own. That takes a small LUT RAM."""
-        return self.pool_taps > 1 and bool(self.lut_ram)
-
-    @property
-    def drained_groups(self) -> int:
-        """How many groups of lanes fire can take in a cycle, if they are taps of the same pools."""
-        return 2 if self.merges_taps and self.groups > 1 else 1
-
-    @property
-    def selects_shadows(self) -> bool:
-        """Whether shadows are selected in turn, which on an ECP5 takes fewer LUTs than a chain."""
-        return bool(self.gated_adders) and self.groups >= 4 * self.drained_groups
-
-    @property
-    def frame_beats(self) -> int:
-        """The most beats of one time step's inputs."""
-        codes = self.input_rows * self.banks if self.has_spike_memory else self.fan_in
-        return codes // self.codes_per_beat
-
-    @property
-    def words_per_beat(self) -> int:
-        return self.codes_per_beat // self.banks
-
-    @property
-    def longest_transfer(self) -> int:
-        row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
-        return max(self.steps * self.frame_beats, 1 + row_beats) * self.port_bytes
-
-    def intake_order(self, codes: int) -> NDArray[np.int64]:
-        """With no spike memory: which input comes at each place in the words of whole beats.
-
-        Each word of a beat is rotated by one bank more than the word before. That costs only wires,
-        and keeps an image's column out of a single bank if its width is a multiple of ``banks``.
-        """
-        word, bank = np.divmod(np.arange(codes + -codes % self.codes_per_beat), self.banks)
-        return word * self.banks + (bank + word % self.words_per_beat) % self.banks
 
     @property
     def digit_bits(self) -> tuple[int, ...]:
@@ -359,24 +90,43 @@ class TtfsCapacity(Capacity):
         return max(address_bits(self.spike_rows) - ARRIVAL_BITS, 0)
 
     @property
-    def groups(self) -> int:
-        """The number of groups of ``banks`` lanes. Fire takes one group in each cycle."""
-        return self.lanes // self.banks
-
-    @property
-    def output_in_block_ram(self) -> bool:
-        """Whether a tile's results are too many to hold in logic."""
-        return self.groups > (64 if self.lut_ram else 4)
-
-    @property
-    def membrane_row_bits(self) -> int:
-        """The width of a memory of membranes. A deep one serves one bank, to lie near its logic."""
-        return widths.MEMBRANE_BITS * (self.banks if self.membrane_rows <= 512 else 1)
-
-    @property
     def tree_levels(self) -> int:
         """The levels of adders that sum the banks, which is also the width of a bank's number."""
         return self.banks.bit_length() - 1
+
+    @property
+    def lane_slope_bits(self) -> int:
+        return signed_bits(widths.potential_bound(self.reach, self.weight_bits, 1))
+
+    @property
+    def potential_bits(self) -> int:
+        window = 2**self.time_bits - 1
+        return signed_bits(widths.potential_bound(self.reach, self.weight_bits, window))
+
+    @property
+    def bias_bits(self) -> int:
+        return widths.bias_bits(self.weight_bits, self.time_bits) - self.spared_bias_bits
+
+    @property
+    def charge_bits(self) -> int:
+        """The width of a charge, which is a potential plus its bias."""
+        bits = max(self.potential_bits, self.bias_bits) + 1
+        return max(bits, widths.MEMBRANE_BITS) if self.membrane_rows else bits
+
+    @cached_property
+    def products(self) -> Products:
+        """How multiplying lanes make their products."""
+        return Products(
+            lanes=self.lanes,
+            banks=self.banks,
+            words=self.spread_words,
+            weight_bits=self.weight_bits,
+            time_bits=self.time_bits,
+            dsp_lanes=self.dsp_lanes,
+            dsp_bits=self.dsp_bits,
+        )
+
+    # Delays
 
     @property
     def read_cycles(self) -> int:
@@ -395,24 +145,6 @@ class TtfsCapacity(Capacity):
         A list's head in block RAM takes one, and so does finding the window's first tick.
         """
         return max(BALANCE_CYCLES * self.paired + (not self.lut_ram), int(self.time_bits > 1))
-
-    @property
-    def lane_weight_bits(self) -> int:
-        """The width of a weight in the banks and the lanes."""
-        return self.weight_bits
-
-    @cached_property
-    def products(self) -> Products:
-        """How multiplying lanes make their products."""
-        return Products(
-            lanes=self.lanes,
-            banks=self.banks,
-            words=self.spread_words,
-            weight_bits=self.lane_weight_bits,
-            time_bits=self.time_bits,
-            dsp_lanes=self.dsp_lanes,
-            dsp_bits=self.dsp_bits,
-        )
 
     @property
     def sum_cycles(self) -> int:
@@ -436,24 +168,55 @@ class TtfsCapacity(Capacity):
         """The cycles from fire's ``release`` to the earliest start of the next tile."""
         return self.sum_cycles + 3
 
-    @property
-    def lane_slope_bits(self) -> int:
-        return signed_bits(widths.potential_bound(self.reach, self.weight_bits, 1))
+    # Memories
 
     @property
-    def potential_bits(self) -> int:
-        window = 2**self.time_bits - 1
-        return signed_bits(widths.potential_bound(self.reach, self.weight_bits, window))
+    def longest_transfer(self) -> int:
+        row_beats = max(-(-bits // self.port_bits) for bits, _ in self.memories.values())
+        return max(self.steps * self.frame_beats, 1 + row_beats) * self.port_bytes
 
     @property
-    def bias_bits(self) -> int:
-        return widths.bias_bits(self.weight_bits, self.time_bits) - self.spared_bias_bits
+    def weight_memories(self) -> tuple[MemorySize, MemorySize]:
+        """One bank's memory for the bits that all weights have, and that for the spared bits."""
+        spared = self.lanes * self.spared_weight_bits
+        kept = self.lanes * self.weight_bits - spared
+        return MemorySize(kept, self.weight_rows), MemorySize(spared, self.wide_weight_rows)
 
     @property
-    def charge_bits(self) -> int:
-        """The width of a charge, which is a potential plus its bias."""
-        bits = max(self.potential_bits, self.bias_bits) + 1
-        return max(bits, widths.MEMBRANE_BITS) if self.membrane_rows else bits
+    def spike_memories(self) -> tuple[MemorySize, MemorySize]:
+        """The same for each of the ``run_words`` parts of spike memory."""
+        spared = self.banks * self.spared_time_bits
+        kept = self.banks * self.time_bits - spared
+        wide_rows = self.wide_spike_rows // self.run_words
+        return MemorySize(kept, self.spike_ram_rows), MemorySize(spared, wide_rows)
+
+    @property
+    def membrane_row_bits(self) -> int:
+        """The width of a memory of membranes. A deep one serves one bank, to lie near its logic."""
+        return widths.MEMBRANE_BITS * (self.banks if self.membrane_rows <= 512 else 1)
+
+    @property
+    def word_rotation(self) -> int:
+        """Gather rotates each word of a run by this many banks more than the word before it.
+
+        It also rotates each run by one bank more than the run before. Without that, a channel that
+        fires at the same tick all over a patch would fill a single bank.
+        """
+        return max(self.banks // self.run_words, 1) % self.banks
+
+    def gather_order(self, run: NDArray[np.int64], place: NDArray[np.int64]) -> NDArray[np.int64]:
+        """``[words, banks]``: which input each bank gets of the words at these places in runs."""
+        rotations = run + place * self.word_rotation
+        return (rotations[:, np.newaxis] + np.arange(self.banks)) % self.banks
+
+    def intake_order(self, codes: int) -> NDArray[np.int64]:
+        """With no spike memory: which input comes at each place in the words of whole beats.
+
+        Each word of a beat is rotated by one bank more than the word before. That costs only wires,
+        and keeps an image's column out of a single bank if its width is a multiple of ``banks``.
+        """
+        word, bank = np.divmod(np.arange(codes + -codes % self.codes_per_beat), self.banks)
+        return word * self.banks + (bank + word % self.words_per_beat) % self.banks
 
     @property
     def neuron_fields(self) -> dict[str, int]:
@@ -590,5 +353,5 @@ class TtfsCapacity(Capacity):
             memories[Memory.PATTERNS] = (sum(self.pattern_fields.values()), self.pattern_rows)
         if self.steps > 1:
             memories[Memory.SETTINGS] = (sum(self.setting_fields.values()), 1)
-        weights = (self.lanes * self.lane_weight_bits, self.weight_rows)
+        weights = (self.lanes * self.weight_bits, self.weight_rows)
         return memories | {Memory.WEIGHTS + bank: weights for bank in range(self.banks)}

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from spikefold.network import INPUT, Network
 from spikefold.network.activity import draw_codes
 from spikefold.network.node import Integers
-from spikefold.program.ttfs.capacity import TICKS, TtfsCapacity
+from spikefold.program.ttfs.capacity import TtfsCapacity
 from spikefold.program.ttfs.compile.schedule import Schedule
 from spikefold.program.ttfs.compile.search import best_schedule
 from spikefold.program.ttfs.cost.latency import Pipeline
 from spikefold.program.ttfs.cost.spikes import MeanSpikes, SampleSpikes, Spikes, recorded_activity
+from spikefold.program.ttfs.parameters import TICKS
 
 _DRAWN_SAMPLES = 32
 

@@ -10,11 +10,12 @@ from spikefold.network.errors import CapacityError
 from spikefold.program.chip import Chip
 from spikefold.program.core import Candidate, Choices
 from spikefold.program.families import SPRAM_BITS, SPRAM_ROWS, Family
-from spikefold.program.ttfs.capacity import DIGIT_BITS, RUN_WORDS, Memory, MemorySize, TtfsCapacity
+from spikefold.program.ttfs.capacity import Memory, MemorySize, TtfsCapacity
 from spikefold.program.ttfs.compile.lowering import lower
 from spikefold.program.ttfs.compile.schedule import Schedule, units_for
 from spikefold.program.ttfs.compile.search import schedules
 from spikefold.program.ttfs.cost import area, sketch
+from spikefold.program.ttfs.parameters import DIGIT_BITS, RUN_WORDS
 from spikefold.program.ttfs.sparing import with_bits_spared
 from spikefold.program.widths import power_of_two
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikefold.network.node import Integers
-from spikefold.program.ttfs.capacity import DIGIT_BITS, QUEUE_LIMIT, RUN_WORDS, TICKS, TtfsCapacity
+from spikefold.program.ttfs.capacity import TtfsCapacity
+from spikefold.program.ttfs.parameters import DIGIT_BITS, QUEUE_LIMIT, RUN_WORDS, TICKS
 
 Activity = tuple[float, ...]
 """The probability of each spike time, starting from 0, which is silence."""

@@ -12,9 +12,9 @@ from spikefold.network.neurons import Ramp
 from spikefold.network.ttfs import Readout
 from spikefold.program.capacity import core_for
 from spikefold.program.ttfs import TtfsCapacity
-from spikefold.program.ttfs.capacity import RUN_WORDS
 from spikefold.program.ttfs.compile import search
 from spikefold.program.ttfs.compile.tiling import TileSize
+from spikefold.program.ttfs.parameters import RUN_WORDS
 from tests.conv_networks import random_conv_network, separable_block
 from tests.networks import random_network
 from tests.sim.test_ttfs_core import check

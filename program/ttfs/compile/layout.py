@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from spikefold.network import INPUT
 from spikefold.network.conv import Branch
 from spikefold.network.widths import TIME_BITS
-from spikefold.program.ttfs.capacity import RUN_WORDS
 from spikefold.program.ttfs.compile.lowering import Lowered, LoweredLayer, View
+from spikefold.program.ttfs.parameters import RUN_WORDS
 
 _MOST_CODES_IN_A_BEAT = 64
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from spikefold.network import INPUT, Network
 from spikefold.network.widths import MEMBRANE_BITS
-from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TICKS, TtfsCapacity
+from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TtfsCapacity
 from spikefold.program.ttfs.compile.layout import lay_out
 from spikefold.program.ttfs.compile.lowering import Lowered, lower
 from spikefold.program.ttfs.compile.mean_work import mean_work
 from spikefold.program.ttfs.compile.routine import Routine
 from spikefold.program.ttfs.compile.schedule import UNITS, Schedule, units_for
 from spikefold.program.ttfs.compile.tiling import TileSize, Tiling, tile_sizes
+from spikefold.program.ttfs.parameters import TICKS
 from spikefold.program.ttfs.work import Activity, even_activity
 
 _CYCLES_PER_RAM_BIT = (0.0005, 0.003, 0.01, 0.03, 0.1, 10.0)

@@ -86,7 +86,7 @@ def _tick_decoders(capacity: TtfsCapacity) -> int:
 def _adding_parts(capacity: TtfsCapacity) -> dict[str, int]:
     """The adding lanes, and the order stage before them."""
     lanes, banks, digits = capacity.lanes, capacity.banks, len(capacity.digit_bits)
-    weight_bits, levels = capacity.lane_weight_bits, capacity.tree_levels
+    weight_bits, levels = capacity.weight_bits, capacity.tree_levels
     tree = sum((banks >> level) * (weight_bits + level) for level in range(1, levels + 1))
     shifter = capacity.shifts * (weight_bits + levels + 4)
     shadow = capacity.potential_bits * (2 if capacity.selects_shadows else 3) // 3

@@ -5,10 +5,11 @@ The planner uses them only to choose which cores are worth scheduling.
 
 from spikefold.network import INPUT, Network
 from spikefold.network.conv import Branch
-from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TICKS, TtfsCapacity
+from spikefold.program.ttfs.capacity import DESCRIPTOR_CYCLES, TtfsCapacity
 from spikefold.program.ttfs.compile.layout import lay_out
 from spikefold.program.ttfs.compile.lowering import Lowered, LoweredLayer, lower
 from spikefold.program.ttfs.cost.spikes import recorded_activity
+from spikefold.program.ttfs.parameters import TICKS
 from spikefold.program.ttfs.work import (
     Activity,
     mean_queued_cycles,
