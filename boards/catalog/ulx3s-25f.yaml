@@ -5,7 +5,7 @@ speed_grade: 6
 oscillator_mhz: 25
 clock_mhz: 130
 large_clock_mhz: 110
-fast_clock_mhz: 150
+fast_clock_mhz: 140
 baud: 3000000
 openfpgaloader: ulx3s
 pins:
