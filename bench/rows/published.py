@@ -77,7 +77,8 @@ def resnet20() -> Iterator[Figure]:
 
 def mobilenet() -> Iterator[Figure]:
     """MLPerf Tiny's MobileNet, on crops of photographs that have no labels for its task. LiteRT
-    sees a person in a third of them. No photograph gives both calibration and test crops."""
+    sees a person in a third of them. No photograph gives both calibration and test crops. Most
+    of the file's weights are in dead channels, which `convert` leaves out."""
     ours, theirs = (outputs.argmax(axis=1) for outputs in (yield from _outputs("mobilenet")))
     note = f"on {len(ours)} crops, with a person in {theirs.mean():.0%}"
     yield Figure("agreement", round(100 * np.mean(ours == theirs), 2), "%", at_least=97, note=note)

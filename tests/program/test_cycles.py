@@ -47,7 +47,8 @@ def test_latency(networks, board, tolerance, arithmetic, tmp_path):
                 device.run(sample[np.newaxis])
                 counted.append(device.latency_cycles)
             model = timeline(capacity, network, x)
-            assert model.latency.mean() == pytest.approx(np.mean(counted), rel=tolerance)
+            stalls = 3 * len(network.nodes) * capacity.gathers_for_lanes  # See `cost.latency`.
+            assert model.latency.mean() == pytest.approx(np.mean(counted), tolerance, stalls)
             assert max(counted) < core_for(capacity).cycle_bound(network)
 
 

@@ -2,7 +2,8 @@
 
 Given a sample's own spikes, it is exact for a core with no spike memory and one time step.
 Otherwise it leaves out only the cycles in which the input waits for fire, and the spikes that
-earlier samples left in spike memory.
+earlier samples left in spike memory. Where gather feeds multiplying lanes, a stall holds up all of
+the patches in its pipeline. The model charges it to one, and so is a few cycles off in each layer.
 
 A sample passes these stages. *Intake* takes it in. *Gather* reads a patch, which is the inputs of
 one tile of neurons, from the spike memory and picks out its spikes. *Order* sorts those by tick
