@@ -7,6 +7,7 @@ import pytest
 
 import spikefold as sf
 from spikefold.cli import run
+from spikefold.program.ttfs import sizing
 from tests.folded_networks import random_folded
 from tests.networks import random_codes, random_network
 
@@ -15,7 +16,9 @@ X = random_codes(NETWORK, 2).astype(np.float32)
 
 
 @pytest.fixture
-def design(tmp_path):
+def design(tmp_path, monkeypatch):
+    """The weights are in SPRAM, which the planner would not spend on so small a network."""
+    monkeypatch.setattr(sizing, "_weight_memories", lambda *_: [1])
     return sf.generate(NETWORK, board="icebreaker", out=tmp_path / "d", lanes=8, banks=1)
 
 
