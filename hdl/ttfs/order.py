@@ -169,9 +169,14 @@ class Order(wiring.Component):
 
         retires = ends & _is_buffers_last(taken.play)
         emptied = Cat(advance & retires & (taken.buffer == number) for number in range(buffers))
+        admits = begins & offered.admit.any()
+        if capacity.gated_adders:  # The window before may still be walking the sample's buffer.
+            owed = Signal()
+            m.d.sync += owed.eq(admits | owed & ~advance)
+            admits = owed & advance
         m.d.sync += [
             filled.eq(Mux(swept, 0, filled & ~emptied | fills)),
-            self.admit.eq(swept | begins & offered.admit.any()),
+            self.admit.eq(swept | admits),
         ]
         stage = Stage(m, "playing", enable=advance).put(play=taken.play, buffer=taken.buffer)
         return stage.put(doubled=ticks.doubled).put_flags(
