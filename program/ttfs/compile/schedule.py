@@ -47,6 +47,8 @@ class Schedule:
     lowered: Lowered
     layouts: dict[str, Layout]
     routines: tuple[Routine, ...]
+    stored: tuple[Routine, ...]
+    """The routines whose weights are loaded. A schedule that is cut short keeps all of them."""
     run_words: int
 
     @cached_property
@@ -58,7 +60,7 @@ class Schedule:
     @cached_property
     def first_weight_rows(self) -> dict[Routine, int]:
         """Where each routine's weights start. The widest come first, in the rows with all bits."""
-        ordered = sorted(self.routines, key=lambda routine: -routine.layer.least_stored_bits)
+        ordered = sorted(self.stored, key=lambda routine: -routine.layer.least_stored_bits)
         firsts = accumulate((routine.weight_rows for routine in ordered), initial=ZERO_ROW + 1)
         return dict(zip(ordered, firsts, strict=False))
 

@@ -95,7 +95,7 @@ def _schedules(network: Network, capacity: TtfsCapacity) -> list[Schedule]:
             ]
         )
     layouts, distinct = lay_out(lowered, banks), dict.fromkeys(zip(*choices, strict=True))
-    return [Schedule(lowered, layouts, routines, capacity.run_words) for routines in distinct]
+    return [Schedule(lowered, layouts, each, each, capacity.run_words) for each in distinct]
 
 
 def _has_coarse_digits(network: Network, source: str, capacity: TtfsCapacity) -> bool:
