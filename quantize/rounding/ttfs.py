@@ -28,7 +28,6 @@ from spikefold.quantize.rounding.grids import (
 )
 from spikefold.quantize.rounding.kept import kept_input, kept_last_layer, kept_layer
 from spikefold.quantize.rounding.membranes import SpikeCounts, exact_layer, leaky_readout, lif_layer
-from spikefold.quantize.rounding.spares import with_spares_used
 from spikefold.quantize.widths import UNIFORM, LayerWidths, Widths
 
 _WINDOW_SPANS = np.geomspace(0.15, 6, 72)
@@ -127,7 +126,7 @@ class TtfsRounder:
     def __init__(
         self, graph: FloatGraph, x: Floats, *, own_scales: bool = False, logits: bool = False
     ) -> None:
-        self.graph = with_spares_used(graph, x) if logits else graph
+        self.graph = graph
         self._frames, self._own_scales = graph.frames(x), own_scales
         self._effects = measure_effects(self.graph, self._frames, logits=logits)
 

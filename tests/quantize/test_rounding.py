@@ -1,6 +1,5 @@
-"""The parts of post-training rounding: effects, spare neurons, and the fit of the weights."""
+"""The parts of post-training rounding: effects, and the fit of the weights."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,13 +7,11 @@ import pytest
 import torch
 from torch import nn
 
-import spikefold as sf
 from spikefold.quantize.rounding import ttfs, weights
 from spikefold.quantize.rounding.effects import Effect, draw_by_effect, measure_effects
-from spikefold.quantize.rounding.spares import with_spares_used
 from spikefold.quantize.rounding.weights import LayerInputs, round_weights
 from spikefold.quantize.widths import Widths
-from tests.quantize.models import imported, mlp, relative_error, samples
+from tests.quantize.models import imported, relative_error, samples
 
 
 def test_effects_follow_torchs_own_gradients():
@@ -71,51 +68,6 @@ def test_large_values_that_the_outputs_ignore_do_not_take_the_window(monkeypatch
     even = {op.name: Effect.even(op, 400) for op in graph.layers}
     monkeypatch.setattr(ttfs, "measure_effects", lambda *_, logits: even)
     assert weighed < 0.8 * error()
-
-
-def with_dead_and_loud_neurons():
-    model = mlp(12, 24, 5)
-    model[0].bias.data[:6] = -100
-    model[0].bias.data[6:8] = 0.5
-    model[2].weight.data[:, 6:8] *= 6
-    x = samples(900, 12)
-    return imported(model, x), x
-
-
-def test_spare_neurons_change_neither_the_shapes_nor_the_outputs():
-    graph, x = with_dead_and_loud_neurons()
-    spared = with_spares_used(graph, x)
-    assert [op.shape for op in spared.layers] == [op.shape for op in graph.layers]
-    assert spared.evaluate(x)[graph.layers[0].name].max(axis=0).all()
-    np.testing.assert_allclose(spared.run(x), graph.run(x), atol=1e-12)
-
-
-def test_spare_neurons_lower_the_error():
-    graph, x = with_dead_and_loud_neurons()
-    hidden, last = (op.name for op in graph.layers)
-    widths = Widths(8, 8, ((last, 4),), ((hidden, 4),))
-    plain, spared = (
-        relative_error(ttfs.quantize_ttfs(each, x[:400], widths).run(x), graph.run(x))
-        for each in (graph, with_spares_used(graph, x[:400]))
-    )
-    assert spared < 0.8 * plain
-
-
-@pytest.mark.parametrize("classifier", [True, False])
-def test_convert_uses_the_spare_neurons_of_a_classifier_only(classifier):
-    model, x = mlp(12, 24, 5), samples(900, 12)
-    model[0].bias.data[:6] = -100
-    labels = model(torch.tensor(x)).detach().numpy()
-    network = sf.convert(model, (x, labels.argmax(axis=1) if classifier else labels), time_bits=6)
-    times = network.nodes[0].evaluate(network.encoding.encode(x))
-    assert times[:, :6].any() == classifier
-
-
-def test_no_neuron_is_given_up_on_few_samples_or_on_a_trained_grid():
-    graph, x = with_dead_and_loud_neurons()
-    trained = replace(graph, largest_weight=7)
-    assert with_spares_used(graph, x[:100]) is graph
-    assert with_spares_used(trained, x) is trained
 
 
 @pytest.mark.parametrize("seed", range(5))
