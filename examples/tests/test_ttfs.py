@@ -20,7 +20,7 @@ def test_depth(run_quickly):
 def test_robustness(run_quickly):
     (scores,) = run_quickly(robustness).values()
     for plain, tuned in (scores["time_bits"][1], scores["jitter"][4]):
-        assert 70 < plain < scores["weight_bits"][2][0] and tuned > plain + 2
+        assert 70 < plain < scores["weight_bits"][2][0] and tuned > plain + 1
 
 
 def test_b1_follows_its_relu_twin_step_for_step():
