@@ -113,6 +113,14 @@ def counted_down(counter: Value, counting: Value, start: Value) -> Value:
     return Mux(counting, counter + counting.as_signed(), start)
 
 
+def interleaved(parts: list[Value], count: int) -> Value:
+    """Join ``count`` numbers whose bits lie in several parts, the lowest bits first.
+
+    Assign the result at once. Icarus is many times slower if each number is assigned by itself.
+    """
+    return Cat(part.word_select(n, len(part) // count) for n in range(count) for part in parts)
+
+
 def one_hot_choice(chosen: Value, options: Iterable[ValueLike]) -> Value:
     """The option whose bit is set, or 0 if none is."""
     return reduce(or_, (Mux(bit, option, 0) for bit, option in zip(chosen, options, strict=True)))

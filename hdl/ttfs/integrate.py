@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.memories import ram, set_rows
-from spikefold.hdl.pipeline import delayed, is_below, one_hot_choice
+from spikefold.hdl.pipeline import delayed, interleaved, is_below, one_hot_choice
 from spikefold.hdl.ttfs import signatures
 from spikefold.hdl.ttfs.adding import AddingLanes
 from spikefold.hdl.ttfs.multiplying import MultiplyingLanes
@@ -51,8 +51,7 @@ class Bank(wiring.Component):
                 read.addr.eq(Mux(is_below(row, spared_size.rows), row, ZERO_ROW)),
             ]
             parts.insert(0, delayed(m, read.data))
-        for lane, weight in enumerate(self.weights):
-            m.d.comb += weight.eq(Cat(p.word_select(lane, len(p) // capacity.lanes) for p in parts))
+        m.d.comb += self.weights.eq(interleaved(parts, capacity.lanes))
         return m
 
 

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from spikefold.hdl.loader import row_write
 from spikefold.hdl.memories import ram, set_rows
-from spikefold.hdl.pipeline import delayed, is_below
+from spikefold.hdl.pipeline import delayed, interleaved, is_below
 from spikefold.hdl.ports import AxiStream
 from spikefold.hdl.ttfs import signatures
 from spikefold.program.ttfs.capacity import TtfsCapacity
@@ -155,6 +155,5 @@ class SpikeRam(wiring.Component):
             ]
             is_wide = delayed(m, is_below(self.row, spared_size.rows), 2, enable=enable)
             parts.append(Mux(is_wide, delayed(m, read.data, enable=enable), 0))
-        for bank, time in enumerate(self.word):
-            m.d.comb += time.eq(Cat(p.word_select(bank, len(p) // capacity.banks) for p in parts))
+        m.d.comb += self.word.eq(interleaved(parts, capacity.banks))
         return m
