@@ -66,8 +66,8 @@ def logged(pattern, log):
 
 
 def test_an_ice40_design_with_its_weights_in_spram(tmp_path):
-    network = random_network([12, 8, 3])
-    design = spikefold.generate(network, board="icebreaker", out=tmp_path / "d", clock=36)
+    network = random_network([500, 64, 3])  # Its weights are too many for the block RAMs.
+    design = spikefold.generate(network, board="icebreaker", out=tmp_path / "d", lanes=4, clock=36)
     build = design.build()
     log = build.bitstream.with_name(f"place-{build.seed}.log")
     assert 36 <= build.fmax_mhz <= float(logged(r"(\S+) MHz \(PASS at 36.00 MHz", log))

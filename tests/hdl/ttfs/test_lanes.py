@@ -9,7 +9,7 @@ from spikefold.hdl.ttfs.order import Order
 from spikefold.network.conv import SHIFTS
 from spikefold.program.ttfs.products import Packing
 from spikefold.program.ttfs.work import list_lengths, window_cycles
-from tests.hdl.bench import read
+from tests.hdl.bench import cycle, read
 from tests.hdl.ttfs.stages import begin, join, record, run_stage, shaped, split, step, with_memory
 
 
@@ -39,9 +39,8 @@ async def play(dut, shape, **window):
 @cocotb.test()
 async def order_plays_each_spike_at_its_tick(dut):
     shape, rng = await begin(dut), np.random.default_rng(0)
-    while not read(dut.admit):
-        await step(dut, windows_valid=1)
-    await step(dut, windows_valid=0)
+    while not read(dut.admit):  # A descriptor that stayed would start the first tick early.
+        await step(dut, windows_valid=cycle() % 3 == 0)
     top = 2**shape.time_bits
     for highest, density in (
         (top, 0.5),
@@ -152,7 +151,7 @@ async def integrate_multiplies(dut):
     banks, top = np.arange(shape.banks), (1 << shape.time_bits) - 1
     words = np.arange(shape.lanes) // shape.banks % shape.spread_words
     potentials, since_fire, starts, groups = 0, 0, set(), {}
-    for cycle in range(150):
+    for now in range(150):
         valid = rng.random(shape.banks) < rng.choice([0, 0.7, 1, 1])
         indices = rng.integers(8, size=shape.banks)
         times = rng.integers(top + 1, size=(shape.spread_words, shape.banks)) * valid
@@ -163,16 +162,16 @@ async def integrate_multiplies(dut):
         potentials += products.sum(axis=1) << SHIFTS[shift]
         since_fire += 1
         if fire := since_fire >= max(shape.groups, 3) and rng.random() < 0.7:
-            start = cycle + shape.sum_cycles + 1
+            start = now + shape.sum_cycles + 1
             starts.add(start)
             groups |= dict(enumerate(potentials.reshape(-1, shape.banks).tolist(), start + 2))
             potentials, since_fire = 0, 0
         flags = {"valid": join(valid, 1), "indices": join(indices, shape.index_bits), "fire": fire}
         flags |= {"times": join(times.flat, shape.time_bits), "weight_row": 3, "shift": shift}
         await step(dut, rst=0, **{f"step_{name}": value for name, value in flags.items()})
-        assert read(dut.drain_start) == (cycle in starts)
-        if cycle in groups:
-            assert split(dut.drain_potentials, shape.banks, signed=True) == groups[cycle]
+        assert read(dut.drain_start) == (now in starts)
+        if now in groups:
+            assert split(dut.drain_potentials, shape.banks, signed=True) == groups[now]
 
 
 @pytest.mark.parametrize(
