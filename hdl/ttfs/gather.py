@@ -178,10 +178,12 @@ class Gather(wiring.Component):
         capacity, ordered = self._capacity, [Cat(word) for word in words]
         for level in reversed(range(capacity.run_bits)):
             ordered = _rotated(ordered, 1 << level, run.address[level])
-        return [
-            delayed(m, Mux(spreading & (run.turn <= place) & (place <= run.last_word), word, 0))
-            for place, word in enumerate(ordered[: capacity.spread_words])
-        ]
+        kept = []
+        for place, word in enumerate(ordered[: capacity.spread_words]):
+            has_begun = run.turn.matches(*range(place + 1))
+            goes_on = run.last_word.matches(*range(place, capacity.run_words))
+            kept.append(delayed(m, Mux(spreading & has_begun & goes_on, word, 0)))
+        return kept
 
     def _place(self, ram: Value | int, run: data.View) -> Value:
         """The place in its run of the word that comes from this RAM of spike memory."""

@@ -94,7 +94,8 @@ class Store(wiring.Component):
         phase, row = reader.address[:bits], reader.address[bits:]
         for number in range(capacity.run_words):
             m.submodules[f"part{number}"] = part = SpikeRam(capacity)
-            its_row = Mux(number < phase, row + 1, row)[: len(row)]
+            wraps = phase.matches(*range(number + 1, capacity.run_words))
+            its_row = Mux(wraps, row + 1, row)[: len(row)]
             m.d.comb += [
                 part.write.en.eq(
                     delayed(m, everywhere | writing & (address[:bits] == number), init=0)
