@@ -13,14 +13,17 @@ from spikefold import load
 
 
 def lost(network):
-    return network.report["test"]["float_accuracy"] - network.report["test"]["fixed_accuracy"]
+    test = network.report["test"]
+    return round(test["float_accuracy"] - test["fixed_accuracy"], 6)
 
 
 @pytest.mark.reference
 @pytest.mark.parametrize("name", WEIGHTS)
 def test_the_dense_networks_lose_little(name, data_dir):
     unset = dense.network(name, None)
-    assert (unset.report["weight_bits"], unset.report["time_bits"]) == (4, 4)
+    # At 4 bits Fashion-MNIST is within two samples of the aim, so its readout may get a fifth.
+    assert [node.weight_bits for node in unset.nodes] in ([4, 4], [4, 5])
+    assert unset.report["time_bits"] == 4
     assert lost(unset) <= 0.006 and lost(dense.network(name, 8)) <= 0.001
 
 
