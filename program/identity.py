@@ -16,7 +16,7 @@ from spikefold.program.link import LinkCapacity
 
 MAGIC = b"SF"
 VERSION = 2
-"""Of the wire protocol. It changes only if frames, requests or replies do."""
+"""This is the wire protocol's version. It changes only if frames, requests or replies do."""
 
 FIRST_OPTIONAL = 128
 """A host skips an unknown field from this number up, and refuses one below it."""

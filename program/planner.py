@@ -156,7 +156,7 @@ def _usable_luts(chip: Chip, share: float) -> int:
 
 
 def _budget(needed: Resources, chip: Chip, lut_share: float) -> dict[str, tuple[int, int]]:
-    """For each resource, how much a design needs and how much it may use."""
+    """Return how much of each resource a design needs, and how much it may use."""
     has = chip.resources
     return {
         "LUTs": (needed.luts, _usable_luts(chip, lut_share)),

@@ -69,7 +69,7 @@ class LearningCore(Core[LearningCapacity]):
         return Image(Memory.SETTINGS, pack_records([values], capacity.setting_fields))
 
     def input_places(self, network: Network) -> NDArray[np.int64]:
-        """For each of the plastic layer's inputs, its place in the order in which they arrive."""
+        """Return the place at which each of the plastic layer's inputs arrives."""
         (source,) = network.nodes[-1].inputs
         order = np.arange(network.spans[source].size)
         if source == INPUT:

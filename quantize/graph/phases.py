@@ -294,7 +294,7 @@ def _kernel(
 def _weights(
     readings: list[_Reading], reader: Kernel, order: MapOrder
 ) -> Iterator[tuple[Indices, Indices, Pair, Reals]]:
-    """For each pair of taps, yield its weights' output and input channels, offsets and values."""
+    """Yield the output and input channels, offsets and values of each pair of taps' weights."""
     count, depth = reader.weights.shape[:2]
     weights = np.broadcast_to(reader.weights, (count, depth, *reader.kernel))
     outputs, inputs = np.indices((count, depth))

@@ -44,7 +44,7 @@ def stencil(
 
 
 def tap_counts(pool: Pool, lengths: Sequence[int], padding: Padding = 0) -> Reals:
-    """For each output row and column, the number of taps inside the input or its ``padding``."""
+    """Count each output row's and column's taps that lie inside the input or its ``padding``."""
     before, after = sides(padding, len(lengths))
     ends = _pair(lengths, len(lengths), 1) + after
     counts = []

@@ -49,7 +49,7 @@ def with_rare_samples(classes: Classes, count: int) -> Indices:
 
 
 def _ranks(classes: Classes) -> Indices:
-    """For each sample, the number of earlier samples of its class."""
+    """Count, for each sample, the earlier samples of its class."""
     order, counts = np.argsort(classes, kind="stable"), np.bincount(classes)
     ranks = np.empty(len(classes), np.intp)
     ranks[order] = np.arange(len(classes)) - (np.cumsum(counts) - counts)[classes[order]]
@@ -71,7 +71,7 @@ def balanced(classes: Classes) -> Indices:
 
 @dataclass(frozen=True)
 class EachClass(Aim):
-    """For each class, neither its lost samples nor its new false alarms pass a share of its size.
+    """No class loses more samples, or gains more false alarms, than a share of its size.
 
     A class has few samples, so the limit is on the part of the loss that luck cannot explain.
     """

@@ -72,7 +72,7 @@ class LayerInputs:
 class RoundedWeights:
     weights: NDArray[np.int8]
     choices: NDArray[np.intp]
-    """For each input, the row of ``LayerInputs.steps`` that the weights were rounded for."""
+    """This gives the row of ``LayerInputs.steps`` that each input's weights were rounded for."""
     loss: float
     """The expected squared error that the rounding and the chosen steps add to the outputs."""
 

@@ -25,7 +25,7 @@ BoardCheck = Callable[[Network], object]
 """Raises ``CapacityError`` if a network does not fit the board."""
 
 _FIRST_WIDTHS = {"ttfs": Widths(4, 4), "folded": Widths(6, 8)}
-"""For each core, the widths that are tried first. Only a board that is too small lowers them."""
+"""The search tries these widths first on each core. Only a board that is too small lowers them."""
 _LEAST_ERROR = 1e-4
 """Each width counts for at least this share of the error, in case the few samples hid its part."""
 

@@ -26,7 +26,7 @@ DAMAGE: dict[str, Callable[[Random, bytes], bytes]] = {
     "repeated byte": lambda random, byte: byte * random.choice([2, 2, 3, 40]),
     "garbage": lambda random, byte: garbage(random, random.choice([1, 2, 9, 300])) + byte,
 }
-"""For each kind of damage, what takes the place of one byte."""
+"""Each kind of damage puts these bytes in the place of one."""
 
 NOISE = ("glitch", "break")
 """A pin is inverted for up to two bits, or held low for up to five bytes."""

@@ -55,7 +55,7 @@ class Pattern:
 
     @cached_property
     def run_and_place(self) -> tuple[Ints, Ints]:
-        """For each index, the number of its run in the whole patch, and its place in that run."""
+        """Return the number of each index's run in the whole patch, and its place in that run."""
         index = np.arange(len(self._all_words))
         follows = np.diff(self._all_words, prepend=0) == 1
         place = (index - np.maximum.accumulate(np.where(follows, 0, index))) % self._run_words

@@ -220,7 +220,7 @@ class Tiling:
         )
 
     def _bias_keys(self, axis: int, together: int) -> Ints:
-        """For each output row, or each ``together`` columns, the classes of its neurons' biases."""
+        """Return the bias classes of each output row, or of each ``together`` columns."""
         outputs = self.layer.pool.size[axis]
         together = min(together, outputs)
         neurons = self.layer.pool.positions(axis, np.arange(outputs))
